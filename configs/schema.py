@@ -1,0 +1,207 @@
+"""Every setting of a run, with its type, range, default and line of help."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from rlapp.configs.agent_settings import MuZeroSettings, PPOSettings, ReinforceSettings, Schedule
+from rlapp.configs.fields import (
+    AnyCase,
+    Count,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveCount,
+    Section,
+)
+
+AgentName = Annotated[Literal["ppo", "reinforce", "muzero"], AnyCase]
+OptimizerName = Annotated[Literal["adam", "adamw", "sgd", "rmsprop"], AnyCase]
+Auto = Annotated[Literal["auto"], AnyCase]
+
+
+class WrapperSettings(Section):
+    name: str
+    """A class in `gymnasium.wrappers`, or `module:callable`."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Its keyword arguments."""
+
+
+class NetworkSettings(Section):
+    hidden: Annotated[tuple[PositiveCount, ...], Field(max_length=64)] = (64, 64)
+    """Widths of the dense layers."""
+    activation: Annotated[Literal["tanh", "relu", "elu", "silu"], AnyCase] = "tanh"
+    """Activation of the dense layers."""
+    encoder: str = "auto"
+    """`auto` (convolutions for images and boards), `dense`, or your own `module:function`."""
+    channels: PositiveCount = 16
+    """Filters of the convolutions for boards and small images."""
+    blocks: Annotated[Count, Field(le=64)] = 1
+    """Residual blocks for boards and small images."""
+    recurrent: bool = False
+    """Give PPO a memory (a GRU)."""
+    memory_size: PositiveCount = 64
+    """Width of that memory."""
+    log_std: Annotated[Number, Field(ge=-10, le=5)] = 0.0
+    """First log standard deviation of continuous actions, whose bounds are scaled to 1."""
+
+
+class NormalizeSettings(Section):
+    observations: bool = True
+    """Standardise observations by running statistics."""
+    returns: bool = True
+    """Scale rewards by running statistics. Logged returns stay raw."""
+
+
+class SubNetworkOptimizer(Section):
+    name: OptimizerName | None = None
+    """Replaces `optimizer.name` for this sub-network."""
+    learning_rate: NonNegative | None = None
+    """Replaces the agent's learning rate for this sub-network."""
+    weight_decay: NonNegative | None = None
+    """Replaces `optimizer.weight_decay` for this sub-network."""
+
+
+class OptimizerSettings(Section):
+    name: OptimizerName = "adam"
+    """The update rule."""
+    weight_decay: NonNegative | None = None
+    """Decoupled weight decay. Unset, it is 0.01 for `adamw` and 0 for the others."""
+    momentum: Annotated[Fraction, Field(lt=1)] = 0.0
+    """Momentum of `sgd` and `rmsprop`."""
+    epsilon: Positive = 1e-5
+    """Added to the denominator by `adam`, `adamw` and `rmsprop`."""
+    max_grad_norm: NonNegative = 0.5
+    """Limit on the gradient norm over all sub-networks; 0 is no limit."""
+    schedule: Schedule = "linear"
+    """How the learning rate falls over the run."""
+    final_fraction: Fraction = 0.0
+    """The last learning rate, as a share of the peak."""
+    warmup_steps: Count = 0
+    """Environment steps over which the learning rate rises to its peak."""
+    chunks: PositiveCount = 1
+    """Accumulate each gradient over this many parts of the batch, to save memory."""
+    precision: Annotated[Literal["float32", "bfloat16", "float16"], AnyCase] = "float32"
+    """Precision of the layers' arithmetic. Weights stay float32."""
+    networks: dict[str, SubNetworkOptimizer] = Field(default_factory=dict)
+    """Settings for one sub-network, as in `optimizer.networks.critic.learning_rate`."""
+
+
+class PruningSettings(Section):
+    sparsity: Annotated[Fraction, Field(lt=1)] = 0.0
+    """Share of each kernel that ends at zero; 0 is off."""
+    start: Fraction = 0.2
+    """Share of the run after which pruning starts."""
+    end: Fraction = 0.7
+    """Share of the run by which the sparsity is reached."""
+
+
+class EvalSettings(Section):
+    every: Count | Auto = "auto"
+    """Steps between evaluations; 0 is only at the end, `auto` a tenth of the run."""
+    episodes: Annotated[PositiveCount, Field(le=1_000_000)] = 10
+    """Episodes in each evaluation."""
+    metric: Annotated[
+        Literal["mean_return", "median_return", "min_return", "success_rate", "win_rate"], AnyCase
+    ] = "mean_return"
+    """What decides the best checkpoint."""
+    max_episode_steps: PositiveCount | None = None
+    """Cap on an evaluation episode. Unset, it is the environment's time limit, or 10,000."""
+    opponent: str = "random"
+    """In two-player games: `random`, `minimax`, `perfect` or a checkpoint's path."""
+    video_every: Count | None = None
+    """Steps between filmed episodes; 0 is only at the end. Unset, nothing is filmed."""
+
+
+class CheckpointSettings(Section):
+    every: Count | Auto = "auto"
+    """Steps between checkpoints; 0 is only at the end, `auto` a tenth of the run."""
+    every_seconds: NonNegative = 300.0
+    """Also save when this long has passed without a checkpoint; 0 is off."""
+    keep: PositiveCount = 3
+    """Newest checkpoints to keep, beside the best."""
+
+
+class StopSettings(Section):
+    target_return: Number | None = None
+    """Stop when an evaluation's mean return reaches this."""
+    patience: Count = 0
+    """Stop after this many evaluations without a better score; 0 is off."""
+    seconds: NonNegative = 0.0
+    """Stop after this much training time; 0 is off."""
+    gradient_ratio: Fraction = 0.0
+    """Stop when the gradient norm falls below this share of its first value; 0 is off."""
+
+
+class RecoverySettings(Section):
+    rollbacks: Count = 0
+    """Times to go back to the best checkpoint on divergence or exhausted patience."""
+    learning_rate_factor: Annotated[Positive, Field(le=1)] = 0.5
+    """Multiplies the learning rate at each rollback."""
+    fresh_optimizers: bool = False
+    """Clear the optimizers' moments at each rollback."""
+
+
+class LogSettings(Section):
+    every: Count | Auto = "auto"
+    """Steps between log rows; 0 is only at the end, `auto` a hundredth of the run."""
+    histograms: bool = False
+    """Log histograms of weights and gradients at each evaluation."""
+
+
+class Config(Section):
+    """The resolved settings of one run."""
+
+    env: Annotated[str, Field(min_length=1)]
+    """A Gymnasium id, or `module:Id-v0`."""
+    agent: AgentName = "ppo"
+    """The learning algorithm."""
+    steps: PositiveCount = 200_000
+    """Environment steps to train for, over all environments and replicas."""
+    seed: Count = 0
+    """Decides all randomness."""
+    num_envs: Annotated[PositiveCount, Field(le=1_000_000)] = 8
+    """Environments side by side, in each replica."""
+    num_workers: Annotated[Count, Field(le=1024)] | Auto = "auto"
+    """Processes that step hosted environments; 0 is in-process, `auto` times both."""
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments of `gymnasium.make`."""
+    wrappers: tuple[WrapperSettings, ...] = ()
+    """Wrappers, innermost first."""
+    frame_stack: Annotated[PositiveCount, Field(le=1024)] = 1
+    """Latest observations that the agent sees at once."""
+    compiled_env: bool = True
+    """Train on the environment's compiled twin, where it has one."""
+    env_timeout: Positive = 300.0
+    """Seconds to wait for a worker's step before calling it hung."""
+    clip_rewards: bool = False
+    """Learn from the sign of each reward. Logged returns stay raw."""
+    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
+    """Where to train; `auto` takes a GPU if TensorFlow sees one."""
+    replicas: Annotated[PositiveCount, Field(le=256)] = 1
+    """Devices of this machine to train on together."""
+    cluster_timeout: Positive = 120.0
+    """Seconds to wait for a cluster's other workers before giving up."""
+    threads: Annotated[PositiveCount, Field(le=1024)] | Auto = "auto"
+    """CPU threads for the networks; `auto` is one for small networks, else all cores."""
+    xla: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
+    """What XLA compiles; `auto` is everything but convolutions on a CPU."""
+
+    network: NetworkSettings = NetworkSettings()
+    normalize: NormalizeSettings = NormalizeSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    pruning: PruningSettings = PruningSettings()
+    ppo: PPOSettings = PPOSettings()
+    reinforce: ReinforceSettings = ReinforceSettings()
+    muzero: MuZeroSettings = MuZeroSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    stop: StopSettings = StopSettings()
+    recovery: RecoverySettings = RecoverySettings()
+    log: LogSettings = LogSettings()
+
+    @property
+    def agent_settings(self) -> PPOSettings | ReinforceSettings | MuZeroSettings:
+        """The section of the agent that this run uses."""
+        return getattr(self, self.agent)

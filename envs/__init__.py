@@ -1,0 +1,1 @@
+"""Environments: the Gymnasium adapter, its workers, and compiled environments."""

@@ -1,0 +1,1 @@
+"""The `rlapp` command, one module a subcommand."""

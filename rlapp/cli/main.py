@@ -1,0 +1,67 @@
+"""The `rlapp` command: finds the subcommand, and turns errors into messages and exit statuses."""
+
+import importlib
+import logging
+import sys
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from rlapp import __version__
+from rlapp.errors import RlappError
+
+# Each command's module holds a `command`, and imports what is slow only when it runs.
+_MODULES = {
+    "train": "train",
+    "eval": "evaluate",
+    "watch": "watch",
+    "play": "play",
+    "list": "list_presets",
+    "inspect": "inspect",
+    "check-env": "check_env",
+    "sweep": "sweep",
+    "tune": "tune",
+    "plot": "plot",
+    "export": "export",
+}
+
+
+class _MessageHandler(logging.Handler):
+    """Prints the library's messages on stderr, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        return importlib.import_module(f"rlapp.cli.{_MODULES[cmd_name]}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RlappError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rlapp")
+def main() -> None:
+    """Train, evaluate and ship reinforcement-learning policies.
+
+    Start with `rlapp train cartpole`.
+    """
+    logger = logging.getLogger("rlapp")
+    logger.handlers = [_MessageHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,200 @@
+"""Gymnasium spaces as flat, named arrays. Needs no TensorFlow, so workers can use it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlapp.errors import UsageError
+
+MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
+_MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
+_HINTS = {
+    "Text": "encode it as a fixed-length MultiDiscrete of character codes",
+    "Graph": "pad the nodes and edges to a fixed size and use a Dict of Box spaces",
+    "Sequence": "pad it to a fixed length and use a Box or MultiDiscrete",
+}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array of a space that may be nested."""
+
+    name: str  # "observation", or "observation.key.0" inside Dict and Tuple spaces
+    space: Any  # Box, Discrete, MultiDiscrete or MultiBinary
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(int(side) for side in self.space.shape)
+
+    @cached_property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest value of each element."""
+        space = self.space
+        if isinstance(space, spaces.Box):
+            return space.low, space.high
+        if isinstance(space, spaces.MultiBinary):
+            return np.zeros(self.shape, np.int64), np.ones(self.shape, np.int64)
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        start = np.asarray(space.start, np.int64)
+        return start, np.asarray(start + np.asarray(count, np.int64) - 1)
+
+    @cached_property
+    def choices(self) -> np.ndarray | None:
+        """How many values each element can take, `[size]`, or None if it is continuous."""
+        low, high = (np.asarray(bound, np.float64).reshape(-1) for bound in self.bounds)
+        counts = high - low + 1
+        if isinstance(self.space, spaces.Box) and (
+            self.space.dtype.kind == "f" or counts.max() > _MOST_INTEGER_CHOICES
+        ):
+            return None
+        return counts.astype(np.int64)
+
+    @cached_property
+    def observation_dtype(self) -> np.dtype:
+        """The dtype in which observations reach the networks and the buffer."""
+        if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
+            return np.dtype(np.int64)
+        if isinstance(self.space, spaces.MultiBinary) or self.space.dtype in (np.uint8, np.bool_):
+            return np.dtype(np.uint8)
+        return np.dtype(np.float32)
+
+    @cached_property
+    def action_dtype(self) -> np.dtype:
+        """The dtype in which actions leave the networks."""
+        return np.dtype(np.float32 if self.choices is None else np.int64)
+
+    def declared(self, array: np.ndarray) -> Any:
+        """A copy of `array` in the space's own dtype and bounds."""
+        if isinstance(self.space, spaces.Discrete):
+            return self.space.dtype.type(array)
+        if self.choices is None:
+            # Rounding a float64 bound to float32 can step outside it.
+            array = np.minimum(np.maximum(array, self.space.low), self.space.high)
+        return np.array(array, self.space.dtype)
+
+
+class Layout:
+    """Converts between the values of a space and the list of its leaves.
+
+    A `OneOf` becomes its index followed by every branch; unused branches hold a filler.
+    """
+
+    def __init__(self, space: spaces.Space, name: str) -> None:
+        self.space = space
+        self.leaves = tuple(_leaves(space, name))
+        names = [leaf.name for leaf in self.leaves]
+        if not names or len(set(names)) < len(names):
+            raise UsageError(
+                f"The {name} space {space} is empty, or two of its keys spell the same path. "
+                "Give it at least one entry, and distinct keys."
+            )
+
+    def flatten(self, value: Any) -> list[Any]:
+        """The parts of `value`, in the order of `leaves`, neither copied nor converted."""
+        return list(_flatten(self.space, value))
+
+    def unflatten(self, arrays: Sequence[np.ndarray]) -> Any:
+        """The value that `space.contains`, from one unbatched array a leaf."""
+        parts = (leaf.declared(array) for leaf, array in zip(self.leaves, arrays, strict=True))
+        return _unflatten(self.space, parts)
+
+
+@dataclass(frozen=True)
+class EnvDescription:
+    """All that an agent knows of an environment.
+
+    A batch of observations is a dict from leaf name to a `[B, *leaf.shape]` array in the leaf's
+    `observation_dtype`. If `masked`, it also holds `MASK`: bool `[B, mask_size]`, the choices of
+    every discrete action element side by side. A batch of actions is a dict from leaf name to
+    `[B, *leaf.shape]` in the leaf's `action_dtype`, in the environment's own units and offsets.
+    """
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    masked: bool = False
+    players: int = 1
+
+    @cached_property
+    def observations(self) -> Layout:
+        return Layout(self.observation_space, "observation")
+
+    @cached_property
+    def actions(self) -> Layout:
+        return Layout(self.action_space, "action")
+
+    @cached_property
+    def mask_size(self) -> int:
+        counts = (leaf.choices for leaf in self.actions.leaves)
+        return sum(int(choices.sum()) for choices in counts if choices is not None)
+
+    @cached_property
+    def observation_fields(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        """The unbatched shape and the dtype of each entry of an observation dict."""
+        leaves = self.observations.leaves
+        fields = {leaf.name: (leaf.shape, leaf.observation_dtype) for leaf in leaves}
+        if self.masked:
+            fields[MASK] = ((self.mask_size,), np.dtype(np.bool_))
+        return fields
+
+
+def _children(space: spaces.Space) -> list[tuple[Any, spaces.Space]] | None:
+    if isinstance(space, spaces.Dict):
+        return list(space.spaces.items())
+    if isinstance(space, spaces.Tuple | spaces.OneOf):
+        return list(enumerate(space.spaces))
+    return None
+
+
+def _leaves(space: spaces.Space, name: str) -> Iterator[Leaf]:
+    children = _children(space)
+    if isinstance(space, spaces.OneOf):
+        yield Leaf(f"{name}.index", spaces.Discrete(len(space.spaces)))
+    if children is not None:
+        for key, child in children:
+            yield from _leaves(child, f"{name}.{key}")
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield Leaf(name, space)
+    else:
+        kind = type(space).__name__
+        hint = _HINTS.get(kind, "use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple")
+        raise UsageError(
+            f"`{name}` is a {kind} space, and rlapp needs spaces of a fixed size. "
+            f"In the environment or a wrapper, {hint}."
+        )
+
+
+def _flatten(space: spaces.Space, value: Any) -> Iterator[Any]:
+    children = _children(space)
+    if children is None:
+        yield value
+    elif isinstance(space, spaces.OneOf):
+        yield value[0]
+        for index, child in children:
+            if index == value[0]:
+                yield from _flatten(child, value[1])
+            else:
+                yield from (np.clip(0, *leaf.bounds) for leaf in _leaves(child, ""))
+    else:
+        for key, child in children:
+            yield from _flatten(child, value[key])
+
+
+def _unflatten(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    children = _children(space)
+    if children is None:
+        return next(parts)
+    if isinstance(space, spaces.OneOf):
+        index = next(parts)
+        return index, [_unflatten(child, parts) for _, child in children][index]
+    values = {key: _unflatten(child, parts) for key, child in children}
+    return values if isinstance(space, spaces.Dict) else tuple(values.values())

@@ -1,0 +1,1 @@
+"""The life of a run: training, evaluation, storage, export and sweeps."""

@@ -1,0 +1,1 @@
+"""Playing episodes with a trained policy: scores, opponents, windows and videos."""

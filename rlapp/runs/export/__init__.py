@@ -1,0 +1,1 @@
+"""Writing a policy as SavedModel, ONNX or LiteRT."""
