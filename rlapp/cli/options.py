@@ -1,0 +1,68 @@
+"""Options that `train`, `sweep` and `tune` share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+class _Count(click.ParamType):
+    name = "count"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        from rlapp.configs.fields import parse_count
+
+        try:
+            count = parse_count(value)
+        except ValueError as error:
+            self.fail(f"{value!r} {error}.", param, ctx)
+        if count < 1:
+            self.fail(f"{value!r} should be at least 1.", param, ctx)
+        return count
+
+
+COUNT = _Count()
+
+steps_option = click.option(
+    "--steps",
+    type=COUNT,
+    metavar="N",
+    help="Environment steps, such as 100k or 1.5M. Turns off the preset's stopping rules.",
+)
+set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a setting, such as ppo.learning_rate=3e-4. Repeatable.",
+)
+env_kwarg_option = click.option(
+    "--env-kwarg",
+    "env_kwargs",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Pass an argument to the environment. Repeatable.",
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
+)
+run_dir_option = click.option(
+    "--run-dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Where to keep the results.  [default: a folder under runs/]",
+)
+
+
+def collect_overrides(
+    assignments: Sequence[str], env_kwargs: Sequence[str], **flags: Any
+) -> dict[str, Any]:
+    """The dotted keys set by `--set`, by `--env-kwarg` and by those of `flags` that were given."""
+    from rlapp.configs.loader import parse_assignments
+
+    return {
+        **parse_assignments(assignments),
+        **{f"env_kwargs.{key}": value for key, value in parse_assignments(env_kwargs).items()},
+        **{key: value for key, value in flags.items() if value is not None},
+    }
