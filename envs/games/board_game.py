@@ -21,6 +21,9 @@ class BoardGameEnv(RenderedEnv, ABC):
     rows: ClassVar[int]
     columns: ClassVar[int]
     stones_to_win: ClassVar[int]
+    board: np.ndarray  # [rows, columns] of EMPTY, X and O
+    _player: int  # Whose turn it is.
+    _over: bool
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
