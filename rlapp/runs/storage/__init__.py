@@ -1,1 +1,1 @@
-"""What a run keeps on disk: its folder, checkpoints and logs."""
+"""What a run keeps on disk: its folder, checkpoints and logs. Needs no TensorFlow."""

@@ -1,0 +1,49 @@
+"""`rlapp inspect`: what a checkpoint holds, and whether it is intact."""
+
+import json
+from pathlib import Path
+
+import click
+
+
+@click.command("inspect")
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--last", is_flag=True, help="Take a run's newest checkpoint, not its best.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(path: Path, last: bool, as_json: bool) -> None:
+    """Describe a checkpoint and verify its checksums.
+
+    PATH is a run folder or one checkpoint.
+    """
+    from rlapp.runs.storage.checkpoints import NETWORKS
+    from rlapp.runs.storage.run_folder import find_checkpoint
+    from rlapp.runs.storage.stored_spaces import describe
+
+    checkpoint = find_checkpoint(path, last, verify=True)
+    config = checkpoint.config
+    if as_json:
+        summary = {
+            "format_version": checkpoint.format_version,
+            "env": config.env,
+            "agent": config.agent,
+            "steps": checkpoint.steps,
+            "weights_sha256": checkpoint.weights_sha256,
+        }
+        click.echo(json.dumps(summary))
+        return
+
+    weights = checkpoint.weights()
+    parameters = sum(weights[name].size for name in weights if name.startswith(NETWORKS))
+    score = checkpoint.score
+    lines = {
+        "Checkpoint": f"{checkpoint.path} (format {checkpoint.format_version}, checksums match)",
+        "Environment": config.env,
+        "Spaces": describe(checkpoint.description),
+        "Agent": f"{config.agent}, {parameters:,} parameters",
+        "Steps": f"{checkpoint.steps:,} of {config.steps:,}, seed {config.seed}",
+        "Score": "not evaluated" if score is None else f"{score:.6g} ({config.eval.metric})",
+        "Weights": f"sha256 {checkpoint.weights_sha256}",
+        "Written by": ", ".join(f"{name} {number}" for name, number in checkpoint.versions.items()),
+    }
+    for label, text in lines.items():
+        click.echo(f"{label:<12} {text}")

@@ -1,0 +1,63 @@
+"""File operations that leave the old state or the new one, whenever the process dies."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+TEMPORARY_PREFIX = ".tmp-"
+
+
+def temporary_beside(path: Path) -> Path:
+    """An unused name in the same folder, so that renaming it to `path` is atomic."""
+    return path.with_name(f"{TEMPORARY_PREFIX}{secrets.token_hex(4)}")
+
+
+def sync_file(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def sync_folder(path: Path) -> None:
+    """Makes renames durable. Windows and some network file systems cannot, and need not."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    temporary = temporary_beside(path)
+    try:
+        temporary.write_bytes(content)
+        sync_file(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def remove_folder(path: Path) -> None:
+    """Renames first, so that a half-deleted folder is never taken for a whole one."""
+    _remove(path.rename(temporary_beside(path)))
+
+
+def clear_temporaries(folder: Path) -> None:
+    """Removes what a killed process left. The caller must be the folder's only writer."""
+    for path in folder.glob(f"{TEMPORARY_PREFIX}*"):
+        _remove(path)
+
+
+def reason(error: Exception) -> str:
+    """The system's words for a failure, without its number and path."""
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink()

@@ -1,0 +1,300 @@
+"""A run's folder: its lock, its config, and which checkpoints it keeps."""
+
+import itertools
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from rlapp.configs.loader import read_config, to_toml
+from rlapp.configs.schema import Config
+from rlapp.errors import CheckpointError, RlappError, UsageError
+from rlapp.runs.storage import files
+from rlapp.runs.storage.checkpoints import (
+    REPLACED_SUFFIX,
+    TRAINING,
+    WEIGHTS,
+    Checkpoint,
+    Snapshot,
+    finish_replacement,
+    open_checkpoint,
+    surviving_path,
+    weights_sha256,
+    write_checkpoint,
+)
+from rlapp.runs.storage.manifest import MANIFEST, DamagedCheckpointError
+
+CONFIG = "config.toml"
+CHECKPOINTS = "checkpoints"
+_LOCK = ".lock"
+_STEP = re.compile(rf"(step-(\d+))(?:{re.escape(REPLACED_SUFFIX)})?")
+_READ_ATTEMPTS = 20
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    """The one writer of a run's folder. Get one from `create` or `open`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._checkpoints = path / CHECKPOINTS
+        self._lock = FileLock(path / _LOCK, blocking=False, thread_local=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise UsageError(
+                f"The run folder {path} is in use by another trainer. Wait for it or stop it, "
+                "or choose another --run-dir."
+            ) from None
+
+    @classmethod
+    def create(cls, config: Config, path: str | Path | None = None) -> Self:
+        """Starts a run in a new or empty folder."""
+        content = to_toml(config)  # First, so that a config that cannot be stored leaves nothing.
+        with _as_usage_error(f"Cannot create the run folder {path or 'under runs/'}"):
+            path = _new_default_folder(config) if path is None else Path(path)
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / _LOCK).exists():
+                _require_empty(path)  # Before the lock's file is put among someone's own.
+            folder = cls(path)
+            with folder._closed_on_failure():
+                _require_empty(path)
+                files.clear_temporaries(path)
+                files.replace_file(path / CONFIG, content.encode())
+                files.sync_folder(path.parent)
+        return folder
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        """Takes over an earlier run, and tidies what its end left half done."""
+        path = Path(path)
+        with _as_usage_error(f"Cannot open the run folder {path}"):
+            if not (path / CONFIG).is_file():
+                raise UsageError(_not_a_run(path))
+            folder = cls(path)
+            with folder._closed_on_failure():
+                for checkpoint in _step_paths(folder._checkpoints):
+                    finish_replacement(checkpoint)
+                files.clear_temporaries(path)
+                files.clear_temporaries(folder._checkpoints)
+        return folder
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def config(self) -> Config:
+        return read_config(self.path / CONFIG)
+
+    def write_config(self, config: Config) -> None:
+        try:
+            files.replace_file(self.path / CONFIG, to_toml(config).encode())
+        except OSError as error:
+            raise RlappError(
+                f"Cannot write {self.path / CONFIG}: {files.reason(error)}. "
+                "Check the disk's free space and permissions."
+            ) from None
+
+    def save(self, snapshot: Snapshot) -> Path:
+        """Writes a checkpoint, then prunes to the newest few and the best."""
+        path = self._checkpoints / f"step-{snapshot.steps:09d}"
+        earlier, _ = _open_all(self._checkpoints)
+        for checkpoint in earlier:
+            # Saving evaluated weights again, say at a stop, must not cost them their score.
+            unscored_again = checkpoint.path == path and snapshot.score is None
+            if unscored_again and checkpoint.weights_sha256 == weights_sha256(snapshot.weights):
+                snapshot = replace(snapshot, score=checkpoint.score)
+        write_checkpoint(path, snapshot)
+        if not earlier:
+            files.sync_folder(self.path)  # `checkpoints/` itself is new.
+        self._prune(snapshot.config.checkpoint.keep, path)
+        return path
+
+    def best(self) -> Checkpoint | None:
+        """The checkpoint with the highest score, the later on a tie."""
+        return _best(_open_all(self._checkpoints)[0])
+
+    def newest_intact(self) -> Checkpoint | None:
+        """The checkpoint to resume from, fully verified. Newer, damaged ones are set aside."""
+        damaged: list[DamagedCheckpointError] = []
+        for path in reversed(_step_paths(self._checkpoints)):
+            try:
+                checkpoint = Checkpoint(path)
+                checkpoint.verify()
+            except DamagedCheckpointError as error:
+                damaged.append(error)
+                continue
+            for skipped in damaged:
+                _set_aside(skipped, checkpoint)
+            return checkpoint
+        if damaged:
+            # They stay in place, or the next attempt would find none and start from nothing.
+            faults = "".join(f"\n  {error.folder.name}: {error.fault}" for error in damaged)
+            raise CheckpointError(
+                f"Every checkpoint in {self._checkpoints} is damaged. "
+                f"Restore one from a copy, or start a new run.{faults}"
+            )
+        return None
+
+    def _prune(self, keep: int, just_saved: Path) -> None:
+        checkpoints, _ = _open_all(self._checkpoints)
+        best = _best(checkpoints)
+        for checkpoint in checkpoints[:-keep]:
+            if checkpoint is not best and checkpoint.path != just_saved:
+                try:
+                    files.remove_folder(checkpoint.path)
+                except OSError as error:
+                    logger.warning("Cannot remove %s: %s.", checkpoint.path, files.reason(error))
+
+    @contextmanager
+    def _closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+
+def find_checkpoint(path: str | Path, last: bool = False, *, verify: bool = False) -> Checkpoint:
+    """One checkpoint folder, or a run's best (its newest with `last`, or if none is scored).
+
+    The weights are read at once, so a live run may prune the folder afterwards. With `verify`,
+    the training state's checksum is checked too.
+    """
+    path = Path(path).expanduser()
+    folder = path if path.name == CHECKPOINTS else path / CHECKPOINTS
+    with _as_usage_error(f"Cannot open {path}"):
+        for attempts_left in reversed(range(_READ_ATTEMPTS)):
+            before = _fingerprint(folder)
+            try:
+                checkpoint = _choose(path, folder, last)
+                checkpoint.verify() if verify else checkpoint.weights()
+                break
+            except RlappError:
+                if not attempts_left or _fingerprint(folder) == before:
+                    raise
+    return checkpoint
+
+
+def _choose(path: Path, folder: Path, last: bool) -> Checkpoint:
+    if not path.is_dir() or any((path / name).exists() for name in (MANIFEST, WEIGHTS, TRAINING)):
+        return open_checkpoint(path)
+    paths = _step_paths(folder)
+    if not paths:
+        if (path / CONFIG).exists():
+            raise UsageError(
+                f"The run {path} has no checkpoint yet. Wait for its first, or continue it with "
+                f"`rlapp train --resume {path}`."
+            )
+        runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
+        mend = f"Give one run, such as {runs[-1]}." if runs else "Give the folder of a run."
+        raise UsageError(f"{path} is neither a run folder nor a checkpoint. {mend}")
+    if not last:
+        checkpoints, errors = _open_all(folder)
+        if errors and not all(error.folder.exists() for error in errors):
+            raise errors[0]  # Pruned under our eyes, so a better one has just arrived.
+        if best := _best(checkpoints):
+            for error in errors:
+                logger.warning("Passing over %s: %s.", error.folder, error.fault)
+            return best
+    return open_checkpoint(paths[-1])
+
+
+def _step_paths(folder: Path) -> list[Path]:
+    """Oldest first."""
+    matches = (_STEP.fullmatch(path.name) for path in folder.glob("step-*"))
+    found = {(int(match[2]), match[1]) for match in matches if match}
+    return [folder / name for _, name in sorted(found)]
+
+
+def _fingerprint(folder: Path) -> object:
+    """Changes whenever a checkpoint arrives, is replaced or is pruned."""
+    try:
+        return {(path.name, path.lstat().st_ino) for path in folder.glob("step-*")}
+    except FileNotFoundError:
+        return object()
+
+
+def _open_all(folder: Path) -> tuple[list[Checkpoint], list[DamagedCheckpointError]]:
+    checkpoints, errors = [], []
+    for path in _step_paths(folder):
+        try:
+            checkpoints.append(Checkpoint(surviving_path(path)))
+        except DamagedCheckpointError as error:
+            errors.append(error)
+    return checkpoints, errors
+
+
+def _best(checkpoints: list[Checkpoint]) -> Checkpoint | None:
+    scored = (checkpoint for checkpoint in checkpoints if checkpoint.score is not None)
+    return max(scored, key=lambda checkpoint: (checkpoint.score, checkpoint.steps), default=None)
+
+
+def _set_aside(error: DamagedCheckpointError, intact: Checkpoint) -> None:
+    aside = next(path for path in _numbered(f"{error.folder}.damaged") if not path.exists())
+    with _as_usage_error(f"Cannot set the damaged checkpoint {error.folder} aside"):
+        error.folder.rename(aside)
+    logger.warning(
+        "The checkpoint %s is damaged: %s. Falling back to %s; the damaged one is kept as %s.",
+        *(error.folder, error.fault, intact.path.name, aside.name),
+    )
+
+
+def _numbered(stem: str) -> Iterator[Path]:
+    yield Path(stem)
+    yield from (Path(f"{stem}-{number}") for number in itertools.count(2))
+
+
+def _new_default_folder(config: Config) -> Path:
+    env = re.sub(r"[^\w.-]+", "_", config.env).strip("._")[:80]
+    Path("runs").mkdir(exist_ok=True)
+    candidates = _numbered(f"runs/{env}-{config.agent}-{time.strftime('%Y%m%d-%H%M%S')}")
+    while True:
+        path = next(candidates)
+        try:
+            path.mkdir()  # Atomic: of two runs that start together, one gets each name.
+        except FileExistsError:
+            continue
+        return path
+
+
+def _require_empty(path: Path) -> None:
+    names = (child.name for child in path.iterdir())
+    if any(name != _LOCK and not name.startswith(files.TEMPORARY_PREFIX) for name in names):
+        raise UsageError(
+            f"The folder {path} is not empty, and a run never overwrites. Choose another "
+            f"--run-dir, or continue a run there with `rlapp train --resume {path}`."
+        )
+
+
+def _not_a_run(path: Path) -> str:
+    if not path.exists():
+        return f"There is no run folder at {path}. Check the path."
+    if (path / MANIFEST).exists():
+        return (
+            f"{path} is a checkpoint. Give --resume its run folder, "
+            "or start a new run from its weights with --init-from."
+        )
+    return f"{path} is not a run folder: it has no {CONFIG}. Give the folder of one run."
+
+
+@contextmanager
+def _as_usage_error(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            f"{action}: {files.reason(error)}. Check the path, its permissions and the free space."
+        ) from None
