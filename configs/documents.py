@@ -81,6 +81,8 @@ def parse_value(text: str) -> Any:
     text = text.strip()
     if len(text) > MAX_BYTES:
         raise UsageError(f"A flag's value {TOO_LARGE}")
+    if text.count(".") > 1 and not text.startswith(("[", "{", "(", '"', "'")):
+        return text  # A path, perhaps, whose dots are no nesting.
     try:
         table = _parse(f"value = {text}", "A flag's value")
     except ValueError:

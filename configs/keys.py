@@ -92,6 +92,7 @@ def _conform_section(
     table: Table, section: type[Section], prefix: str, unknown: list[str]
 ) -> Table:
     known: Table = {}
+    spellings: dict[str, str] = {}
     for key, value in table.items():
         if key.count(".") > MAX_DEPTH:
             raise UsageError(f"{key[:60]} {TOO_DEEP}")
@@ -101,6 +102,9 @@ def _conform_section(
         if field is None or (rest and not _is_table(field.annotation)):
             unknown += list(flatten({key: value}, prefix)) or [prefix + key]
             continue
+        if spellings.setdefault(f"{name}.{rest}", key) != key:
+            first = spellings[f"{name}.{rest}"]
+            raise UsageError(f"{prefix}{name} is set twice, as {first} and {key}. Keep one.")
         if rest and _is_section(field.annotation):
             value = {rest: value}
         elif rest:

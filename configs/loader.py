@@ -219,7 +219,7 @@ def _choose_preset(
     if preset := catalog.preset_named(name or "") or catalog.preset_named(env):
         return preset, None
     preset = catalog.preset_for_env(env)
-    return preset, preset and f"Using the {preset.name} preset for {env}."
+    return preset, f"Using the {preset.name} preset for {env}." if preset else None
 
 
 def _choose_agent(layers: Sequence[_Layer], default_agent: Callable[[Config], str] | None) -> str:

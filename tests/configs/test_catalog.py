@@ -1,0 +1,31 @@
+import pytest
+from click.testing import CliRunner
+
+from rlapp.cli import list_presets
+from rlapp.configs import catalog
+from rlapp.configs.keys import AGENTS
+from rlapp.configs.loader import resolve
+
+
+@pytest.mark.parametrize("name", catalog.presets())
+def test_each_preset_resolves_for_its_agents(name):
+    preset = catalog.presets()[name]
+    assert name == name.lower()
+    assert {"summary"} <= set(preset.about) <= {"summary", "extra", "scores"}
+    assert set(preset.about.get("scores", {})) <= set(preset.agents)
+    assert preset.agents
+    for agent in preset.agents:
+        assert resolve(name, overrides={"agent": agent}).env == preset.env
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_agents_defaults_resolve(agent):
+    assert resolve("Any-v0", overrides={"agent": agent}).agent == agent
+
+
+def test_list_shows_each_agent_with_its_score(lake):
+    lines = [
+        " ".join(x.split()) for x in CliRunner().invoke(list_presets.command).stdout.split("\n")
+    ]
+    at = lines.index("lake Lake-v1 ice ppo 0.93 Cross a lake")
+    assert lines[at + 1] == "reinforce unmeasured"
