@@ -49,11 +49,11 @@ class Leaf:
     @cached_property
     def choices(self) -> np.ndarray | None:
         """How many values each element can take, `[size]`, or None if it is continuous."""
+        if self.space.dtype.kind == "f":
+            return None
         low, high = (np.asarray(bound, np.float64).reshape(-1) for bound in self.bounds)
         counts = high - low + 1
-        if isinstance(self.space, spaces.Box) and (
-            self.space.dtype.kind == "f" or counts.max() > _MOST_INTEGER_CHOICES
-        ):
+        if isinstance(self.space, spaces.Box) and counts.max() > _MOST_INTEGER_CHOICES:
             return None
         return counts.astype(np.int64)
 
@@ -73,12 +73,20 @@ class Leaf:
 
     def declared(self, array: np.ndarray) -> Any:
         """A copy of `array` in the space's own dtype and bounds."""
-        if isinstance(self.space, spaces.Discrete):
-            return self.space.dtype.type(array)
+        return self.declared_batch(np.asarray(array)[None])[0]
+
+    def declared_batch(self, batch: np.ndarray) -> list[Any]:
+        """`declared` for each row of `[B, *shape]`, at the cost of about one."""
+        space = self.space
         if self.choices is None:
+            if space.dtype.kind != "f":
+                batch = np.rint(batch)
             # Rounding a float64 bound to float32 can step outside it.
-            array = np.minimum(np.maximum(array, self.space.low), self.space.high)
-        return np.array(array, self.space.dtype)
+            batch = np.minimum(np.maximum(batch, space.low), space.high)
+        batch = batch.astype(space.dtype)
+        if self.shape or isinstance(space, spaces.Discrete):
+            return list(batch)
+        return [batch[row, ...] for row in range(len(batch))]  # Arrays of shape (), not scalars.
 
 
 class Layout:
@@ -90,6 +98,7 @@ class Layout:
     def __init__(self, space: spaces.Space, name: str) -> None:
         self.space = space
         self.leaves = tuple(_leaves(space, name))
+        self.nested = _children(space) is not None
         names = [leaf.name for leaf in self.leaves]
         if not names or len(set(names)) < len(names):
             raise UsageError(
@@ -99,12 +108,19 @@ class Layout:
 
     def flatten(self, value: Any) -> list[Any]:
         """The parts of `value`, in the order of `leaves`, neither copied nor converted."""
-        return list(_flatten(self.space, value))
+        return list(_flatten(self.space, value)) if self.nested else [value]
 
     def unflatten(self, arrays: Sequence[np.ndarray]) -> Any:
         """The value that `space.contains`, from one unbatched array a leaf."""
         parts = (leaf.declared(array) for leaf, array in zip(self.leaves, arrays, strict=True))
         return _unflatten(self.space, parts)
+
+    def unflatten_batch(self, batches: Sequence[np.ndarray]) -> list[Any]:
+        """One value for each row, from one `[B, *leaf.shape]` array a leaf."""
+        if not self.nested:
+            return self.leaves[0].declared_batch(batches[0])
+        columns = map(Leaf.declared_batch, self.leaves, batches)
+        return [_unflatten(self.space, iter(parts)) for parts in zip(*columns, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,167 @@
+"""One Gymnasium environment as flat, checked arrays."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.envs.hosted.faults import OLD_API, ContractError, explain
+from rlapp.envs.hosted.masks import flatten_mask, read_mask
+from rlapp.envs.hosted.observations import ObservationRows, spell
+from rlapp.errors import EnvError, UsageError
+
+__all__ = ["EnvAdapter", "flatten_mask"]
+
+Arrays = dict[str, np.ndarray]
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+_FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.
+
+
+class EnvAdapter:
+    """Converts actions and observations, and turns every fault into an `EnvError`.
+
+    Unless it is given the `description`, it resets the environment once to look for a mask.
+    """
+
+    def __init__(self, env: gym.Env, name: str, description: EnvDescription | None = None) -> None:
+        self.env = env
+        self.name = name
+        self.info: Mapping[str, Any] = {}  # From the latest `reset` or `step`.
+        self._seed: int | None = None
+        self._steps = 0  # In this episode.
+        self._mask_method = _find_mask_method(env)
+        self.description = description or self._describe()
+        fields = self.description.observation_fields.values()
+        arrays = [np.zeros((1, *shape), dtype) for shape, dtype in fields]
+        self._rows = ObservationRows(self.description, arrays)
+
+    def reset(self, seed: int | None) -> Arrays:
+        """The first observation of a new episode, unbatched."""
+        self.reset_into(self._rows, 0, seed)
+        return self._checked_observation()
+
+    def step(self, action: Mapping[str, np.ndarray]) -> tuple[Arrays, float, bool, bool, float]:
+        """Observation, reward, terminated, truncated, and success (NaN if not reported)."""
+        layout = self.description.actions
+        value = layout.unflatten([action[leaf.name] for leaf in layout.leaves])
+        outcome = self.step_into(self._rows, 0, value)
+        return self._checked_observation(), *outcome
+
+    def close(self) -> None:
+        self.env.close()
+
+    def reset_into(self, rows: ObservationRows, row: int, seed: int | None) -> None:
+        """As `reset`, into one row of a batch. The caller checks the batch's values."""
+        try:
+            rows.write(row, self._reset(seed))
+            if rows.masks is not None:
+                rows.masks[row] = self._mask(needed=True)
+        except _FAILURES as error:
+            raise self.fault(explain(error)) from error
+
+    def step_into(
+        self, rows: ObservationRows, row: int, action: Any
+    ) -> tuple[float, bool, bool, float]:
+        """As `step`, with an action of the environment's own space, into one row of a batch."""
+        self._steps += 1
+        try:
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            rows.write(row, observation)
+            try:
+                reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
+            except (TypeError, ValueError):
+                reward = float(_scalar("reward", reward))
+                terminated = bool(_scalar("terminated", terminated))
+                truncated = bool(_scalar("truncated", truncated))
+            if not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
+                value = spell(reward) if not math.isfinite(reward) else reward
+                raise ContractError(f"`reward` is {value}. Keep rewards finite in float32.")
+            self.info = info if type(info) is dict else _as_info(info)
+            if rows.masks is not None:
+                # A game that is over may be unable to list its moves, so it is not asked.
+                rows.masks[row] = True if terminated else self._mask(needed=not truncated)
+                if truncated:
+                    rows.open_mask_if_empty(row)
+            return reward, terminated, truncated, _success(info) if info else math.nan
+        except _FAILURES as error:
+            raise self.fault(explain(error)) from error
+
+    def fault(self, cause: str) -> EnvError:
+        """An error that says which environment failed, and how to reach that moment again."""
+        moment = f"at step {self._steps}" if self._steps else "in `reset`, at step 0"
+        return EnvError(
+            f"{self.name} failed {moment} of the episode with seed {self._seed}: {cause}"
+        )
+
+    def _describe(self) -> EnvDescription:
+        env = self.env
+        players = env.metadata.get("players", 1)
+        if players not in (1, 2):
+            raise UsageError(
+                f'{self.name} has `metadata["players"]` = {players!r}. rlapp trains 1 or 2 players.'
+            )
+        plain = EnvDescription(env.observation_space, env.action_space)
+        # Reading the layouts refuses unusable spaces before the environment is run.
+        can_be_masked = bool(plain.observation_fields and plain.mask_size)
+        try:
+            self._reset(seed=0)
+        except _FAILURES as error:
+            raise self.fault(explain(error)) from error
+        masked = can_be_masked and (self.info.get(MASK) is not None or bool(self._mask_method))
+        return EnvDescription(env.observation_space, env.action_space, masked, int(players))
+
+    def _reset(self, seed: int | None) -> Any:
+        self._seed, self._steps = seed, 0
+        result = self.env.reset(seed=None if seed is None else int(seed))
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise ContractError(f"`reset` did not return `(observation, info)`. {OLD_API}")
+        observation, self.info = result
+        return observation
+
+    def _mask(self, needed: bool) -> np.ndarray | bool:
+        mask = self.info.get(MASK)
+        if mask is None and self._mask_method is not None:
+            mask = self._mask_method()
+        if mask is not None and (needed or not hasattr(mask, "__len__") or len(mask)):
+            return read_mask(self.description, mask)
+        if needed:
+            raise ContractError(
+                'the action mask is missing. Give `info["action_mask"]`, or return it from '
+                "`action_masks()`, after `reset` and after every `step`."
+            )
+        return True
+
+    def _checked_observation(self) -> Arrays:
+        if fault := self._rows.find_fault():
+            raise self.fault(fault[1])
+        fields = zip(self.description.observation_fields, self._rows.arrays, strict=True)
+        return {name: array[0, ...].copy() for name, array in fields}
+
+
+def _find_mask_method(env: gym.Env) -> Callable[[], Any] | None:
+    method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    return method if callable(method) else None
+
+
+def _scalar(field: str, value: Any) -> Any:
+    """The one number in `value`, which may be an array of one element."""
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise ContractError(f"`{field}` is {value!r}. It must be a single value.")
+    return array.item()
+
+
+def _as_info(info: Any) -> Mapping[str, Any]:
+    if not isinstance(info, Mapping):
+        raise ContractError(f"`info` is a {type(info).__name__}. Return a dict, such as `{{}}`.")
+    return info
+
+
+def _success(info: Mapping[str, Any]) -> float:
+    said = info.get("success")
+    if said is None:
+        said = info.get("is_success")
+    return math.nan if said is None else float(bool(_scalar("success", said)))

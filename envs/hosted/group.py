@@ -1,0 +1,183 @@
+"""The environments that one process steps, and the arrays that carry their results."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.observations import ObservationRows
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import EnvError, UsageError
+
+_OUTCOME = np.dtype(
+    [("reward", "f4"), ("terminated", "?"), ("truncated", "?"), ("success", "f4")], align=True
+)
+_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Share:
+    """Which of a pool's environments a group holds."""
+
+    recipe: EnvRecipe
+    seed: int
+    stream: int
+    indices: range
+
+    def episode_seed(self, index: int, episode: int) -> int:
+        """A reset seed that is unrelated to any other, and fits a C `int`."""
+        key = f"{self.seed} {self.stream} {index} {episode}".encode()
+        return int.from_bytes(hashlib.blake2b(key, digest_size=4).digest()) >> 1
+
+
+@dataclass(frozen=True)
+class Episode:
+    """How to bring one environment back to where it was."""
+
+    number: int
+    actions: list[np.ndarray] | None  # [steps, ...] for each leaf; None if too many were taken
+    digest: bytes  # Of the observation that they led to.
+
+
+def digest(observations: Sequence[np.ndarray], row: int) -> bytes:
+    """A fingerprint of one environment's observation."""
+    data = b"".join(array[row].tobytes() for array in observations)
+    return hashlib.blake2b(data, digest_size=16).digest()
+
+
+class Results:
+    """A step's results for `count` environments, in one buffer that a worker sends as it is.
+
+    The final observations come last, and are filled and sent only if an episode ended.
+    """
+
+    def __init__(self, description: EnvDescription, count: int) -> None:
+        fields = list(description.observation_fields.values())
+        specs = [((), _OUTCOME), *fields, *fields]
+        sizes = [count * int(np.prod(shape)) * dtype.itemsize for shape, dtype in specs]
+        offsets = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)])
+        self.whole = np.zeros(offsets[-1], np.uint8).data
+        self.without_finals = self.whole[: offsets[1 + len(fields)]]
+        self._current = self.without_finals[offsets[1] :]
+        self._finals = self.whole[len(self.without_finals) :]
+
+        self.outcomes, *arrays = (
+            np.ndarray((count, *shape), dtype, self.whole, offset)
+            for (shape, dtype), offset in zip(specs, offsets, strict=False)
+        )
+        self.observations = arrays[: len(fields)]
+        columns = [self.outcomes[name] for name in _OUTCOME.names or ()]
+        self._columns = {
+            False: [*self.observations, *self.observations, *columns],
+            True: [*arrays, *columns],
+        }
+        self.any_ended = False
+
+    @property
+    def columns(self) -> list[np.ndarray]:
+        """Observations, final observations, reward, terminated, truncated and success."""
+        return self._columns[self.any_ended]
+
+    def keep_finals(self) -> None:
+        self._finals[:] = self._current
+
+
+class EnvGroup:
+    """Steps its environments one after another, and resets each as its episode ends.
+
+    `on_progress` is called all through work that takes longer than a step.
+    """
+
+    def __init__(
+        self,
+        share: Share,
+        description: EnvDescription,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.share = share
+        self.results = Results(description, len(share.indices))
+        self._actions = description.actions
+        self._rows = ObservationRows(description, self.results.observations)
+        self._episodes = [0] * len(share.indices)
+        self._on_progress = on_progress
+        self._adapters: list[EnvAdapter] = []
+        try:
+            self._make_environments(description)
+        except BaseException:
+            self.close()
+            raise
+
+    def step(self, actions: Sequence[np.ndarray]) -> None:
+        """Fills `results`, given one `[count, ...]` array for each action leaf."""
+        rows, results = self._rows, self.results
+        values = self._actions.unflatten_batch(actions)
+        outcomes = [
+            adapter.step_into(rows, row, values[row]) for row, adapter in enumerate(self._adapters)
+        ]
+        results.outcomes[:] = outcomes
+        self._check()
+        ended = [row for row, outcome in enumerate(outcomes) if outcome[1] or outcome[2]]
+        results.any_ended = bool(ended)
+        if ended:
+            results.keep_finals()
+            for row in ended:
+                self._start(row, self._episodes[row] + 1)
+            self._check()
+
+    def restore(self, episodes: Sequence[Episode]) -> list[bool]:
+        """Replays each episode. Returns, for each, whether the next one was started instead."""
+        fresh = [not self._replay(row, episode) for row, episode in enumerate(episodes)]
+        for row in np.flatnonzero(fresh).tolist():
+            self._start(row, episodes[row].number + 1)
+            self._on_progress()
+        self._check()
+        return fresh
+
+    def close(self) -> None:
+        while self._adapters:
+            # A broken environment often fails to close too, which must not hide the first error.
+            with contextlib.suppress(Exception):
+                self._adapters.pop().close()
+
+    def _make_environments(self, description: EnvDescription) -> None:
+        recipe = self.share.recipe
+        for row in range(len(self.share.indices)):
+            env = recipe.make()
+            if row and env.unwrapped is self._adapters[-1].env.unwrapped:
+                raise UsageError(
+                    f"{recipe.name} gave the same environment twice. Make a new one in each call, "
+                    "as in `lambda: MyEnv()`."
+                )
+            self._adapters.append(EnvAdapter(env, recipe.name, description))
+            self._start(row, 0)
+            self._on_progress()
+        self._check()
+
+    def _start(self, row: int, episode: int) -> None:
+        self._episodes[row] = episode
+        seed = self.share.episode_seed(self.share.indices[row], episode)
+        self._adapters[row].reset_into(self._rows, row, seed)
+
+    def _replay(self, row: int, episode: Episode) -> bool:
+        if episode.actions is None:
+            return False
+        # An episode that goes differently this time may well refuse the old actions.
+        with contextlib.suppress(EnvError):
+            self._start(row, episode.number)
+            self._on_progress()
+            for action in self._actions.unflatten_batch(episode.actions):
+                _, terminated, truncated, _ = self._adapters[row].step_into(self._rows, row, action)
+                self._on_progress()
+                if terminated or truncated:
+                    return False
+            return digest(self.results.observations, row) == episode.digest
+        return False
+
+    def _check(self) -> None:
+        if fault := self._rows.find_fault():
+            row, cause = fault
+            raise self._adapters[row].fault(cause)

@@ -1,0 +1,127 @@
+"""What a pool must remember to bring its environments back: episode numbers and actions.
+
+There is no general way to save an environment, but a seed and the actions since then replay it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.group import Episode, digest
+from rlapp.errors import CheckpointError
+
+MOST_STEPS = 50_000  # Longer episodes are not replayed.
+MOST_BYTES = 64 * 2**20  # Of actions, over all environments.
+_LOST = -1  # The length stored for an episode whose first actions are gone.
+
+
+def action_record(description: EnvDescription) -> np.dtype:
+    """One environment's action as a single record, with a field for each leaf."""
+    leaves = description.actions.leaves
+    return np.dtype([(leaf.name, leaf.action_dtype, leaf.shape) for leaf in leaves], align=True)
+
+
+class _Moment(NamedTuple):
+    clock: int
+    episodes: np.ndarray
+    starts: np.ndarray
+    observations: Sequence[np.ndarray]
+
+
+class Journal:
+    """A ring of the latest actions, and where in it each environment's episode began."""
+
+    def __init__(self, description: EnvDescription, observations: Sequence[np.ndarray]) -> None:
+        count = len(observations[0])
+        record = action_record(description)
+        capacity = min(MOST_STEPS, max(2, MOST_BYTES // (count * record.itemsize)))
+        self.observations = observations  # [B, ...] for each field
+        self._ring = np.zeros((capacity, count), record)
+        self._fields = {leaf.name: self._ring[leaf.name] for leaf in description.actions.leaves}
+        self._clock = 0  # Steps of the whole batch.
+        self._episodes = np.zeros(count, np.int64)
+        self._starts = np.zeros(count, np.int64)  # The clock when each episode began.
+        self.mark()
+
+    def stage(self, actions: Sequence[np.ndarray]) -> np.ndarray:
+        """Notes the next step's actions, and returns them as `[B]` records."""
+        slot = self._clock % len(self._ring)
+        for field, action in zip(self._fields.values(), actions, strict=True):
+            field[slot] = action
+        return self._ring[slot]
+
+    def commit(self, observations: Sequence[np.ndarray], ended: np.ndarray | None) -> None:
+        """Counts the staged step, once every environment has taken it."""
+        self._clock += 1
+        self.observations = observations
+        if ended is not None:
+            self._episodes += ended
+            self._starts[ended] = self._clock
+
+    def mark(self) -> None:
+        self._marked = self._now()
+
+    def snapshot(self, rewind: bool) -> dict[str, np.ndarray]:
+        moment = self._marked if rewind else self._now()
+        capacity, count = self._ring.shape
+        kept = moment.starts > self._clock - capacity  # A staged step has taken the oldest slot.
+        lengths = np.where(kept, moment.clock - moment.starts, 0)
+        clocks = np.concatenate([np.arange(moment.clock - n, moment.clock) for n in lengths])
+        where = clocks % capacity, np.repeat(np.arange(count), lengths)
+        digests = b"".join(digest(moment.observations, row) for row in range(count))
+        return {
+            "episodes": moment.episodes.copy(),
+            "lengths": np.where(kept | (moment.starts == moment.clock), lengths, _LOST),
+            "digests": np.frombuffer(digests, np.uint8).reshape(count, -1).copy(),
+            **{name: np.ascontiguousarray(field[where]) for name, field in self._fields.items()},
+        }
+
+    def read(self, snapshot: Mapping[str, np.ndarray]) -> list[Episode]:
+        """Each environment's episode in a snapshot."""
+        if not self._fits(snapshot):
+            raise CheckpointError(
+                "The saved episodes are for another number of environments or other actions. "
+                "Resume with the run's own settings, or start a new run with `--init-from`."
+            )
+        lengths = snapshot["lengths"]
+        ends = np.cumsum(np.maximum(lengths, 0))
+        episodes = []
+        for row, (length, end) in enumerate(zip(lengths, ends, strict=True)):
+            actions = [snapshot[name][end - length : end] for name in self._fields]
+            kept = 0 <= length < len(self._ring)
+            number, fingerprint = int(snapshot["episodes"][row]), snapshot["digests"][row].tobytes()
+            episodes.append(Episode(number, actions if kept else None, fingerprint))
+        return episodes
+
+    def restart(
+        self, episodes: Sequence[Episode], fresh: Sequence[bool], observations: Sequence[np.ndarray]
+    ) -> None:
+        """Takes up the episodes that were replayed, and the fresh ones that follow the others."""
+        self._clock = len(self._ring)
+        self._starts[:] = self._clock
+        for row, (episode, is_fresh) in enumerate(zip(episodes, fresh, strict=True)):
+            self._episodes[row] = episode.number + is_fresh
+            if episode.actions is not None and not is_fresh:
+                self._starts[row] -= len(episode.actions[0])
+                for field, actions in zip(self._fields.values(), episode.actions, strict=True):
+                    field[self._starts[row] :, row] = actions
+        self.observations = observations
+        self.mark()
+
+    def _now(self) -> _Moment:
+        observations = [array.copy() for array in self.observations]
+        return _Moment(self._clock, self._episodes.copy(), self._starts.copy(), observations)
+
+    def _fits(self, snapshot: Mapping[str, np.ndarray]) -> bool:
+        if not {"episodes", "lengths", "digests", *self._fields} <= set(snapshot):
+            return False
+        steps = np.maximum(snapshot["lengths"], 0).sum()
+        return all(
+            snapshot[name].shape[:1] == self._episodes.shape
+            for name in ("episodes", "lengths", "digests")
+        ) and all(
+            snapshot[name].shape == (steps, *field.shape[2:])
+            for name, field in self._fields.items()
+        )

@@ -1,0 +1,115 @@
+"""Action masks in the forms that environments give them, as one flat array of booleans."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlapp.core.spaces import EnvDescription, Layout, Leaf
+from rlapp.envs.hosted.faults import ContractError
+from rlapp.errors import UsageError
+
+EMPTY_MASK = (
+    "the action mask allows no action, yet the episode goes on. "
+    "End the episode there, or keep one action legal, such as a pass."
+)
+
+
+def flatten_mask(description: EnvDescription, mask: Any) -> np.ndarray:
+    """A caller's mask as bool `[mask_size]`: the choices of every discrete element side by side.
+
+    It may be flat already, or nested like the action, as for Gymnasium's `space.sample(mask)`.
+    """
+    try:
+        flat = read_mask(description, mask)
+    except ContractError as error:
+        raise UsageError(f"This mask cannot be used: {error}") from None
+    if not allows_an_action(flat, element_offsets(description)):
+        raise UsageError("This action mask allows no action. Mark at least one as legal.")
+    return flat
+
+
+def read_mask(description: EnvDescription, mask: Any) -> np.ndarray:
+    """As `flatten_mask`, for a mask that may be empty."""
+    size = description.mask_size
+    if type(mask) is np.ndarray and mask.shape == (size,) and mask.dtype.kind in "biu":
+        return mask.astype(np.bool_)
+    flat = _numbers(mask)
+    if flat is None or flat.size != size:
+        try:
+            flat = np.concatenate([[], *_parts(description.action_space, mask)])
+        except (TypeError, ValueError, IndexError):
+            flat = None
+    if flat is None or flat.size != size:
+        given = _numbers(mask)
+        form = f"is a {type(mask).__name__}" if given is None else f"has shape {given.shape}"
+        raise ContractError(
+            f"the action mask {form}, which does not fit {description.action_space}. "
+            f"Give one flag for each choice, {size} in all, flat or nested like the action."
+        )
+    if not np.isin(flat, (0, 1)).all():
+        raise ContractError(
+            "the action mask must hold 1 or True for legal, 0 or False for illegal."
+        )
+    return flat.reshape(-1).astype(np.bool_)
+
+
+def element_offsets(description: EnvDescription) -> np.ndarray:
+    """Where the choices of each discrete action element start in a flat mask."""
+    choices = [leaf.choices for leaf in description.actions.leaves if leaf.choices is not None]
+    return np.cumsum(np.concatenate([[0], *choices]))[:-1]
+
+
+def allows_an_action(masks: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Whether every element has a legal choice: `[..., mask_size]` to `[...]`."""
+    return np.logical_or.reduceat(masks, offsets, axis=-1).all(axis=-1)
+
+
+def _numbers(mask: Any) -> np.ndarray | None:
+    """`mask` as one array, if it is one."""
+    try:
+        array = np.asarray(mask)
+    except ValueError:
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _parts(space: Any, mask: Any) -> Iterator[np.ndarray]:
+    """The flags of a nested mask, in order. A part that is None or left out allows everything."""
+    if mask is None:
+        leaves = Layout(space, "action").leaves
+        yield from (np.ones(leaf.choices.sum()) for leaf in leaves if leaf.choices is not None)
+    elif isinstance(space, spaces.Dict):
+        if not isinstance(mask, Mapping) or not set(mask) <= set(space.keys()):
+            raise ValueError("not the keys of the space")
+        for key, child in space.items():
+            yield from _parts(child, mask.get(key))
+    elif isinstance(space, spaces.Tuple | spaces.OneOf):
+        if isinstance(space, spaces.OneOf):
+            yield np.ones(len(space.spaces))
+        for child, part in zip(space.spaces, mask, strict=True):
+            yield from _parts(child, part)
+    elif isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
+        forced = np.asarray(mask)  # Gymnasium's form: 0 or 1 is the only choice, 2 leaves both.
+        if forced.dtype == np.bool_:
+            raise ValueError("True could mean `may be 1` or `must be 1`")
+        yield np.stack([forced != 1, forced != 0], axis=-1).reshape(-1)
+    elif (choices := Leaf("action", space).choices) is not None:
+        pieces = list(_pieces(mask))
+        ends = np.cumsum([piece.size for piece in pieces])
+        if ends[-1] != choices.sum() or not np.isin(ends, np.cumsum(choices)).all():
+            raise ValueError("not the sizes of the space")
+        yield from pieces
+
+
+def _pieces(mask: Any) -> Iterator[np.ndarray]:
+    """One flat array, or several where the elements have different numbers of choices."""
+    array = _numbers(mask)
+    if array is not None:
+        yield array.reshape(-1)
+    elif isinstance(mask, str):
+        raise TypeError("not numbers")
+    else:
+        for part in mask:
+            yield from _pieces(part)

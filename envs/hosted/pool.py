@@ -1,0 +1,239 @@
+"""A batch of Gymnasium environments, stepped in this process, in workers, or in both."""
+
+import itertools
+import logging
+import math
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from rlapp.core.imports import announce_import
+from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.group import EnvGroup, Results, Share
+from rlapp.envs.hosted.journal import Journal
+from rlapp.envs.hosted.probe import IGNORES_SEED, Probe, probe
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.remote import Worker
+from rlapp.envs.hosted.shipping import pack
+from rlapp.errors import RlappError
+
+logger = logging.getLogger(__name__)
+
+_WORKER_SECONDS = 25e-6  # What each worker adds to a step of the batch.
+_LEAST_GAIN = 100e-6  # Workers must save this much of a step to repay their start and memory.
+_SLOW_SECONDS = 10e-3  # Beside a step this long, keeping all environments in workers is free.
+
+
+def describe(recipe: EnvRecipe, in_worker: bool, timeout: float = 300.0) -> EnvDescription:
+    """The environment's spaces, after the quick check."""
+    if not in_worker:
+        return probe(recipe).description
+    packed = pack(recipe)
+    worker = Worker(recipe.name, timeout, spin=False)
+    try:
+        worker.call("load", packed, None)
+        return _loaded(worker).description
+    finally:
+        _close([], [worker])
+
+
+def plan_processes(step_seconds: float, num_envs: int, cores: int) -> tuple[int, bool]:
+    """The quickest number of workers, and whether this process steps a share beside them."""
+
+    def seconds(processes: int) -> float:
+        return step_seconds * math.ceil(num_envs / processes) + _WORKER_SECONDS * (processes - 1)
+
+    processes = min(range(1, min(cores, num_envs) + 1), key=seconds)
+    if seconds(1) - seconds(processes) < _LEAST_GAIN:
+        return 0, True
+    if seconds(processes) > _SLOW_SECONDS:
+        return processes, False
+    return processes - 1, True
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class EnvPool:
+    """`num_envs` environments that reset within the step.
+
+    Each episode's seed depends only on `seed`, `stream`, the environment's index and the episode's
+    number, so the results are the same however the environments are shared out. Workers start in
+    the background: `description` and `observe` are the first to wait for them.
+    """
+
+    def __init__(
+        self,
+        recipe: EnvRecipe,
+        num_envs: int,
+        *,
+        seed: int,
+        stream: int = 0,
+        num_workers: int | Literal["auto"],
+        timeout: float,
+        cores: int | None = None,
+    ) -> None:
+        self.num_envs = num_envs
+        self._whole = Share(recipe, seed, stream, range(num_envs))
+        self._automatic = num_workers == "auto"
+        self._local: list[EnvGroup] = []  # This process's share, if it has one. It comes first.
+        self._workers: list[Worker] = []
+        self._worker_slices: list[slice] = []
+        self._finalizer = weakref.finalize(self, _close, self._local, self._workers)
+        self._found = probe(recipe) if num_workers in ("auto", 0) else None
+        cores = cores or available_cores()
+        if num_workers == "auto":
+            assert self._found is not None
+            workers, local = plan_processes(self._found.step_seconds, num_envs, cores)
+        else:
+            workers, local = min(num_workers, num_envs), num_workers == 0
+        try:
+            self._start(workers, local, timeout, spin=workers < cores)
+        except RlappError as error:
+            self._step_here_instead(error)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def num_workers(self) -> int:
+        return len(self._workers)
+
+    @cached_property
+    def description(self) -> EnvDescription:
+        found = self._found or _loaded(self._workers[0])
+        if not found.repeatable:
+            logger.warning(
+                "%s starts differently from the same seed, so this run cannot be repeated or "
+                "resumed exactly. %s",
+                self._whole.recipe.name,
+                IGNORES_SEED,
+            )
+        return found.description
+
+    def observe(self) -> list[np.ndarray]:
+        """The observations to act on, `[B, ...]` for each of `description.observation_fields`."""
+        return [array.copy() for array in self._journal.observations]
+
+    def step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Steps every environment, given `[B, ...]` for each action leaf.
+
+        Returns new arrays: the observation fields, the final observation fields, reward,
+        terminated, truncated and success.
+        """
+        journal = self._journal
+        records = journal.stage(actions)
+        for worker, rows in zip(self._workers, self._worker_slices, strict=True):
+            worker.step(records[rows].tobytes())
+        for group in self._local:
+            count = len(group.share.indices)
+            group.step([records[name][:count] for name in self._action_names])
+        for worker, results in zip(self._workers, self._mirrors, strict=True):
+            worker.answer(results)
+
+        if len(self._results) == 1:
+            arrays = [column.copy() for column in self._results[0].columns]
+        else:
+            shares = [results.columns for results in self._results]
+            arrays = [np.concatenate(parts) for parts in zip(*shares, strict=True)]
+        any_ended = any(results.any_ended for results in self._results)
+        journal.commit(arrays[: self._num_fields], arrays[-3] | arrays[-2] if any_ended else None)
+        return arrays
+
+    def mark(self) -> None:
+        """Notes the moment that `snapshot(rewind=True)` goes back to."""
+        self._journal.mark()
+
+    def snapshot(self, rewind: bool) -> dict[str, np.ndarray]:
+        """The episodes as of the last whole step, or the last mark. Asks no environment."""
+        return self._journal.snapshot(rewind)
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> int:
+        """Replays a snapshot's episodes, and returns how many had to be replaced by fresh ones."""
+        episodes = self._journal.read(snapshot)
+        for worker, rows in zip(self._workers, self._worker_slices, strict=True):
+            worker.drain()
+            worker.call("restore", episodes[rows])
+        fresh = []
+        for group in self._local:
+            fresh += group.restore(episodes[: len(group.share.indices)])
+        for worker, results in zip(self._workers, self._mirrors, strict=True):
+            flags, results.without_finals[:] = worker.answer()
+            fresh += flags
+        self._journal.restart(episodes, fresh, self._gather_observations())
+        return sum(fresh)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _start(self, workers: int, local: bool, timeout: float, spin: bool) -> None:
+        whole, parts = self._whole, workers + local
+        # Workers wake later than this process starts, so it takes the larger share.
+        edges = [math.ceil(part * self.num_envs / parts) for part in range(parts + 1)]
+        slices = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self._worker_slices = slices[local:]
+        packed = pack(whole.recipe) if workers else b""
+        self._workers += (Worker(whole.recipe.name, timeout, spin) for _ in range(workers))
+        for worker, rows in zip(self._workers, self._worker_slices, strict=True):
+            worker.call("load", packed, self._found)
+            worker.call("open", whole.seed, whole.stream, whole.indices[rows])
+        if local:
+            share = Share(whole.recipe, whole.seed, whole.stream, whole.indices[slices[0]])
+            self._local.append(EnvGroup(share, self.description))
+
+    def _step_here_instead(self, error: RlappError) -> None:
+        """Nobody asked for workers, so an environment that cannot run in one is no failure."""
+        _close(self._local, self._workers)
+        if not (self._automatic and self._worker_slices):
+            raise error
+        self._worker_slices = []
+        self._local.append(EnvGroup(self._whole, self.description))
+        logger.info("Stepping the environments in this process, as workers failed: %s", error)
+
+    @cached_property
+    def _journal(self) -> Journal:
+        """Made on first use, once the workers are ready."""
+        description = self.description
+        self._mirrors: list[Results] = []  # Where each worker's results arrive.
+        try:
+            for worker, rows in zip(self._workers, self._worker_slices, strict=True):
+                if self._found is not None or worker is not self._workers[0]:
+                    worker.answer()
+                self._mirrors.append(Results(description, rows.stop - rows.start))
+                self._mirrors[-1].without_finals[:] = worker.answer()
+                worker.started()
+        except RlappError as error:
+            self._mirrors.clear()
+            self._step_here_instead(error)
+        self._results = [group.results for group in self._local] + self._mirrors
+        self._num_fields = len(description.observation_fields)
+        self._action_names = [leaf.name for leaf in description.actions.leaves]
+        return Journal(description, self._gather_observations())
+
+    def _gather_observations(self) -> list[np.ndarray]:
+        shares = (results.observations for results in self._results)
+        return [np.concatenate(parts) for parts in zip(*shares, strict=True)]
+
+
+def _loaded(worker: Worker) -> Probe:
+    """The answer to `load`."""
+    found, imported = worker.answer()
+    for name, file in imported.items():
+        announce_import(name, file)
+    return found
+
+
+def _close(groups: list[EnvGroup], workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.hang_up()
+    while groups:
+        groups.pop().close()
+    while workers:
+        workers.pop().end()

@@ -1,0 +1,179 @@
+"""How to make a run's environment: its id or factory, keyword arguments and wrappers."""
+
+import dataclasses
+import difflib
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from rlapp.core.imports import import_user_object, user_traceback
+from rlapp.envs.hosted.faults import OLD_API
+from rlapp.envs.hosted.frame_stack import FrameStack
+from rlapp.envs.hosted.ids import find_spec, install_hint
+from rlapp.errors import EnvError, RlappError, UsageError
+
+if TYPE_CHECKING:  # Workers start sooner without pydantic.
+    from rlapp.configs.schema import Config
+
+FACTORY_ENV = "<python factory>"  # What `config.env` holds for a run made from a factory.
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """Makes any number of like environments, in this process or in a worker."""
+
+    env: str
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[tuple[str, Mapping[str, Any]], ...] = ()  # (name, kwargs), innermost first
+    frame_stack: int = 1
+    factory: Callable[..., gym.Env] | None = None
+
+    @classmethod
+    def from_config(
+        cls, config: "Config", factory: Callable[[], gym.Env] | None = None
+    ) -> "EnvRecipe":
+        if factory is None and config.env == FACTORY_ENV:
+            raise UsageError(
+                "This run's environment came from a Python factory, so it must be given again: "
+                "pass the factory in Python, or `--env module:Id-v0` to `rlapp eval`."
+            )
+        wrappers = tuple((wrapper.name, wrapper.kwargs) for wrapper in config.wrappers)
+        return cls(config.env, config.env_kwargs, wrappers, config.frame_stack, factory)
+
+    @property
+    def name(self) -> str:
+        """What messages call the environment."""
+        if self.factory is None:
+            return self.env
+        name = getattr(self.factory, "__name__", "")
+        return name if name.isidentifier() else self.env
+
+    def make(self, render_mode: str | None = None) -> gym.Env:
+        """A new environment, wrapped and not yet reset."""
+        if self.factory is None:
+            env = self._from_id(render_mode)
+        else:
+            env = self._from_factory(self.factory, render_mode)
+        try:
+            for attribute in ("observation_space", "action_space"):
+                self._check_space(env, attribute)
+            for name, kwargs in self.wrappers:
+                env = self._wrap(env, name, kwargs)
+            return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
+        except RlappError:
+            env.close()
+            raise
+
+    def _from_id(self, render_mode: str | None) -> gym.Env:
+        # The adapter checks all that Gymnasium's checker and order enforcer would.
+        spec = dataclasses.replace(find_spec(self.env), order_enforce=False)
+        kwargs = {**self.env_kwargs, "disable_env_checker": True}
+        if render_mode is not None:
+            kwargs["render_mode"] = render_mode
+        creator: Any = spec.entry_point
+        try:
+            if isinstance(creator, str):
+                creator = load_env_creator(creator)
+            return gym.make(spec, **kwargs)
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            hint = install_hint(spec)
+            raise (UsageError(hint) if hint else self._failure(creator, error)) from error
+        except Exception as error:
+            raise self._failure(creator, error) from error
+
+    def _from_factory(self, factory: Callable[..., gym.Env], render_mode: str | None) -> gym.Env:
+        kwargs = dict(self.env_kwargs)
+        if render_mode is not None and "render_mode" in _parameters(factory):
+            kwargs["render_mode"] = render_mode
+        try:
+            env = factory(**kwargs)
+        except Exception as error:
+            raise self._failure(factory, error) from error
+        if not isinstance(env, gym.Env):
+            raise UsageError(
+                f"The factory returned a {type(env).__name__}, not one `gymnasium.Env`. "
+                + (OLD_API if _is_from_old_gym(env) else "Return a single environment.")
+            )
+        if env.render_mode is None and render_mode in env.metadata.get("render_modes", ()):
+            env.unwrapped.render_mode = render_mode  # Most environments read it only to draw.
+        return env
+
+    def _failure(self, creator: Any, error: Exception) -> RlappError:
+        """Why `creator` made no environment."""
+        if isinstance(error, gym.error.DependencyNotInstalled):
+            return UsageError(f"{self.name} needs a package: {error}")
+        if re.search(r"Gym is incompatible|must inherit from the gymnasium\.Env", str(error)):
+            return EnvError(f"{self.name} is not a `gymnasium.Env`. {OLD_API}")
+        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if unexpected and unexpected[1] in self.env_kwargs:
+            hint = _nearest(unexpected[1], _parameters(creator))
+            return UsageError(f"{self.name} takes no keyword argument `{unexpected[1]}`. {hint}")
+        if unexpected and unexpected[1] == "render_mode":
+            return UsageError(
+                f"{self.name} cannot render. Let its `__init__` take `render_mode`, list "
+                '"rgb_array" in `metadata["render_modes"]`, and return a frame from `render`.'
+            )
+        if self.env_kwargs:
+            return UsageError(
+                f"{self.name} could not be made with {dict(self.env_kwargs)}:\n"
+                + user_traceback(error)
+            )
+        return EnvError(f"{self.name} could not be made:\n{user_traceback(error)}")
+
+    def _check_space(self, env: gym.Env, attribute: str) -> None:
+        space = getattr(env, attribute, None)
+        if not isinstance(space, gym.Space):
+            mend = OLD_API if _is_from_old_gym(space) else "Set it in `__init__`."
+            raise EnvError(f"{self.name} has no `{attribute}` from `gymnasium.spaces`. {mend}")
+
+    def _wrap(self, env: gym.Env, name: str, kwargs: Mapping[str, Any]) -> gym.Env:
+        wrapper = import_user_object(name) if ":" in name else _gymnasium_wrapper(name)
+        try:
+            wrapped = wrapper(env, **kwargs)
+        except Exception as error:
+            raise UsageError(
+                f"The wrapper `{name}` could not wrap {self.name} with {dict(kwargs)}:\n"
+                + user_traceback(error)
+            ) from error
+        if not isinstance(wrapped, gym.Env):
+            raise UsageError(
+                f"The wrapper `{name}` returned a {type(wrapped).__name__}. "
+                "It must take an environment and return one."
+            )
+        return wrapped
+
+
+def _gymnasium_wrapper(name: str) -> Any:
+    known = [known for known in gym.wrappers.__all__ if known[0].isupper()]
+    if name not in known:
+        nearest = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean `{nearest[0]}`?" if nearest else "Name your own as `module:callable`."
+        raise UsageError(f"There is no wrapper `{name}` in `gymnasium.wrappers`. {hint}")
+    try:
+        return getattr(gym.wrappers, name)
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise UsageError(f"The wrapper `{name}` needs a package: {error}") from error
+
+
+def _parameters(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def _nearest(keyword: str, parameters: list[str]) -> str:
+    nearest = difflib.get_close_matches(keyword, parameters, n=1)
+    if nearest:
+        return f"Did you mean `{nearest[0]}`?"
+    return f"It takes: {', '.join(parameters) or 'none'}."
+
+
+def _is_from_old_gym(value: object) -> bool:
+    return any(base.__module__.startswith("gym.") for base in type(value).__mro__)

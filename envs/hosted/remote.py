@@ -1,0 +1,138 @@
+"""The pool's handle on one worker process.
+
+Workers are started as new programs, not by `multiprocessing`, which would run the user's script
+again in each of them.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from typing import Any
+
+import cloudpickle
+
+from rlapp.envs.hosted.channel import Channel, Tag
+from rlapp.envs.hosted.group import Results
+from rlapp.errors import EnvError
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
+    "from rlapp.envs.hosted.worker import main; main()"
+)
+_LEAST_START_SECONDS = 60.0  # Imports are slow on a busy machine, however fast a step is.
+_EXIT_SECONDS = 3.0
+
+
+class Worker:
+    """Requests return at once, and are answered in order."""
+
+    def __init__(self, name: str, timeout: float, spin: bool) -> None:
+        self._name = name
+        self._timeout = timeout
+        self._unanswered = 0
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours, max(timeout, _LEAST_START_SECONDS), spin)
+        with theirs:
+            # In a session of its own, a worker does not get the terminal's Ctrl-C.
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-P", "-c", _PROGRAM, *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=() if sys.platform == "win32" else (theirs.fileno(),),
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+            handle = theirs.share(self.pid) if sys.platform == "win32" else theirs.fileno()
+        assert self._process.stdin is not None
+        self._lifeline = self._process.stdin
+        self._lifeline.write(pickle.dumps((handle, spin)))
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def started(self) -> None:
+        """From now on, the worker is held to the timeout of a step."""
+        self._channel.timeout = self._timeout
+
+    def call(self, method: str, *arguments: Any) -> None:
+        self._request(Tag.CALL, cloudpickle.dumps((method, arguments)))
+
+    def step(self, actions: bytes) -> None:
+        self._request(Tag.STEP, actions)
+
+    def answer(self, results: Results | None = None) -> Any:
+        """Waits for the value of a call, or for a step to be written into `results`."""
+        try:
+            tag, size = self._channel.receive_header()
+            while tag == Tag.PROGRESS:
+                tag, size = self._channel.receive_header()
+            if tag == Tag.RESULTS and results is not None:
+                self._channel.receive_into(results.whole[:size])
+                results.any_ended = size == len(results.whole)
+                self._unanswered -= 1
+                return None
+            payload = self._channel.receive(size)
+        except (EOFError, OSError) as error:
+            raise self._lost(error) from None
+        self._unanswered -= 1
+        if tag == Tag.ERROR:
+            raise pickle.loads(payload)
+        return pickle.loads(payload) if tag == Tag.RETURN else None
+
+    def drain(self) -> None:
+        """Drops the answer to a step that failed elsewhere."""
+        while self._unanswered and self._process.poll() is None:
+            with contextlib.suppress(EnvError):
+                self.answer()
+
+    def hang_up(self) -> None:
+        """Asks the worker to close its environments and exit."""
+        self._channel.close()
+
+    def end(self) -> None:
+        """Waits briefly for the exit, then kills what is left of the worker and its children."""
+        self._wait()
+        self._kill()
+
+    def _request(self, tag: Tag, payload: bytes) -> None:
+        self._unanswered += 1
+        try:
+            self._channel.send(tag, payload)
+        except OSError as error:
+            raise self._lost(error) from None
+
+    def _lost(self, error: Exception) -> EnvError:
+        status = self._process.poll() if isinstance(error, TimeoutError) else self._wait()
+        self._kill()
+        if status is None:
+            return EnvError(
+                f"A worker of {self._name} hung: it gave no answer in {self._channel.timeout:g} "
+                "seconds, and was stopped. If the environment is that slow, raise `env_timeout`."
+            )
+        cause = f"exit status {status}"
+        if status < 0:
+            cause += f" (signal {-status}, {signal.strsignal(-status)})"
+        return EnvError(
+            f"A worker of {self._name} died with {cause}. The environment crashed or exited, or "
+            "memory ran out. To debug it in this process, set `num_workers=0`."
+        )
+
+    def _wait(self) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self._process.wait(_EXIT_SECONDS)
+        return None
+
+    def _kill(self) -> None:
+        if self._lifeline.closed:
+            return
+        if sys.platform != "win32":
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+        self._lifeline.close()

@@ -1,0 +1,74 @@
+"""Packs a recipe for a worker, which never runs the user's script and so lacks what it set up."""
+
+import contextlib
+import dataclasses
+import pickle
+import sys
+import warnings
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from rlapp.core.imports import import_user_object
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import UsageError
+
+_SCRIPT = "__main__:"
+NO_WORKERS = "Set `num_workers=0`, or define the environment in a module of its own."
+
+
+class _PackedCreator:
+    """An entry point that is unpickled only if it is used, since that may import anything."""
+
+    def __init__(self, creator: Any) -> None:
+        self._pickled = cloudpickle.dumps(creator)
+
+    def __call__(self, **kwargs: Any) -> gym.Env:
+        return pickle.loads(self._pickled)(**kwargs)
+
+
+def pack(recipe: EnvRecipe) -> bytes:
+    """The recipe, with Gymnasium's registry and whatever it names in the running script."""
+    specs = []
+    try:
+        for spec in list(gym.registry.values()):
+            try:
+                specs.append(_pack_spec(spec))
+            except Exception:
+                if recipe.env.removeprefix(_SCRIPT) == spec.id:
+                    raise
+        names = [name for name, _ in recipe.wrappers if name.startswith(_SCRIPT)]
+        script = {name.removeprefix(_SCRIPT): import_user_object(name) for name in names}
+        return cloudpickle.dumps((recipe, specs, script))
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"{recipe.name} cannot be sent to a worker: {error}. {NO_WORKERS}"
+        ) from error
+
+
+def unpack(packed: bytes) -> EnvRecipe:
+    """In a worker, the recipe that `pack` was given."""
+    # A module that is imported here registers its ids again.
+    warnings.filterwarnings("ignore", message=".*Overriding environment")
+    recipe, specs, script = pickle.loads(packed)
+    vars(sys.modules["__main__"]).update(script)
+    for pickled in specs:
+        with contextlib.suppress(Exception):  # Most likely it is not an environment of this run.
+            spec = pickle.loads(pickled)
+            gym.registry[spec.id] = spec
+    return recipe
+
+
+def _pack_spec(spec: EnvSpec) -> bytes:
+    creator: Any = spec.entry_point
+    if isinstance(creator, str) and creator.startswith(_SCRIPT):
+        creator = import_user_object(creator)
+    if callable(creator):
+        creator = _PackedCreator(creator)
+    return cloudpickle.dumps(
+        dataclasses.replace(spec, entry_point=creator, vector_entry_point=None)
+    )
