@@ -5,11 +5,14 @@ from pathlib import Path
 
 import click
 
+from rlapp.cli.options import json_option
+from rlapp.cli.playback import last_option
+
 
 @click.command("inspect")
 @click.argument("path", type=click.Path(path_type=Path))
-@click.option("--last", is_flag=True, help="Take a run's newest checkpoint, not its best.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@last_option
+@json_option
 def command(path: Path, last: bool, as_json: bool) -> None:
     """Describe a checkpoint and verify its checksums.
 

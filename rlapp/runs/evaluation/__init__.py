@@ -1,1 +1,1 @@
-"""Playing episodes with a trained policy: scores, opponents, windows and videos."""
+"""Plays a policy in its real environment: scores, opponents, the window and videos."""

@@ -30,7 +30,12 @@ from rlapp.runs.storage.manifest import (
     read_manifest,
     reading,
 )
-from rlapp.runs.storage.stored_spaces import decode_description, describe, encode_description
+from rlapp.runs.storage.stored_spaces import (
+    decode_description,
+    describe,
+    encode_description,
+    same_spaces,
+)
 
 # The only files ever opened: a manifest gives their checksums, never their paths.
 WEIGHTS = "weights.safetensors"
@@ -105,7 +110,7 @@ class Checkpoint:
         self._verify_training()
 
     def require_spaces(self, description: EnvDescription) -> None:
-        if encode_description(description) != encode_description(self.description):
+        if not same_spaces(description, self.description):
             raise CheckpointError(
                 f"The checkpoint {self.path} is for other spaces than this environment's. "
                 f"Use it with an environment like {self.config.env}.\n"

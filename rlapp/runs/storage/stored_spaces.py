@@ -29,6 +29,11 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
     )
 
 
+def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
+    """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
+    return encode_description(a) == encode_description(b)
+
+
 def describe(description: EnvDescription) -> str:
     """One line for a message."""
     text = f"observations {description.observation_space}, actions {description.action_space}"

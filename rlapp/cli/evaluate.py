@@ -1,0 +1,139 @@
+"""`rlapp eval`: scores a checkpoint."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from tqdm import tqdm
+
+from rlapp.cli.options import COUNT, json_option
+from rlapp.cli.playback import (
+    SHOWN_EPISODES,
+    checkpoint_option,
+    last_option,
+    load_policy,
+    seed_option,
+)
+
+if TYPE_CHECKING:
+    from rlapp.runs.evaluation.report import EvalReport
+
+_EPISODES = 100
+
+
+@click.command("eval")
+@checkpoint_option
+@last_option
+@click.option(
+    "--episodes",
+    type=COUNT,
+    metavar="N",
+    help=f"Episodes to play.  [default: {_EPISODES}; {SHOWN_EPISODES} with --render or --video]",
+)
+@seed_option
+@click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the likeliest.")
+@click.option("--env", metavar="ID", help="Play another environment with the same spaces.")
+@click.option(
+    "--max-episode-steps",
+    type=COUNT,
+    metavar="N",
+    help="Stop each episode here.  [default: the environment's time limit, or 10,000]",
+)
+@click.option(
+    "--opponent",
+    metavar="NAME|PATH",
+    help="In a two-player game: random, minimax, minimax:DEPTH, perfect or a checkpoint.  "
+    "[default: the run's eval.opponent]",
+)
+@click.option(
+    "--simulations",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="MuZero's simulations for each move; 0 is the policy network alone.",
+)
+@click.option("--render", is_flag=True, help="Show the episodes in a window.")
+@click.option(
+    "--video",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Film the episodes in an .mp4 or .gif file.",
+)
+@json_option
+def command(
+    path: Path,
+    last: bool,
+    episodes: int | None,
+    seed: int,
+    stochastic: bool,
+    env: str | None,
+    max_episode_steps: int | None,
+    opponent: str | None,
+    simulations: int | None,
+    render: bool,
+    video: Path | None,
+    as_json: bool,
+) -> None:
+    """Score a checkpoint in its Gymnasium environment."""
+    from rlapp.runs.evaluation.evaluate import check_outputs, evaluate
+
+    check_outputs(render, video)
+    episodes = episodes or (SHOWN_EPISODES if render or video else _EPISODES)
+    with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
+        policy = load_policy(path, last, env, simulations)
+        with tqdm(total=episodes, unit="episode", leave=False, disable=None) as bar:
+
+            def show_progress(done: int) -> None:
+                if done > bar.n:
+                    bar.update(done - bar.n)
+
+            report = evaluate(
+                policy,
+                episodes,
+                seed=seed,
+                stochastic=stochastic,
+                max_episode_steps=max_episode_steps,
+                opponent=opponent,
+                render=render,
+                video=video,
+                on_progress=show_progress,
+            )
+    if video:
+        click.echo(f"Wrote {video}", err=True)
+    if as_json:
+        click.echo(json.dumps(report.to_dict(), allow_nan=False))
+        return
+    click.echo(
+        f"{policy.config.agent} on {policy.recipe.name} after {policy.steps:,} steps: "
+        f"{report.episodes:,} {report.mode} episode{'s' * (report.episodes > 1)}"
+    )
+    for label, text in _summary(report, opponent or policy.config.eval.opponent).items():
+        click.echo(f"  {label:<14}{text}")
+
+
+def _summary(report: "EvalReport", opponent: str) -> dict[str, str]:
+    lines = {"Mean return": _number(report.mean)}
+    if report.episodes > 1:
+        low, high = map(_number, report.ci95)
+        lines["Mean return"] += f" (95% interval {low} to {high})"
+        least, most = _number(min(report.returns)), _number(max(report.returns))
+        lines["Spread"] = f"standard deviation {_number(report.std)}, from {least} to {most}"
+    lines["Mean length"] = f"{sum(report.lengths) / report.episodes:,.1f} steps"
+    if report.success_rate is not None:
+        lines["Success rate"] = f"{report.success_rate:.1%}"
+    if report.wins is not None:
+        lines["Games"] = (
+            f"{report.wins} won, {report.draws} drawn, {report.losses} lost against {opponent}"
+        )
+    if report.capped:
+        lines["Capped"] = (
+            f"{report.capped} stopped unfinished after {max(report.lengths):,} steps "
+            "(see --max-episode-steps)"
+        )
+    return lines
+
+
+def _number(value: float) -> str:
+    return f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"

@@ -1,0 +1,51 @@
+"""`rlapp play`: a person against a checkpoint, in the terminal."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from rlapp.cli.playback import checkpoint_option, last_option, load_policy
+
+_QUIT = ("q", "quit", "exit")
+
+
+@click.command("play")
+@checkpoint_option
+@last_option
+@click.option("--second", is_flag=True, help="Let the checkpoint move first.")
+def command(path: Path, last: bool, second: bool) -> None:
+    """Play a two-player game against a checkpoint.
+
+    Type the number of a move, or q to quit.
+    """
+    from rlapp.runs.evaluation.duel import duel
+
+    score = duel(load_policy(path, last), _ask, _show, second)
+    if score is None:
+        click.echo("Game abandoned.")
+    else:
+        click.echo("You win." if score > 0 else "You lose." if score < 0 else "A draw.")
+
+
+def _show(board: str, reply: int | None) -> None:
+    if reply is not None:
+        click.echo(f"rlapp plays {reply}.")
+    click.echo(f"\n{board.rstrip()}\n")
+
+
+def _ask(legal: list[int]) -> int | None:
+    moves = {str(move): move for move in legal}
+    choices = " ".join(moves)
+    while True:
+        click.echo(f"Your move ({choices}, or q to quit): ", nl=False)
+        line = sys.stdin.buffer.readline().decode(errors="replace")
+        if not line or not sys.stdin.isatty():
+            click.echo()  # The terminal has not echoed an Enter.
+        typed = line.strip().lower()
+        if not line or typed in _QUIT:
+            return None
+        if typed in moves:
+            return moves[typed]
+        if typed:
+            click.echo(f"{typed[:20]!a} is not a legal move.")

@@ -1,0 +1,43 @@
+"""What `eval`, `watch` and `play` share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from rlapp.runs.policy import Policy
+
+SHOWN_EPISODES = 3
+
+checkpoint_option = click.option(
+    "--checkpoint",
+    "path",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="PATH",
+    help="A run folder (its best checkpoint), or one checkpoint.",
+)
+last_option = click.option(
+    "--last", is_flag=True, help="Take a run's newest checkpoint, not its best."
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Decides the episodes.",
+)
+
+
+def load_policy(
+    path: Path, last: bool, env: str | None = None, simulations: int | None = None
+) -> "Policy":
+    from rlapp.runs.storage.run_folder import find_checkpoint
+
+    # Found first, so that a wrong path does not wait for TensorFlow to start.
+    find_checkpoint(path, last)
+    from rlapp.runs.policy import load
+
+    return load(path, last=last, env=env, simulations=simulations)

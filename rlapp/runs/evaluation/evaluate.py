@@ -1,0 +1,232 @@
+"""Scores or shows a policy in the real Gymnasium environment."""
+
+import logging
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import gymnasium
+import numpy as np
+
+from rlapp.configs.schema import Config, EvalSettings
+from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import CheckpointError, UsageError
+from rlapp.runs.evaluation.episodes import Episode, Match, PolicyPlayer, Result
+from rlapp.runs.evaluation.frames import frame_rate, render_frame
+from rlapp.runs.evaluation.opponents import choose_opponent, make_opponent
+from rlapp.runs.evaluation.report import EvalReport, missing_metric
+from rlapp.runs.evaluation.video import Video, check_video_path
+from rlapp.runs.evaluation.window import Window, require_display
+from rlapp.runs.storage.stored_spaces import describe, same_spaces
+
+if TYPE_CHECKING:
+    from rlapp.runs.policy import Policy
+
+EnvSource = str | Callable[..., gymnasium.Env]
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    policy: "Policy | str | Path",
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    stochastic: bool = False,
+    env: EnvSource | None = None,
+    max_episode_steps: int | None = None,
+    opponent: str | Path | None = None,
+    render: bool = False,
+    video: str | Path | None = None,
+    on_progress: Callable[[int], None] | None = None,
+) -> EvalReport:
+    """Plays `episodes` episodes, each fixed by `seed` and its number, and reports how they went.
+
+    Args:
+        policy: A policy, or the path of a run folder or checkpoint.
+        episodes: How many to play.
+        seed: Decides the episodes, and any sampling in them.
+        stochastic: Sample actions, instead of taking the likeliest.
+        env: Another environment with the same spaces: an id, or a function that makes one.
+        max_episode_steps: Stop an episode here. By default, the run's `eval.max_episode_steps`,
+            else the environment's time limit, else 10,000.
+        opponent: In a two-player game: "random", "minimax", "minimax:N", "perfect" or a path.
+            By default, the run's `eval.opponent`.
+        render: Show the episodes in a window.
+        video: Film the episodes in this .mp4 or .gif file.
+        on_progress: Called after each step with the number of episodes done. It may raise to
+            abandon the evaluation.
+    """
+    _require_whole("episodes", episodes, least=1)
+    _require_whole("seed", seed, least=0)
+    if max_episode_steps is not None:
+        _require_whole("max_episode_steps", max_episode_steps, least=1)
+    check_outputs(render, video)
+    if isinstance(policy, str | Path):
+        from rlapp.runs.policy import load
+
+        policy, env = load(policy, env=env), None
+    recipe = policy.recipe if env is None else _other_recipe(policy.config, env)
+    match = make_match(
+        policy,
+        recipe,
+        "rgb_array" if render or video is not None else None,
+        seed=int(seed),
+        stochastic=stochastic,
+        max_episode_steps=max_episode_steps,
+        opponent=opponent,
+    )
+    with (
+        _outputs(recipe.name, render, video, stop_on_close=False) as on_state,
+        closing(match.play(episodes, on_state, on_progress)) as played,
+    ):
+        results = sorted(played)
+    return _report(results, stochastic, is_game=match.opponent is not None)
+
+
+def watch(
+    policy: "Policy", episodes: int, seed: int, video: Path | None
+) -> Generator[Result, None, None]:
+    """Yields episodes as they are filmed, or shown until the viewer closes the window."""
+    match = make_match(policy, policy.recipe, "rgb_array", seed=seed)
+    with (
+        suppress(_WindowClosedError),
+        _outputs(policy.recipe.name, video is None, video, stop_on_close=True) as on_state,
+    ):
+        yield from match.play(episodes, on_state)
+
+
+def check_outputs(render: bool, video: str | Path | None) -> None:
+    """Refuses a window or a video that cannot be had, before the wait for a policy to load."""
+    if render:
+        require_display()
+    if video is not None:
+        check_video_path(video)
+
+
+def check_eval_settings(config: Config, description: EnvDescription) -> None:
+    """Refuses, before training, an `eval.opponent` or `eval.metric` that does not fit."""
+    if description.players == 2:
+        choose_opponent(config.eval.opponent, config.env, description)
+    elif config.eval.metric == "win_rate":
+        raise missing_metric("win_rate")
+    elif config.eval.opponent != EvalSettings().opponent:
+        raise _no_opponent(config.env, "eval.opponent")
+
+
+def make_match(
+    policy: "Policy",
+    recipe: EnvRecipe,
+    render_mode: str | None,
+    *,
+    seed: int,
+    stochastic: bool = False,
+    max_episode_steps: int | None = None,
+    opponent: str | Path | None = None,
+) -> Match:
+    settings = policy.config.eval
+    rival = None
+    if policy.description.players == 2:
+        name = settings.opponent if opponent is None else _opponent_name(opponent)
+        rival = make_opponent(name, recipe.name, policy.description, stochastic)
+    elif opponent is not None:
+        raise _no_opponent(recipe.name, "the opponent")
+    return Match(
+        lambda: make_adapter(policy, recipe, render_mode),
+        PolicyPlayer(policy, stochastic),
+        rival,
+        seed,
+        max_episode_steps or settings.max_episode_steps,
+    )
+
+
+def make_adapter(policy: "Policy", recipe: EnvRecipe, render_mode: str | None) -> EnvAdapter:
+    """A new environment, checked against the policy's spaces."""
+    with ExitStack() as on_failure:
+        env = recipe.make(render_mode=render_mode)
+        on_failure.callback(env.close)
+        adapter = EnvAdapter(env, recipe.name)
+        if not same_spaces(adapter.description, policy.description):
+            raise CheckpointError(
+                f"The policy is for other spaces than those of {recipe.name}. "
+                "Use it with an environment like the one that it was trained on.\n"
+                f"  policy:      {describe(policy.description)}\n"
+                f"  environment: {describe(adapter.description)}"
+            )
+        on_failure.pop_all()
+    return adapter
+
+
+class _WindowClosedError(Exception):
+    pass
+
+
+@contextmanager
+def _outputs(
+    name: str, render: bool, video: str | Path | None, stop_on_close: bool
+) -> Iterator[Callable[[Episode], None] | None]:
+    """Gives the function that sends an episode's current picture to the window and the video."""
+    with ExitStack() as stack:
+        outputs: list[Video | Window] = []
+        if video is not None:
+            outputs.append(stack.enter_context(Video(video)))
+        window = stack.enter_context(Window(f"rlapp: {name}")) if render else None
+        if window:
+            outputs.append(window)
+
+        def show(episode: Episode) -> None:
+            if outputs:
+                frame = render_frame(episode.adapter.env, name)
+                for output in outputs:
+                    output.add(frame, frame_rate(episode.adapter.env))
+            if window and window.closed and window in outputs:
+                if stop_on_close:
+                    raise _WindowClosedError
+                logger.info("The window was closed. Finishing the evaluation without it.")
+                outputs.remove(window)
+
+        yield show if outputs else None
+
+
+def _report(results: list[Result], stochastic: bool, is_game: bool) -> EvalReport:
+    returns = [result.total for result in results]
+    successes = np.array([result.success for result in results])
+    return EvalReport(
+        returns=returns,
+        lengths=[result.length for result in results],
+        mode="stochastic" if stochastic else "greedy",
+        capped=sum(result.capped for result in results),
+        # Many environments mention success only when it happens, so silence is a failure.
+        success_rate=None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean()),
+        wins=sum(total > 0 for total in returns) if is_game else None,
+        draws=sum(total == 0 for total in returns) if is_game else None,
+        losses=sum(total < 0 for total in returns) if is_game else None,
+    )
+
+
+def _other_recipe(config: Config, env: EnvSource) -> EnvRecipe:
+    if isinstance(env, str):
+        return EnvRecipe.from_config(config.model_copy(update={"env": env}), None)
+    if not callable(env):
+        raise UsageError(
+            f"`env` is a {type(env).__name__}, and each episode needs an environment of its own. "
+            "Pass an id, or a function that makes a new one."
+        )
+    return EnvRecipe.from_config(config, env)
+
+
+def _opponent_name(opponent: str | Path) -> str:
+    # A Path always means a folder, even one named `random`.
+    return str(opponent.expanduser().absolute()) if isinstance(opponent, Path) else str(opponent)
+
+
+def _no_opponent(env: str, setting: str) -> UsageError:
+    return UsageError(f"{env} is not a two-player game, so it has no opponent. Drop {setting}.")
+
+
+def _require_whole(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise UsageError(f"`{name}` should be a whole number from {least} up, not {value!r}.")

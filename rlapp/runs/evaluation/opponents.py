@@ -1,0 +1,201 @@
+"""Opponents for two-player games: random, minimax, perfect, or another checkpoint."""
+
+import copy
+import logging
+import math
+import os
+import re
+from abc import ABC, abstractmethod
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.errors import CheckpointError, EnvError, UsageError
+from rlapp.runs.evaluation.episodes import Arrays, Episode, Player, PolicyPlayer
+from rlapp.runs.storage.checkpoints import Checkpoint
+from rlapp.runs.storage.run_folder import find_checkpoint
+
+if TYPE_CHECKING:
+    from rlapp.runs.policy import Policy
+
+_TICTACTOE = "rlapp/TicTacToe-v0"
+_DEFAULT_DEPTH = 2
+_MOST_DEPTH = 99
+_LINES = ({0, 1, 2}, {3, 4, 5}, {6, 7, 8}, {0, 3, 6}, {1, 4, 7}, {2, 5, 8}, {0, 4, 8}, {2, 4, 6})
+_READ_ONLY = (gymnasium.Space, EnvSpec, EnvDescription)
+
+logger = logging.getLogger(__name__)
+
+
+class _Scripted(ABC):
+    """Takes the first of the best moves, after shuffling them with the episode's own seed."""
+
+    width = 2**16
+
+    def __init__(self) -> None:
+        self._generators: dict[int, np.random.Generator] = {}
+
+    @abstractmethod
+    def choose(self, episode: Episode, moves: list[int]) -> int: ...
+
+    def start(self, slot: int, seed: int) -> None:
+        self._generators[slot] = np.random.default_rng(seed)
+
+    def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
+        actions = {}
+        for slot, episode in episodes.items():
+            description = episode.adapter.description
+            moves = legal_moves(description, episode.observation)
+            self._generators[slot].shuffle(moves)
+            actions[slot] = as_action(description, self.choose(episode, moves))
+        return actions
+
+
+class RandomOpponent(_Scripted):
+    def choose(self, episode: Episode, moves: list[int]) -> int:
+        return moves[0]
+
+
+class MinimaxOpponent(_Scripted):
+    """Looks `depth` moves ahead in copies of the game, and judges by rewards alone."""
+
+    def __init__(self, depth: int) -> None:
+        super().__init__()
+        self._depth = depth
+
+    def choose(self, episode: Episode, moves: list[int]) -> int:
+        return _search(episode.adapter, moves, self._depth, -math.inf, math.inf)[1]
+
+
+class PerfectOpponent(_Scripted):
+    """Solves tic-tac-toe from the moves so far, so it does not depend on any wrapper."""
+
+    def choose(self, episode: Episode, moves: list[int]) -> int:
+        played = [int(action["action"]) for action in episode.moves]
+        theirs, mine = frozenset(played[::-2]), frozenset(played[-2::-2])
+        return min(moves, key=lambda move: _tictactoe_value(theirs, mine | {move}))
+
+
+def choose_opponent(name: str, env: str, description: EnvDescription) -> _Scripted | Checkpoint:
+    """What `name` stands for in this game. Refuses what cannot play it, and needs no TensorFlow."""
+    kind, colon, depth = name.strip().lower().partition(":")
+    if kind != "minimax" and (colon or kind not in ("random", "perfect")):
+        return _opposing_checkpoint(name, description)
+    require_numbered_moves(description, f"The {kind} opponent")
+    if kind == "random":
+        return RandomOpponent()
+    if kind == "perfect":
+        if env.rpartition(":")[2] not in (_TICTACTOE, _TICTACTOE.removesuffix("-v0")):
+            raise UsageError(
+                f"The perfect opponent plays only {_TICTACTOE}, not {env}. "
+                "Use minimax, or minimax:N to look N moves ahead."
+            )
+        return PerfectOpponent()
+    if colon and not (re.fullmatch("[0-9]{1,9}", depth) and 1 <= int(depth) <= _MOST_DEPTH):
+        raise UsageError(f"{name!r} needs a depth from 1 to {_MOST_DEPTH}, as in minimax:4.")
+    return MinimaxOpponent(int(depth) if colon else _DEFAULT_DEPTH)
+
+
+def make_opponent(name: str, env: str, description: EnvDescription, stochastic: bool) -> Player:
+    opponent = choose_opponent(name, env, description)
+    if isinstance(opponent, Checkpoint):
+        policy = _load_opponent(opponent.path.resolve(), opponent.weights_sha256, stochastic)
+        return PolicyPlayer(policy, stochastic)
+    return opponent
+
+
+def require_numbered_moves(description: EnvDescription, who: str) -> None:
+    if not isinstance(description.action_space, gymnasium.spaces.Discrete):
+        raise UsageError(
+            f"{who} needs Discrete actions, and this game has {description.action_space}. "
+            "Number its moves, in the environment or a wrapper."
+        )
+
+
+def legal_moves(description: EnvDescription, observation: Arrays) -> list[int]:
+    legal = observation[MASK] if description.masked else np.ones(description.mask_size, bool)
+    first, _ = description.actions.leaves[0].bounds
+    return (np.flatnonzero(legal) + first).tolist()
+
+
+def as_action(description: EnvDescription, move: int) -> Arrays:
+    (leaf,) = description.actions.leaves
+    return {leaf.name: np.asarray(move, leaf.action_dtype)}
+
+
+def _opposing_checkpoint(name: str, description: EnvDescription) -> Checkpoint:
+    # Unlike Path's, this test answers False for a name that is empty or too long to be a path.
+    if not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111
+        raise UsageError(
+            f"There is no opponent {name!r}. Choose random, minimax, minimax:N, perfect, "
+            "or the path of a checkpoint or run."
+        )
+    checkpoint = find_checkpoint(name)
+    try:
+        checkpoint.require_spaces(description)
+    except CheckpointError as error:
+        raise CheckpointError(f"The opponent cannot play this game. {error}") from None
+    return checkpoint
+
+
+@lru_cache(maxsize=2)
+def _load_opponent(path: Path, weights_sha256: str, stochastic: bool) -> "Policy":
+    """Cached, so that a run's many evaluations compile their opponent once."""
+    from rlapp.runs.policy import load
+
+    if not stochastic:
+        logger.warning(
+            "Two greedy policies repeat the same two games, unless the game itself is random. "
+            "`rlapp eval --stochastic` varies them."
+        )
+    return load(path)
+
+
+def _search(
+    game: EnvAdapter, moves: list[int], depth: int, alpha: float, beta: float
+) -> tuple[float, int]:
+    """Negamax with alpha-beta cuts: the mover's value, and the first move that reaches it."""
+    best = (-math.inf, moves[0])
+    for move in moves:
+        child = _copy(game)
+        observation, value, terminated, truncated, _ = child.step(as_action(game.description, move))
+        if depth > 1 and not (terminated or truncated):
+            replies = legal_moves(game.description, observation)
+            value -= _search(child, replies, depth - 1, value - beta, value - alpha)[0]
+        if value > best[0]:
+            best = (value, move)
+        alpha = max(alpha, value)
+        if alpha >= beta:
+            break
+    return best
+
+
+def _copy(game: EnvAdapter) -> EnvAdapter:
+    # Spaces and specs are most of what a deep copy would spend its time on.
+    layers: list[Any] = [game, game.env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    parts = (part for layer in layers for part in vars(layer).values())
+    shared = {id(part): part for part in parts if isinstance(part, _READ_ONLY)}
+    try:
+        return copy.deepcopy(game, shared)
+    except Exception as error:
+        raise EnvError(
+            f"The minimax opponent searches copies of the game, and copy.deepcopy failed: {error}. "
+            "Give the environment a __deepcopy__ method, or use the random opponent."
+        ) from None
+
+
+@cache
+def _tictactoe_value(mover: frozenset[int], other: frozenset[int]) -> int:
+    """1, 0 or -1 for the player to move, given the cells that each holds."""
+    if any(line <= other for line in _LINES):
+        return -1
+    free = set(range(9)) - mover - other
+    return max((-_tictactoe_value(other, mover | {cell}) for cell in free), default=0)

@@ -1,0 +1,113 @@
+"""The result of an evaluation, and the statistics drawn from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlapp.errors import UsageError
+
+_OPTIONAL = ("success_rate", "wins", "draws", "losses")
+_NEEDS = {
+    "success_rate": "an environment that reports `success` or `is_success` in its info",
+    "win_rate": "a two-player game",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class EvalReport:
+    """How a policy did. In a game, a return is the policy's rewards less its opponent's."""
+
+    returns: list[float]
+    lengths: list[int]
+    mode: str  # "greedy" or "stochastic"
+    capped: int  # episodes that were stopped at the cap on their length
+    success_rate: float | None = None  # None if the environment never said
+    wins: int | None = None  # These three are None outside two-player games.
+    draws: int | None = None
+    losses: int | None = None
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        """The sample standard deviation of the returns; 0 for one episode."""
+        return float(np.std(self.returns, ddof=1)) if self.episodes > 1 else 0.0
+
+    @property
+    def ci95(self) -> list[float]:
+        """Student's 95% interval of the mean, `[low, high]`."""
+        return confidence_interval(self.returns)
+
+    def __repr__(self) -> str:
+        shown = {k: v for k, v in self.to_dict().items() if k not in ("returns", "lengths")}
+        return f"EvalReport({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `rlapp eval --json` prints."""
+        names = ("episodes", "returns", "lengths", "mean", "std", "ci95", "mode", "capped")
+        values = {name: getattr(self, name) for name in (*names, *_OPTIONAL)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def metric(self, name: str) -> float:
+        """One of the scores that `eval.metric` can name."""
+        metrics = {
+            "mean_return": self.mean,
+            "median_return": float(np.median(self.returns)),
+            "min_return": min(self.returns),
+            "success_rate": self.success_rate,
+            "win_rate": self._win_rate(),
+        }
+        if name not in metrics:
+            raise UsageError(f"There is no metric {name!r}. Choose from {', '.join(metrics)}.")
+        value = metrics[name]
+        if value is None:
+            raise missing_metric(name)
+        return value
+
+    def scalars(self) -> dict[str, float]:
+        """The TensorBoard tags of this evaluation."""
+        scalars = {
+            "mean_reward": self.mean,
+            "std_reward": self.std,
+            "mean_ep_length": float(np.mean(self.lengths)),
+            "capped": self.capped,
+            "win_rate": self._win_rate(),
+            **{name: getattr(self, name) for name in _OPTIONAL},
+        }
+        return {f"eval/{tag}": float(value) for tag, value in scalars.items() if value is not None}
+
+    def _win_rate(self) -> float | None:
+        if self.wins is None or self.draws is None:
+            return None
+        return (self.wins + self.draws / 2) / self.episodes
+
+
+def missing_metric(name: str) -> UsageError:
+    return UsageError(f"eval.metric={name} needs {_NEEDS[name]}. Use eval.metric=mean_return.")
+
+
+def confidence_interval(values: Sequence[float]) -> list[float]:
+    """`mean +- t s / sqrt(n)`, at 95%. One value has no spread, so both ends are that value."""
+    mean, count = float(np.mean(values)), len(values)
+    if count == 1:
+        return [mean, mean]
+    margin = _student_t(count - 1) * float(np.std(values, ddof=1)) / math.sqrt(count)
+    return [mean - margin, mean + margin]
+
+
+def _student_t(freedom: int) -> float:
+    """The 97.5% quantile. With `t = sqrt(v) tan(a)`, the density of `a` is `c cos(a)^(v-1)`."""
+    angles, width = np.linspace(0, math.atan(13 / math.sqrt(freedom)), 20_001, retstep=True)
+    scale = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi)
+    density = scale * np.cos(angles) ** (freedom - 1)
+    mass = np.cumsum(density[1:] + density[:-1]) * width / 2
+    return math.sqrt(freedom) * math.tan(np.interp(0.475, mass, angles[1:]))
