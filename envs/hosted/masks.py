@@ -21,6 +21,8 @@ def flatten_mask(description: EnvDescription, mask: Any) -> np.ndarray:
 
     It may be flat already, or nested like the action, as for Gymnasium's `space.sample(mask)`.
     """
+    if not description.mask_size:
+        raise UsageError(f"{description.action_space} has no discrete action to mask.")
     try:
         flat = read_mask(description, mask)
     except ContractError as error:
@@ -33,8 +35,6 @@ def flatten_mask(description: EnvDescription, mask: Any) -> np.ndarray:
 def read_mask(description: EnvDescription, mask: Any) -> np.ndarray:
     """As `flatten_mask`, for a mask that may be empty."""
     size = description.mask_size
-    if type(mask) is np.ndarray and mask.shape == (size,) and mask.dtype.kind in "biu":
-        return mask.astype(np.bool_)
     flat = _numbers(mask)
     if flat is None or flat.size != size:
         try:
@@ -48,11 +48,11 @@ def read_mask(description: EnvDescription, mask: Any) -> np.ndarray:
             f"the action mask {form}, which does not fit {description.action_space}. "
             f"Give one flag for each choice, {size} in all, flat or nested like the action."
         )
-    if not np.isin(flat, (0, 1)).all():
-        raise ContractError(
-            "the action mask must hold 1 or True for legal, 0 or False for illegal."
-        )
-    return flat.reshape(-1).astype(np.bool_)
+    flags = flat.astype(np.bool_)
+    # A list of legal actions, or of logits to add, would otherwise pass for flags.
+    if flat.dtype != np.bool_ and np.count_nonzero(flags != flat):
+        raise ContractError("the action mask must hold 1 or True for legal, and 0 or False if not.")
+    return flags.reshape(-1)
 
 
 def element_offsets(description: EnvDescription) -> np.ndarray:
