@@ -59,8 +59,7 @@ def read_document(path: Path) -> dict[str, Any]:
         try:
             return _parse(text, str(path))
         except tomllib.TOMLDecodeError:
-            # `steps = 100k` is not TOML, but it is how counts are typed everywhere else.
-            return _parse(_BARE_COUNT.sub(r'\1"\2"', text), str(path))
+            return _parse(_repaired(text), str(path))
     except ValueError as error:
         raise UsageError(_explain_syntax(path, text, error)) from None
 
@@ -111,6 +110,14 @@ def _parse(text: str, source: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except RecursionError:
         raise UsageError(f"{source} {TOO_DEEP}") from None
+
+
+def _repaired(text: str) -> str:
+    """Mends what is not TOML but has one meaning: `steps = 100k`, and the marks of pasting."""
+    text = re.sub(r"\A\s*```\w*$|^```\s*\Z", "", text, flags=re.MULTILINE)
+    # Only outside strings, where a no-break space cannot be meant.
+    spaces = re.compile(f"({_STRINGS_AND_COMMENTS.pattern})|\xa0", re.DOTALL)
+    return _BARE_COUNT.sub(r'\1"\2"', spaces.sub(lambda match: match[1] or " ", text))
 
 
 def _decode(raw: bytes, path: Path) -> str:

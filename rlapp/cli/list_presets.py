@@ -22,5 +22,5 @@ def command() -> None:
     click.echo(format_table(rows))
     click.echo(
         "\nTrain one with `rlapp train PRESET [--agent AGENT]`. Any Gymnasium id works too."
-        "\nAn EXTRA installs from rlapp's checkout with `pip install '.[EXTRA]'`."
+        '\nInstall an EXTRA with `pip install ".[EXTRA]"` in your clone of rlapp.'
     )

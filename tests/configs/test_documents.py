@@ -24,6 +24,8 @@ CLEAN = '# Café\nenv = "Any-v0"\nagent = "ppo"\nsteps = 100000\n[ppo]\nlearning
         CLEAN.replace("100000", "1e5"),
         CLEAN.replace("0.002", '"2e-3"'),
         CLEAN.replace("ppo", "PPO"),
+        CLEAN.replace(" ", "\xa0"),
+        f"```toml\n{CLEAN}```\n",
         CLEAN.replace("[ppo]\nlearning_rate", '"ppo.learning_rate"'),
     ],
     ids=lambda content: "",
