@@ -1,0 +1,73 @@
+"""What `sweep` and `tune` share on the terminal: one progress display, and stopping cleanly."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+from tqdm import tqdm
+
+if TYPE_CHECKING:
+    from rlapp.runs.studies.pool import OnProgress, Progress
+
+AGENT_CHOICE = click.Choice(["ppo", "reinforce", "muzero"], case_sensitive=False)
+jobs_option = click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Runs to train side by side.  [default: one a core]",
+)
+
+
+class _Display:
+    """A bar on a terminal. Elsewhere, a line whenever a run ends."""
+
+    def __init__(self) -> None:
+        self._bar: tqdm | None = None
+        self._shown: tuple[str, int] | None = None
+
+    def show(self, progress: "Progress") -> None:
+        counts = f"{progress.finished}/{progress.total} done, {progress.running} running"
+        counts += f", {progress.failed} failed" if progress.failed else ""
+        done = min(progress.finished + progress.partial, progress.total)
+        if not sys.stderr.isatty():
+            if self._shown != (progress.stage, progress.finished):
+                click.echo(f"{progress.stage}: {counts}", err=True)
+        else:
+            if self._bar is None or self._shown is None or self._shown[0] != progress.stage:
+                self.close()
+                self._bar = tqdm(
+                    desc=progress.stage,
+                    initial=done,
+                    smoothing=0,
+                    dynamic_ncols=True,
+                    bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
+                )
+            self._bar.total, self._bar.n = progress.total, done
+            self._bar.set_postfix_str(counts)
+        self._shown = (progress.stage, progress.finished)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@contextmanager
+def study_display() -> Iterator["OnProgress"]:
+    """Within it, SIGTERM unwinds as Ctrl-C does, so that the runs are saved before we exit."""
+    display = _Display()
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield display.show
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        display.close()
+
+
+def figure(value: float | None) -> str:
+    """Four significant digits, or all the whole ones."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -1,0 +1,113 @@
+"""`rlapp tune`: a search for better settings."""
+
+import importlib.util
+import logging
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rlapp.cli import options
+from rlapp.cli.study_display import AGENT_CHOICE, figure, jobs_option, study_display
+from rlapp.cli.tables import format_table
+from rlapp.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlapp.runs.studies.tuning import TuneResult
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("tune")
+@click.argument("target")
+@click.option(
+    "--trials",
+    type=click.IntRange(min=1),
+    default=30,
+    metavar="N",
+    help="Trials that the study should hold in all.  [default: 30]",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 100),
+    default=3,
+    metavar="N",
+    help="Fresh seeds on which the best trials are checked.  [default: 3]",
+)
+@click.option("--agent", type=AGENT_CHOICE, help="The agent to tune.")
+@options.steps_option
+@options.set_option
+@options.env_kwarg_option
+@click.option(
+    "--storage",
+    metavar="URL",
+    help="A database that machines share the study in.  [default: a file in the folder]",
+)
+@jobs_option
+@options.run_dir_option
+@options.json_option
+def command(
+    target: str,
+    trials: int,
+    seeds: int,
+    agent: str | None,
+    steps: int | None,
+    assignments: tuple[str, ...],
+    env_kwargs: tuple[str, ...],
+    storage: str | None,
+    jobs: int | None,
+    run_dir: Path | None,
+    as_json: bool,
+) -> None:
+    """Search for better settings, and write them as a config.
+
+    TARGET is a preset, a Gymnasium id or a .toml file, whose [tune] table replaces the search
+    space. Running the same command again resumes the study, or joins it.
+    """
+    if importlib.util.find_spec("optuna") is None:
+        raise UsageError(
+            "`rlapp tune` needs the tune extra. Run `pip install optuna`, "
+            'or `pip install ".[tune]"` in your clone of rlapp.'
+        )
+    from rlapp.configs.loader import resolve
+    from rlapp.runs.studies.environments import default_agent
+    from rlapp.runs.studies.search_space import search_space
+    from rlapp.runs.studies.tuning import tune
+
+    overrides = options.collect_overrides(assignments, env_kwargs, steps=steps, agent=agent)
+    config = resolve(target, overrides=overrides, default_agent=default_agent)
+    space = search_space(target, config)
+    if searched := [key for key in overrides if key in space]:
+        logger.warning(
+            f"The search varies {', '.join(searched)}, so your value is only the one to beat. "
+            "To hold it fixed, give a config whose [tune] table leaves it out."
+        )
+    with study_display() as on_progress:
+        result = tune(
+            config,
+            space,
+            trials=trials,
+            seeds=seeds,
+            storage_url=storage,
+            folder=run_dir,
+            size=jobs,
+            on_progress=on_progress,
+        )
+
+    click.echo(result.to_json() if as_json else _summary(result))
+    click.echo(f"\nNext:\n  rlapp train {shlex.quote(result.config)}", err=True)
+
+
+def _summary(result: "TuneResult") -> str:
+    from rlapp.runs.studies.variants import describe
+
+    rows = [["CONFIG", "SCORE IN SEARCH", "SCORE ON FRESH SEEDS", "FINAL RETURN"]]
+    for finalist in result.finalists:
+        name = "start" if finalist.trial is None else f"trial {finalist.trial}"
+        scores = (finalist.search_score, finalist.score, finalist.eval_return)
+        rows.append([name, *map(figure, scores)])
+    changes = "".join(f"\n  {setting}" for setting in describe(result.finalists[0].settings))
+    verdict = f"The best is {rows[1][0]}:{changes}" if changes else "No trial beat the start."
+    counts = f"{result.completed} completed, {result.pruned} pruned, {result.failed} failed"
+    return f"Trials: {counts}\n\n{format_table(rows)}\n\n{verdict}"

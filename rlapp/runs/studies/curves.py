@@ -1,0 +1,188 @@
+"""Finds runs, groups them by the settings that differ, and summarises each group's curve."""
+
+import difflib
+import logging
+import math
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rlapp.configs.keys import flatten
+from rlapp.configs.loader import read_config
+from rlapp.errors import UsageError
+from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.runs.storage.run_folder import CHECKPOINTS, CONFIG
+from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean
+from rlapp.runs.studies.variants import describe
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# These change how a run is carried out or watched, and not what it learns.
+_INCIDENTAL = (
+    "num_workers",
+    "threads",
+    "device",
+    "env_timeout",
+    "cluster_timeout",
+    "checkpoint.",
+    "log.",
+    "eval.video_every",
+)
+_MAX_KEYS_IN_LABEL = 3
+_MAX_POINTS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    folder: Path
+    settings: dict[str, Any]  # Dotted keys, without the seed.
+    seed: int
+    rows: list[dict[str, Any]]
+
+    def series(self, metric: str, x_axis: str) -> np.ndarray:
+        """`[2, points]`: x, then the metric."""
+        points = [(row.get(x_axis), row.get(metric)) for row in self.rows]
+        finite = [point for point in points if all(map(_is_finite, point))]
+        return np.array(finite, float).reshape(-1, 2).T
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seeds."""
+
+    env: str
+    label: str
+    runs: list[Run]
+
+
+@dataclass(frozen=True)
+class Band:
+    x: np.ndarray  # [points]
+    middle: np.ndarray  # [points]
+    low: np.ndarray  # [points]
+    high: np.ndarray  # [points]
+
+
+def find_runs(folders: Sequence[Path]) -> list[Run]:
+    """The runs in and under `folders` that have logged something."""
+    runs: dict[Path, Run] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"There is no folder {folder}. Give the folder of a run or a sweep.")
+        found = list(_read_runs(folder))
+        if not found:
+            raise UsageError(
+                f"{folder} has no metrics: no {METRICS} with rows in it or under it. Give the "
+                "folder of a run or a sweep, or wait for a run that is starting."
+            )
+        runs |= {run.folder.resolve(): run for run in found}
+    return list(runs.values())
+
+
+def check_logged(runs: Sequence[Run], metric: str) -> None:
+    logged = sorted({tag for run in runs for row in run.rows for tag in row} - {"step", "seconds"})
+    if metric not in logged:
+        close = [tag for tag in logged if tag.endswith(f"/{metric}")]
+        close = close or difflib.get_close_matches(metric, logged, n=1)
+        guess = f" Did you mean {close[0]}?" if close else ""
+        raise UsageError(f"No run has logged {metric}.{guess}\nLogged: {', '.join(logged)}")
+
+
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    groups = [
+        group
+        for alike in _split(runs, lambda run: _identity(run, _INCIDENTAL))
+        for group in _without_repeated_seeds(alike)
+    ]
+    labelled = []
+    # An agent brings its own defaults, so only the differences within one agent are named.
+    for peers in _split(groups, lambda x: (x[0].settings["env"], x[0].settings["agent"])):
+        for group, detail in zip(peers, _details(peers), strict=True):
+            settings = group[0].settings
+            labelled.append(Group(settings["env"], ", ".join([settings["agent"], *detail]), group))
+    return labelled
+
+
+def common_band(series: Sequence[np.ndarray]) -> Band:
+    """The interquartile mean and its interval, over the range of x that every run covers.
+
+    Beyond it, a mean of the runs that are left would jump as each one ends.
+    """
+    x = np.unique(np.concatenate([xs for xs, _ in series]))
+    x = x[(x >= max(xs[0] for xs, _ in series)) & (x <= min(xs[-1] for xs, _ in series))]
+    if len(x) > _MAX_POINTS:
+        x = np.linspace(x[0], x[-1], _MAX_POINTS)
+    values = np.stack([np.interp(x, xs, ys) for xs, ys in series], axis=-1)  # [points, runs]
+    low, high = np.array([bootstrap_interval(point) for point in values]).reshape(-1, 2).T
+    return Band(x, interquartile_mean(values), low, high)
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def _read_runs(top: Path) -> Iterator[Run]:
+    for name, children, contents in os.walk(top):
+        children[:] = sorted(set(children) - {CHECKPOINTS})
+        if METRICS not in contents:
+            continue
+        folder = Path(name)
+        try:
+            config, rows = read_config(folder / CONFIG), read_metrics(folder)
+        except UsageError as error:
+            logger.warning(f"Leaving out {folder}: {error}")
+            continue
+        if rows:
+            settings = flatten(config.model_dump(mode="json", exclude={"seed"}))
+            yield Run(folder, settings, config.seed, rows)
+
+
+def _split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    parts: dict[Hashable, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return list(parts.values())
+
+
+def _identity(run: Run, ignored: tuple[str, ...] = ()) -> Hashable:
+    return frozenset(describe({k: v for k, v in run.settings.items() if not k.startswith(ignored)}))
+
+
+def _without_repeated_seeds(runs: list[Run]) -> list[list[Run]]:
+    """One seed twice is no second sample: the user is comparing something, so find out what."""
+    groups = [runs]
+    keys: list[Callable[[Run], Hashable]] = [_identity, lambda run: run.folder.resolve().parent, id]
+    for key in keys:
+        groups = [
+            part
+            for group in groups
+            for part in (
+                _split(group, key) if len({x.seed for x in group}) < len(group) else [group]
+            )
+        ]
+    return groups
+
+
+def _details(groups: list[list[Run]]) -> list[list[str]]:
+    """What tells each group from the others: a few settings, or else its folder."""
+    if len(groups) == 1:
+        return [[]]
+    settings = [group[0].settings for group in groups]
+    keys = [
+        key
+        for key in dict.fromkeys(key for each in settings for key in each)
+        if len({repr(each.get(key)) for each in settings}) > 1
+    ]
+    for chosen in ([key for key in keys if not key.startswith(_INCIDENTAL)], keys):
+        details = [describe({key: each[key] for key in chosen if key in each}) for each in settings]
+        if len(chosen) <= _MAX_KEYS_IN_LABEL and len(set(map(tuple, details))) == len(groups):
+            return details
+    homes = [os.path.commonpath([run.folder.resolve() for run in group]) for group in groups]
+    if len(set(homes)) < len(homes):
+        homes = [str(group[0].folder.resolve()) for group in groups]
+    return [[os.path.relpath(home, os.path.commonpath(homes))] for home in homes]

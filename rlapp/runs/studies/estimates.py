@@ -1,0 +1,38 @@
+"""Summaries of a few noisy runs."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_RESAMPLES = 5_000
+
+
+def interquartile_mean(scores: ArrayLike) -> np.ndarray:
+    """The mean over the last axis, without the lowest and the highest quarter (rounded down)."""
+    ordered = np.sort(np.asarray(scores, float), axis=-1)
+    count = ordered.shape[-1]
+    return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def bootstrap_interval(scores: ArrayLike) -> tuple[float, float]:
+    """The 95% percentile interval of the interquartile mean, resampling the runs.
+
+    The same scores, in any order, always give the same interval.
+    """
+    ordered = np.sort(np.asarray(scores, float))  # [runs]
+    picks = np.random.default_rng(0).integers(len(ordered), size=(_RESAMPLES, len(ordered)))
+    low, high = np.percentile(interquartile_mean(ordered[picks]), [2.5, 97.5])
+    return float(low), float(high)
+
+
+def median_to_target(costs: Sequence[float | None]) -> float | None:
+    """The median cost of reaching a target, where None is a run that never did.
+
+    Such runs count as slower than all others, so the median exists only if most runs arrived.
+    """
+    if not costs:
+        return None
+    median = float(np.median([math.inf if cost is None else cost for cost in costs]))
+    return median if math.isfinite(median) else None

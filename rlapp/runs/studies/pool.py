@@ -1,0 +1,193 @@
+"""Trains a study's runs side by side, each in a process of its own."""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import IO, Self
+
+import psutil
+
+from rlapp.configs.loader import with_overrides
+from rlapp.configs.schema import Config
+from rlapp.envs.hosted.pool import available_cores
+from rlapp.runs.storage import files
+from rlapp.runs.studies.jobs import Job, writing_in
+
+logger = logging.getLogger(__name__)
+
+TRAINER = [sys.executable, "-P", "-m", "rlapp.runs.studies.trainer_process"]
+POLL_SECONDS = 0.25
+_BYTES_PER_TRAINER = 2**30
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One stage of a study, counted in runs."""
+
+    stage: str
+    total: int
+    finished: int
+    partial: float  # The running ones' shares of their steps, summed.
+    running: int
+    failed: int
+
+
+OnProgress = Callable[[Progress], None]
+
+
+def on_one_core(config: Config) -> Config:
+    """Settles what `auto` would spread over the machine. It is the same for any number of jobs."""
+    pinned = {"threads": 1, "num_workers": 0}
+    return with_overrides(config, {k: v for k, v in pinned.items() if getattr(config, k) == "auto"})
+
+
+def fitting_jobs(configs: Sequence[Config]) -> int:
+    """How many of these runs the machine's cores and free memory hold at once."""
+    needed = max(max(int(c.threads) * c.replicas, int(c.num_workers)) for c in configs)
+    by_memory = psutil.virtual_memory().available // _BYTES_PER_TRAINER
+    return max(1, min(available_cores() // needed, by_memory))
+
+
+@dataclass
+class _Trainer:
+    process: subprocess.Popen[bytes]
+    output: IO[bytes]
+    log_start: int  # Where this attempt's part of the log begins.
+
+
+class Pool:
+    """Leaving the `with` block stops the runs, each at a checkpoint that it can resume from."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._trainers: dict[Job, _Trainer] = {}
+        self._relayed: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self._trainers:
+                logger.info("Saving the runs in progress. Run the same command again to go on.")
+            for job in self._trainers:
+                self.stop(job)
+            for trainer in self._trainers.values():
+                trainer.process.wait()
+        finally:
+            for trainer in self._trainers.values():
+                trainer.process.kill()  # Still alive only after a second Ctrl-C.
+                trainer.output.close()
+
+    @property
+    def running(self) -> list[Job]:
+        return list(self._trainers)
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._trainers) < self._size
+
+    def start(self, job: Job) -> None:
+        job.prepare()
+        threads = str(job.config.threads)
+        environment = {
+            "OMP_NUM_THREADS": threads,
+            "OPENBLAS_NUM_THREADS": threads,
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(sys.path),  # It finds the modules that we find.
+        }
+        with writing_in(job.folder), job.log_path.open("ab") as log:
+            output = tempfile.TemporaryFile()  # noqa: SIM115
+            log_start = log.tell()
+            # In its own session, a trainer hears of Ctrl-C once, from us, and so saves.
+            process = subprocess.Popen(
+                [*TRAINER, str(job.folder)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=log,
+                env=environment,
+                start_new_session=True,
+            )
+        self._trainers[job] = _Trainer(process, output, log_start)
+
+    def stop(self, job: Job) -> None:
+        """Asks a run to save and exit. `reap` returns it once it has."""
+        if lifeline := self._trainers[job].process.stdin:
+            lifeline.close()
+
+    def reap(self) -> list[Job]:
+        """Waits a moment, and returns the jobs that ended, each with a result or an error."""
+        time.sleep(POLL_SECONDS)
+        ended = [job for job, x in self._trainers.items() if x.process.poll() is not None]
+        for job in ended:
+            self.stop(job)
+            trainer = self._trainers.pop(job)
+            with trainer.output:
+                self._record(job, trainer)
+        return ended
+
+    def progress(self, stage: str, total: int, finished: int, failed: int) -> Progress:
+        partial = sum(job.share_done() for job in self._trainers)
+        return Progress(stage, total, finished, partial, len(self._trainers), failed)
+
+    def _record(self, job: Job, trainer: _Trainer) -> None:
+        with writing_in(job.folder):
+            lines = job.log_path.read_bytes()[trainer.log_start :].decode(errors="replace")
+            self._relay_warnings(job, lines.splitlines())
+            trainer.output.seek(0)
+            # The last line, for an environment's own library may print too.
+            summary = trainer.output.read().strip().rpartition(b"\n")[2]
+            if trainer.process.returncode == 0 and _is_summary(summary):
+                files.replace_file(job.result_path, summary + b"\n")
+            else:
+                job.error = _cause(trainer.process.returncode, lines.strip().splitlines())
+
+    def _relay_warnings(self, job: Job, lines: list[str]) -> None:
+        for line in lines:
+            if line.startswith("Warning: ") and line not in self._relayed:
+                self._relayed.add(line)
+                logger.warning(f"{job.folder}: {line.removeprefix('Warning: ')}")
+
+
+def train_all(jobs: Sequence[Job], size: int, stage: str, on_progress: OnProgress) -> None:
+    """Trains the jobs that have no result yet. One that fails gets its `error`."""
+    waiting = [job for job in jobs if job.result() is None]
+    with Pool(size) as pool:
+        while waiting or pool.running:
+            while waiting and pool.has_room:
+                pool.start(waiting.pop(0))
+            for job in pool.reap():
+                if job.error:
+                    warn_of_failure(job)
+            finished = len(jobs) - len(waiting) - len(pool.running)
+            failed = sum(job.error is not None for job in jobs)
+            on_progress(pool.progress(stage, len(jobs), finished, failed))
+
+
+def warn_of_failure(job: Job) -> None:
+    logger.warning(f"A run failed: {job.error}\n  See {job.log_path}")
+
+
+def _is_summary(line: bytes) -> bool:
+    try:
+        return "eval_return" in json.loads(line)
+    except (ValueError, TypeError):
+        return False
+
+
+def _cause(status: int, log: list[str]) -> str:
+    if status < 0:
+        guess = ", perhaps for lack of memory (try fewer --jobs)" if status == -9 else ""
+        return f"{signal.strsignal(-status)} (signal {-status}){guess}."
+    errors = [line.removeprefix("Error: ") for line in log if line.startswith("Error: ")]
+    if errors:
+        # After our one line comes an environment's traceback, which ends with its message.
+        return errors[-1] if log[-1].endswith(errors[-1]) else f"{errors[-1]} ... {log[-1]}"
+    return f"Exit status {status}. {log[-1] if log else ''}".strip()

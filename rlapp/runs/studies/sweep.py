@@ -1,0 +1,157 @@
+"""Trains every variant on several seeds, and summarises the scores."""
+
+import csv
+import io
+import json
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rlapp.configs.loader import to_toml
+from rlapp.errors import UsageError
+from rlapp.runs.storage import files
+from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean, median_to_target
+from rlapp.runs.studies.jobs import EVAL_RETURN, Job, make_study_folder, seeded_jobs, writing_in
+from rlapp.runs.studies.pool import OnProgress, fitting_jobs, train_all
+from rlapp.runs.studies.variants import MAX_RUNS, Variant, default_folder, show_value
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunScore:
+    seed: int
+    run_dir: str
+    eval_return: float | None
+    steps_to_target: int | None
+    seconds_to_target: float | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class VariantScore:
+    """A row of the table. Its figures are over the runs that finished."""
+
+    agent: str
+    settings: dict[str, Any]
+    finished: int
+    failed: int
+    iqm: float | None
+    ci95: tuple[float, float] | None
+    target_return: float | None
+    reached: int
+    steps_to_target: float | None
+    seconds_to_target: float | None
+    runs: list[RunScore]
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    run_dir: str
+    results: list[VariantScore]
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), allow_nan=False)
+
+    def to_csv(self) -> str:
+        keys = list(dict.fromkeys(key for row in self.results for key in row.settings))
+        figures = ["target_return", "reached", "steps_to_target", "seconds_to_target"]
+        table = io.StringIO()
+        writer = csv.writer(table)
+        names = ["agent", *keys, "finished", "failed", "iqm", "ci95_low", "ci95_high", *figures]
+        writer.writerow(map(_inert_cell, names))
+        for row in self.results:
+            settings = [_inert_cell(row.settings.get(key, "")) for key in keys]
+            scores = [row.finished, row.failed, row.iqm, *(row.ci95 or (None, None))]
+            writer.writerow([row.agent, *settings, *scores, *(getattr(row, x) for x in figures)])
+        return table.getvalue()
+
+
+def run_sweep(
+    variants: Sequence[Variant],
+    seeds: int,
+    folder: Path | None,
+    size: int | None,
+    on_progress: OnProgress,
+) -> SweepResult:
+    """Trains what `folder` still lacks, `size` runs at a time, and writes the table there."""
+    if seeds * len(variants) > MAX_RUNS:
+        raise UsageError(f"A sweep holds at most {MAX_RUNS:,} runs. Use fewer seeds or values.")
+    configs = [variant.config for variant in variants]
+    folder = folder or default_folder(
+        "sweep", configs[0].env, "".join(sorted(map(to_toml, configs)))
+    )
+    jobs = [
+        seeded_jobs(variant.config, seeds, folder / variant.folder_name) for variant in variants
+    ]
+    # Seed by seed, so that a sweep in progress already compares all its variants.
+    queue = [job for same_seed in zip(*jobs, strict=True) for job in same_seed]
+
+    make_study_folder(folder)
+    try:
+        with FileLock(folder / ".sweep.lock", blocking=False):
+            for job in queue:
+                job.check_folder()
+            size = size or fitting_jobs(configs)
+            missing = sum(job.result() is None for job in queue)
+            logger.info(f"{missing} of {len(queue)} runs to train, {size} at a time, in {folder}")
+            train_all(queue, size, "Sweep", on_progress)
+            rows = [score_variant(x, runs) for x, runs in zip(variants, jobs, strict=True)]
+            result = SweepResult(str(folder), rows)
+            with writing_in(folder):
+                files.replace_file(folder / "sweep.json", result.to_json().encode() + b"\n")
+                files.replace_file(folder / "sweep.csv", result.to_csv().encode())
+    except Timeout:
+        raise UsageError(
+            f"{folder} is in use by another sweep. Wait for it, or choose another --run-dir."
+        ) from None
+    return result
+
+
+def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
+    runs = [_score_run(job, variant.target_return) for job in jobs]
+    finished = [run for run in runs if run.eval_return is not None]
+    scores = [run.eval_return for run in runs if run.eval_return is not None]
+    return VariantScore(
+        agent=variant.config.agent,
+        settings=variant.settings,
+        finished=len(finished),
+        failed=len(runs) - len(finished),
+        iqm=float(interquartile_mean(scores)) if scores else None,
+        ci95=bootstrap_interval(scores) if len(scores) > 1 else None,
+        target_return=variant.target_return,
+        reached=sum(run.steps_to_target is not None for run in finished),
+        steps_to_target=median_to_target([run.steps_to_target for run in finished]),
+        seconds_to_target=median_to_target([run.seconds_to_target for run in finished]),
+        runs=runs,
+    )
+
+
+def _score_run(job: Job, target_return: float | None) -> RunScore:
+    score = (job.result() or {}).get("eval_return")
+    arrival: dict[str, Any] = {}
+    if score is not None and target_return is not None:
+        arrival = next((row for row in job.evaluations() if row[EVAL_RETURN] >= target_return), {})
+    return RunScore(
+        seed=job.config.seed,
+        run_dir=str(job.folder),
+        eval_return=score,
+        steps_to_target=arrival.get("step"),
+        seconds_to_target=arrival.get("seconds"),
+        error=None if score is not None else job.error or "It ended without an evaluation.",
+    )
+
+
+def _inert_cell(value: Any) -> Any:
+    """A spreadsheet runs text that starts as a formula does, unless an apostrophe leads."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    # Some locales split at semicolons or tabs, so what follows one may start a cell too.
+    return re.sub(
+        r"(^|[;\t\r\n])(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])", r"\1'", show_value(value)
+    )

@@ -1,0 +1,39 @@
+"""`python -m rlapp.runs.studies.trainer_process RUN_DIR` trains one run of a study.
+
+It is `rlapp train --resume RUN_DIR --json`, which saves and exits when its standard input closes.
+The study holds the other end, so however the study ends, SIGKILL included, its trainers follow.
+"""
+
+import os
+import runpy
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from filelock import FileLock
+
+_SECONDS_TO_SAVE = 120
+
+
+def _stop_with_the_study() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    if hasattr(signal, "pthread_kill"):  # Aimed at the main thread, it also ends a wait there.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    else:
+        signal.raise_signal(signal.SIGTERM)
+    time.sleep(_SECONDS_TO_SAVE)
+    os._exit(128 + signal.SIGTERM)
+
+
+def main(run_dir: str) -> None:
+    threading.Thread(target=_stop_with_the_study, daemon=True).start()
+    # A killed study's trainer may still be saving here: wait for it, where `train` would refuse.
+    with FileLock(Path(run_dir, ".study.lock")):
+        sys.argv = ["rlapp", "train", f"--resume={run_dir}", "--json"]
+        runpy.run_module("rlapp", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,142 @@
+"""The configs that a sweep compares: each agent at each point of a grid."""
+
+import hashlib
+import itertools
+import json
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlapp.configs import loader
+from rlapp.configs.documents import parse_value
+from rlapp.configs.keys import AGENTS
+from rlapp.configs.schema import Config
+from rlapp.errors import UsageError
+from rlapp.runs.studies.environments import default_agent, registration
+from rlapp.runs.studies.pool import on_one_core
+
+MAX_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Variant:
+    config: Config
+    settings: dict[str, Any]  # Its point of the grid.
+    target_return: float | None
+
+    @property
+    def folder_name(self) -> str:
+        """Readable, and different for different settings, even where letter case is ignored."""
+        name = ",".join([self.config.agent, *describe(dict(sorted(self.settings.items())))])
+        safe = re.sub(r"[^\w.,=+-]+", "_", name.lower(), flags=re.ASCII)[:100]
+        return name if safe == name else f"{safe}-{digest(name)}"
+
+
+def describe(settings: Mapping[str, Any]) -> list[str]:
+    """Each setting as `--set` takes it."""
+    return [f"{key}={show_value(value)}" for key, value in settings.items()]
+
+
+def show_value(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return str(value)
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def default_folder(kind: str, env: str, identity: str) -> Path:
+    """The same command finds the same folder again, and any other gets its own."""
+    name = re.sub(r"[^\w.-]+", "_", env)[:80]
+    return Path("runs", f"{kind}-{name}-{digest(identity)}")
+
+
+def parse_grid(axes: Sequence[str]) -> dict[str, list[Any]]:
+    """Reads `KEY=A,B` flags. A comma inside brackets or quotes belongs to its value."""
+    grid: dict[str, list[Any]] = {}
+    for axis in axes:
+        key, _, text = (part.strip() for part in axis.partition("="))
+        values, depth = [""], 0
+        for token in re.findall(r"""(?s)"[^"]*"|'[^']*'|.""", text):
+            depth += (token in "[({") - (token in "])}")
+            if token == "," and depth == 0:
+                values.append("")
+            else:
+                values[-1] += token
+        if not key or not all(map(str.strip, values)):
+            raise UsageError(f"Expected --grid KEY=A,B, such as ppo.epochs=4,8, but got {axis!r}.")
+        if key.lower() in {"seed", "agent"}:
+            flag = "--seeds N" if key.lower() == "seed" else "--agent A --agent B"
+            raise UsageError(f"{key} is not for --grid. Use {flag}.")
+        grid.setdefault(key, []).extend(map(parse_value, values))
+    return grid
+
+
+def plan_variants(
+    target: str,
+    agents: Sequence[str],
+    grid: Mapping[str, Sequence[Any]],
+    overrides: Mapping[str, Any],
+    target_return: float | None = None,
+) -> list[Variant]:
+    """Resolves and checks every variant. One agent's keys make no variants of another agent."""
+    points = list(itertools.islice(itertools.product(*grid.values()), MAX_RUNS + 1))
+    if len(points) > MAX_RUNS:
+        raise UsageError(f"A sweep holds at most {MAX_RUNS:,} runs. Make the grid smaller.")
+    found: dict[str, tuple[Config, dict[str, Any]]] = {}
+    stops: dict[str, list[float]] = {}
+    with _each_message_once():
+        if not agents:
+            first = _for_agent({**overrides, **dict(zip(grid, points[0], strict=True))}, "", AGENTS)
+            agents = [loader.resolve(target, overrides=first, default_agent=default_agent).agent]
+        for key in grid:
+            if _section(key) in set(AGENTS) - set(agents):
+                raise UsageError(f"--grid {key} changes nothing. Add --agent {_section(key)}.")
+        for agent, point in itertools.product(agents, points):
+            settings = _for_agent(dict(zip(grid, point, strict=True)), agent, agents)
+            flags = {**_for_agent(overrides, agent, agents), **settings, "agent": agent}
+            config = on_one_core(loader.resolve(target, overrides=flags))
+            found.setdefault(config.model_dump_json(), (config, settings))
+            # --steps turns off the preset's stopping rule, but its return is still the goal.
+            flags.pop("steps", None)
+            stop = loader.resolve(target, overrides=flags).stop.target_return
+            stops.setdefault(config.env, []).extend([] if stop is None else [stop])
+
+    targets = {}
+    for config, _ in found.values():
+        if config.env not in targets:
+            # The lowest, because a run that stopped there had no chance to reach a higher one.
+            goal = min(stops[config.env], default=registration(config).reward_threshold)
+            targets[config.env] = goal if target_return is None else target_return
+    return [Variant(config, settings, targets[config.env]) for config, settings in found.values()]
+
+
+def _section(key: str) -> str:
+    return key.partition(".")[0].lower()
+
+
+def _for_agent(settings: Mapping[str, Any], agent: str, agents: Sequence[str]) -> dict[str, Any]:
+    others = set(agents) - {agent}
+    return {key: value for key, value in settings.items() if _section(key) not in others}
+
+
+@contextmanager
+def _each_message_once() -> Iterator[None]:
+    seen = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return new
+
+    loader.logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        loader.logger.removeFilter(is_new)

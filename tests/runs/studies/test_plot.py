@@ -1,0 +1,99 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rlapp.configs.loader import resolve, to_toml
+from rlapp.runs.studies.curves import common_band, find_runs, group_runs
+from rlapp.runs.studies.figure import draw
+
+EVAL = "eval/mean_reward"
+
+
+def make_run(folder, returns=(1, 2, 3), env="Any-v0", **overrides):
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    (folder / "config.toml").write_text(to_toml(resolve(env, overrides=overrides)))
+    rows = [{"step": 100 * k, "seconds": k / 2, EVAL: x} for k, x in enumerate(returns, 1)]
+    lines = [json.dumps(row) for row in [{"step": 50, "seconds": 0.1, "train/loss": 9}, *rows]]
+    (folder / "metrics.jsonl").write_text("\n".join([*lines, '{"step": 9000, "eval/me']))
+
+
+def labels(*folders):
+    return {group.label: len(group.runs) for group in group_runs(find_runs(folders))}
+
+
+def test_runs_are_grouped_by_what_differs_within_an_agent(tmp_path):
+    for seed in range(2):
+        make_run(tmp_path / f"a{seed}", seed=seed, threads=seed + 1, ppo={"epochs": 1})
+        make_run(tmp_path / f"b{seed}", seed=seed, ppo={"epochs": 2})
+    make_run(tmp_path / "c", agent="muzero")
+    expected = {"ppo, ppo.epochs=1": 2, "ppo, ppo.epochs=2": 2, "muzero": 1}
+    assert labels(tmp_path) == labels(tmp_path, tmp_path / "c") == expected
+
+
+def test_a_repeated_seed_is_no_second_sample(tmp_path):
+    for seed in range(2):
+        for name in ("before", "after"):
+            make_run(tmp_path / "code" / name / str(seed), seed=seed)
+        make_run(tmp_path / "speed" / str(seed), threads=seed + 1)
+    assert labels(tmp_path / "code") == {"ppo, after": 2, "ppo, before": 2}
+    assert labels(tmp_path / "speed") == {"ppo, threads=1": 1, "ppo, threads=2": 1}
+
+
+def test_the_band_covers_only_what_every_run_covers():
+    band = common_band([np.array([[0, 10, 20], [0, 10, 20]]), np.array([[5, 15], [1, 3]])])
+    assert band.x.tolist() == [5, 10, 15]
+    assert band.middle.tolist() == [3, 6, 9]
+    assert (band.low.tolist(), band.high.tolist()) == ([1, 2, 3], [5, 10, 15])
+
+
+def test_runs_go_on_alone_after_the_first_one_ends(tmp_path):
+    make_run(tmp_path / "a", [10, 20], seed=0)
+    make_run(tmp_path / "b", [0, 0, 5, 7], seed=1)
+    make_run(tmp_path / "c", env="Other-v0")
+    figure = draw(group_runs(find_runs([tmp_path])), [EVAL], "seconds")
+    assert [panel.get_title() for panel in figure.axes] == ["Any-v0", "Other-v0"]
+    lines = [line.get_xydata().tolist() for line in figure.axes[0].lines]
+    assert lines[0] == [[0.5, 5], [1, 10]]
+    assert [[1, 0], [1.5, 5], [2, 7]] in lines
+    assert figure.legends[0].texts[0].get_text() == "ppo (1 to 2 runs)"
+
+
+@pytest.mark.parametrize(
+    ("name", "mark"), [("a.png", b"\x89PNG"), ("new/a.SVG", b"<svg"), ("a.pdf", b"/FontFile2")]
+)
+def test_each_format_is_written(rlapp, name, mark):
+    make_run("s/a", env_kwargs={"x": "$\\broken{$"})
+    make_run("s/b", env_kwargs={"x": "_"})
+    rlapp(f"plot s --metric {EVAL} --metric train/loss --output {name}")
+    assert mark in Path(name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("plot run empty -o a.png", "empty has no metrics"),
+        ("plot gone -o a.png", "no folder gone"),
+        ("plot run -o a.bmp", ".png, .svg or .pdf"),
+        ("plot run --metric loss -o a.png", "Did you mean train/loss?"),
+        ("plot run -o run/config.toml/a.png", "Cannot write"),
+    ],
+)
+def test_bad_plots_get_their_cause(rlapp, line, message):
+    make_run("run")
+    Path("empty").mkdir()
+    assert message in rlapp(line, status=2).stderr
+    assert not list(Path().glob("a.*"))
+
+
+def test_plotting_imports_no_tensorflow(tmp_path):
+    make_run(tmp_path / "run")
+    command = [sys.executable, "-X", "importtime", "-m", "rlapp", "plot", "run", "-o", "a.png"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in report.stderr.splitlines()}
+    assert "matplotlib" in imported
+    assert "tensorflow" not in imported
