@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlapp.errors import UsageError
-from rlapp.runs.evaluation.episodes import Arrays, Episode, Match, Player, PolicyPlayer
-from rlapp.runs.evaluation.evaluate import make_adapter
+from rlapp.runs.evaluation.episodes import Arrays, EnvMaker, Episode, Match, Player, PolicyPlayer
 from rlapp.runs.evaluation.opponents import as_action, legal_moves, require_numbered_moves
 
 if TYPE_CHECKING:
@@ -46,8 +45,8 @@ def duel(policy: "Policy", ask: Ask, show: Show, second: bool) -> float | None:
             f"{policy.recipe.name} is not a two-player game. See it played with `rlapp watch`."
         )
     require_numbered_moves(policy.description, "`rlapp play`")
-    with closing(make_adapter(policy, policy.recipe, None)) as probe:
-        mode = "ansi" if "ansi" in probe.env.metadata.get("render_modes", ()) else None
+    with closing(policy.recipe.make()) as probe:
+        mode = "ansi" if "ansi" in probe.metadata.get("render_modes", ()) else None
 
     def show_state(episode: Episode) -> None:
         board = episode.adapter.env.render() if mode else _observation_text(episode)
@@ -57,7 +56,7 @@ def duel(policy: "Policy", ask: Ask, show: Show, second: bool) -> float | None:
     players: list[Player] = [_Person(ask), PolicyPlayer(policy, stochastic=False)]
     first, other = reversed(players) if second else players
     match = Match(
-        lambda: make_adapter(policy, policy.recipe, mode),
+        EnvMaker(policy.recipe, policy.description, mode),
         first,
         other,
         seed=secrets.randbits(32),

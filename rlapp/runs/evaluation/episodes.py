@@ -1,7 +1,7 @@
 """Plays episodes side by side, each decided by its own seed alone."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import gymnasium
 import numpy as np
 
+from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import CheckpointError, UsageError
+from rlapp.runs.storage.stored_spaces import describe, same_spaces
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
@@ -89,13 +93,42 @@ class PolicyPlayer:
         return self._batch.act({slot: episode.observation for slot, episode in episodes.items()})
 
 
+class EnvMaker:
+    """Makes a new environment for each episode, and checks the first against the policy.
+
+    Some environments keep state that `reset` does not clear. If episodes shared one, their results
+    would depend on how many ran side by side.
+    """
+
+    def __init__(self, recipe: EnvRecipe, wanted: EnvDescription, render_mode: str | None) -> None:
+        self._recipe = recipe
+        self._wanted = wanted
+        self._render_mode = render_mode
+        self._checked: EnvDescription | None = None
+
+    def make(self) -> EnvAdapter:
+        name = self._recipe.name
+        with ExitStack() as on_failure:
+            env = self._recipe.make(self._render_mode)
+            on_failure.callback(env.close)
+            adapter = EnvAdapter(env, name, self._checked)
+            if self._checked is None and not same_spaces(adapter.description, self._wanted):
+                raise CheckpointError(
+                    f"The policy is for other spaces than those of {name}. "
+                    "Use it with an environment like the one that it was trained on.\n"
+                    f"  policy:      {describe(self._wanted)}\n"
+                    f"  environment: {describe(adapter.description)}"
+                )
+            on_failure.pop_all()
+        self._checked = adapter.description
+        return adapter
+
+
 @dataclass(frozen=True)
 class Match:
     """Who plays, and in what."""
 
-    # Each episode gets a new environment: some keep state that `reset` does not clear, and their
-    # results would depend on which episodes had shared one.
-    make_adapter: Callable[[], EnvAdapter]
+    envs: EnvMaker
     player: Player
     opponent: Player | None  # starts the odd-numbered games
     seed: int
@@ -119,7 +152,8 @@ class Match:
             while done < episodes:
                 for slot in range(min(width, episodes)):
                     if slot not in live and started < episodes:
-                        adapter = self.make_adapter()
+                        adapter = self.envs.make()
+                        _require_unshared(adapter, live.values())
                         live[slot] = Episode(started, adapter, self._cap(adapter))
                         self._begin(slot, live[slot], players)
                         started += 1
@@ -165,3 +199,11 @@ class Match:
                 return math.inf
             layer = layer.env
         return DEFAULT_CAP
+
+
+def _require_unshared(adapter: EnvAdapter, others: Iterable[Episode]) -> None:
+    if any(adapter.env.unwrapped is other.adapter.env.unwrapped for other in others):
+        raise UsageError(
+            "The factory returned the same environment twice, and episodes that run side by side "
+            "would step each other's. Make a new one in each call."
+        )

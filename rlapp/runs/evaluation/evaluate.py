@@ -11,16 +11,14 @@ import numpy as np
 
 from rlapp.configs.schema import Config, EvalSettings
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.errors import CheckpointError, UsageError
-from rlapp.runs.evaluation.episodes import Episode, Match, PolicyPlayer, Result
+from rlapp.errors import UsageError
+from rlapp.runs.evaluation.episodes import EnvMaker, Episode, Match, PolicyPlayer, Result
 from rlapp.runs.evaluation.frames import frame_rate, render_frame
 from rlapp.runs.evaluation.opponents import choose_opponent, make_opponent
 from rlapp.runs.evaluation.report import EvalReport, missing_metric
 from rlapp.runs.evaluation.video import Video, check_video_path
 from rlapp.runs.evaluation.window import Window, require_display
-from rlapp.runs.storage.stored_spaces import describe, same_spaces
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
@@ -70,7 +68,7 @@ def evaluate(
 
         policy, env = load(policy, env=env), None
     recipe = policy.recipe if env is None else _other_recipe(policy.config, env)
-    match = make_match(
+    match = _make_match(
         policy,
         recipe,
         "rgb_array" if render or video is not None else None,
@@ -91,7 +89,7 @@ def watch(
     policy: "Policy", episodes: int, seed: int, video: Path | None
 ) -> Generator[Result, None, None]:
     """Yields episodes as they are filmed, or shown until the viewer closes the window."""
-    match = make_match(policy, policy.recipe, "rgb_array", seed=seed)
+    match = _make_match(policy, policy.recipe, "rgb_array", seed=seed)
     with (
         suppress(_WindowClosedError),
         _outputs(policy.recipe.name, video is None, video, stop_on_close=True) as on_state,
@@ -117,7 +115,7 @@ def check_eval_settings(config: Config, description: EnvDescription) -> None:
         raise _no_opponent(config.env, "eval.opponent")
 
 
-def make_match(
+def _make_match(
     policy: "Policy",
     recipe: EnvRecipe,
     render_mode: str | None,
@@ -135,29 +133,12 @@ def make_match(
     elif opponent is not None:
         raise _no_opponent(recipe.name, "the opponent")
     return Match(
-        lambda: make_adapter(policy, recipe, render_mode),
+        EnvMaker(recipe, policy.description, render_mode),
         PolicyPlayer(policy, stochastic),
         rival,
         seed,
         max_episode_steps or settings.max_episode_steps,
     )
-
-
-def make_adapter(policy: "Policy", recipe: EnvRecipe, render_mode: str | None) -> EnvAdapter:
-    """A new environment, checked against the policy's spaces."""
-    with ExitStack() as on_failure:
-        env = recipe.make(render_mode=render_mode)
-        on_failure.callback(env.close)
-        adapter = EnvAdapter(env, recipe.name)
-        if not same_spaces(adapter.description, policy.description):
-            raise CheckpointError(
-                f"The policy is for other spaces than those of {recipe.name}. "
-                "Use it with an environment like the one that it was trained on.\n"
-                f"  policy:      {describe(policy.description)}\n"
-                f"  environment: {describe(adapter.description)}"
-            )
-        on_failure.pop_all()
-    return adapter
 
 
 class _WindowClosedError(Exception):

@@ -28,7 +28,6 @@ _TICTACTOE = "rlapp/TicTacToe-v0"
 _DEFAULT_DEPTH = 2
 _MOST_DEPTH = 99
 _LINES = ({0, 1, 2}, {3, 4, 5}, {6, 7, 8}, {0, 3, 6}, {1, 4, 7}, {2, 5, 8}, {0, 4, 8}, {2, 4, 6})
-_READ_ONLY = (gymnasium.Space, EnvSpec, EnvDescription)
 
 logger = logging.getLogger(__name__)
 
@@ -178,18 +177,19 @@ def _search(
 
 def _copy(game: EnvAdapter) -> EnvAdapter:
     # Spaces and specs are most of what a deep copy would spend its time on.
-    layers: list[Any] = [game, game.env]
+    layers: list[Any] = [game.env]
     while isinstance(layers[-1], gymnasium.Wrapper):
         layers.append(layers[-1].env)
     parts = (part for layer in layers for part in vars(layer).values())
-    shared = {id(part): part for part in parts if isinstance(part, _READ_ONLY)}
+    shared = {id(part): part for part in parts if isinstance(part, gymnasium.Space | EnvSpec)}
     try:
-        return copy.deepcopy(game, shared)
+        env = copy.deepcopy(game.env, shared)
     except Exception as error:
         raise EnvError(
             f"The minimax opponent searches copies of the game, and copy.deepcopy failed: {error}. "
             "Give the environment a __deepcopy__ method, or use the random opponent."
         ) from None
+    return EnvAdapter(env, game.name, game.description)
 
 
 @cache
