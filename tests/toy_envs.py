@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 HORIZON = 8
+ONE_HOT = np.eye(4, dtype=np.float32)
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -36,20 +37,21 @@ class Cue(gym.Env):
         gym.register(f"{cls.__name__}-v0", entry_point=cls)
 
     def show(self):
-        return np.eye(4, dtype=np.float32)[self.cue]
+        return ONE_HOT[self.cue].copy()
 
     def solution(self):
         """The best action."""
         return self.cue
 
     def score(self, action):
-        return float(np.mean(action == self.solution()))
+        right = np.asarray(action == self.solution())
+        return np.count_nonzero(right) / right.size
 
     def info(self):
         return {}
 
     def draw(self):
-        self.cue = int(self.np_random.integers(self.cues))
+        self.cue = int(self.np_random.random() * self.cues)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -76,7 +78,8 @@ gym.register("Cue-v0", entry_point=Cue)
 
 
 def nearness(action, target, width):
-    return float(np.mean(1 / (1 + ((np.asarray(action, np.float64) - target) / width) ** 2)))
+    distances = np.ravel(action - target).tolist()
+    return sum(1 / (1 + (distance / width) ** 2) for distance in distances) / len(distances)
 
 
 # Kinds of observation. All take discrete actions, so that every agent can learn them.
@@ -170,7 +173,7 @@ class Image(Cue):
 
     def show(self):
         quarters = super().show().reshape(2, 2, 1)
-        return np.kron(255 * quarters, np.ones((6, 6, 3))).astype(np.uint8)
+        return (255 * quarters).astype(np.uint8).repeat(6, 0).repeat(6, 1).repeat(3, 2)
 
 
 class ReusedArray(Cue):
@@ -365,7 +368,7 @@ class MaskedGrid(Masked):
 
     def draw(self):
         Cue.draw(self)
-        self.legal = np.isin(np.arange(4), [self.cue, (self.cue + 1) % 4])
+        self.legal = (np.arange(4) - self.cue) % 4 < 2
 
     def solution(self):
         return np.array([self.cue, 2 * (self.cue % 2)])

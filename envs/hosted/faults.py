@@ -13,7 +13,7 @@ OLD_API = (
 # What Python says when a wrapper calls, or unpacks the result of, an old `reset` or `step`.
 _OLD_API_SYMPTOMS = re.compile(
     r"expected 5, got 4|values to unpack \(expected 2|cannot unpack non-iterable"
-    r"|reset\(\) got an unexpected keyword argument '(seed|options)'"
+    r"|got an unexpected keyword argument '(seed|options)'"
 )
 
 

@@ -33,7 +33,7 @@ class ObservationRows:
         if not self._layout.nested:
             leaf, array, scalar_types = self._targets[0]
             if type(observation) is np.ndarray:
-                if observation.shape == leaf.shape and observation.dtype is array.dtype:
+                if observation.shape == leaf.shape and observation.dtype == array.dtype:
                     array[row] = observation
                     return
             elif type(observation) in scalar_types:

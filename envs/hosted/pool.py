@@ -19,12 +19,12 @@ from rlapp.envs.hosted.probe import IGNORES_SEED, Probe, probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.remote import Worker
 from rlapp.envs.hosted.shipping import pack
-from rlapp.errors import RlappError
+from rlapp.errors import EnvError, RlappError
 
 logger = logging.getLogger(__name__)
 
 _WORKER_SECONDS = 25e-6  # What each worker adds to a step of the batch.
-_LEAST_GAIN = 100e-6  # Workers must save this much of a step to repay their start and memory.
+_LEAST_GAIN = 150e-6  # Workers must save this much of a step to repay their start and memory.
 _SLOW_SECONDS = 10e-3  # Beside a step this long, keeping all environments in workers is free.
 
 
@@ -86,6 +86,7 @@ class EnvPool:
         self._local: list[EnvGroup] = []  # This process's share, if it has one. It comes first.
         self._workers: list[Worker] = []
         self._worker_slices: list[slice] = []
+        self._in_step = False  # Stays True if a step fails, which leaves the shares out of step.
         self._finalizer = weakref.finalize(self, _close, self._local, self._workers)
         self._found = probe(recipe) if num_workers in ("auto", 0) else None
         cores = cores or available_cores()
@@ -108,7 +109,11 @@ class EnvPool:
 
     @cached_property
     def description(self) -> EnvDescription:
-        found = self._found or _loaded(self._workers[0])
+        try:
+            found = self._found or _loaded(self._workers[0])
+        except RlappError:
+            self.close()
+            raise
         if not found.repeatable:
             logger.warning(
                 "%s starts differently from the same seed, so this run cannot be repeated or "
@@ -129,7 +134,10 @@ class EnvPool:
         terminated, truncated and success.
         """
         journal = self._journal
+        if self._in_step:
+            raise EnvError(f"{self._whole.recipe.name} failed earlier, and cannot be stepped on.")
         records = journal.stage(actions)
+        self._in_step = True
         for worker, rows in zip(self._workers, self._worker_slices, strict=True):
             worker.step(records[rows].tobytes())
         for group in self._local:
@@ -145,6 +153,7 @@ class EnvPool:
             arrays = [np.concatenate(parts) for parts in zip(*shares, strict=True)]
         any_ended = any(results.any_ended for results in self._results)
         journal.commit(arrays[: self._num_fields], arrays[-3] | arrays[-2] if any_ended else None)
+        self._in_step = False
         return arrays
 
     def mark(self) -> None:
@@ -168,6 +177,7 @@ class EnvPool:
             flags, results.without_finals[:] = worker.answer()
             fresh += flags
         self._journal.restart(episodes, fresh, self._gather_observations())
+        self._in_step = False
         return sum(fresh)
 
     def close(self) -> None:

@@ -51,9 +51,9 @@ def probe(recipe: EnvRecipe) -> Probe:
 
 
 @contextlib.contextmanager
-def opened(recipe: EnvRecipe) -> Iterator[EnvAdapter]:
+def opened(recipe: EnvRecipe, render_mode: str | None = None) -> Iterator[EnvAdapter]:
     """An environment that is closed afterwards, whatever state it is in."""
-    env = recipe.make()
+    env = recipe.make(render_mode)
     try:
         yield EnvAdapter(env, recipe.name)
     finally:
@@ -95,6 +95,11 @@ def _random_continuous(leaf: Leaf, rng: np.random.Generator) -> np.ndarray:
 def _check_step(adapter: EnvAdapter, rows: ObservationRows) -> None:
     if fault := rows.find_fault():
         raise adapter.fault(fault[1])
+    check_mask_is_known(adapter)
+
+
+def check_mask_is_known(adapter: EnvAdapter) -> None:
+    """Refuses a mask that turns up only after the environment was described as having none."""
     description = adapter.description
     if description.mask_size and not description.masked and adapter.info.get(MASK) is not None:
         raise adapter.fault(

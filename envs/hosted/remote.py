@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from typing import Any
 
 import cloudpickle
@@ -93,10 +94,11 @@ class Worker:
     def hang_up(self) -> None:
         """Asks the worker to close its environments and exit."""
         self._channel.close()
+        self._exit_by = time.monotonic() + _EXIT_SECONDS
 
     def end(self) -> None:
-        """Waits briefly for the exit, then kills what is left of the worker and its children."""
-        self._wait()
+        """After `hang_up`: waits briefly, then kills what is left of it and its children."""
+        self._wait(self._exit_by - time.monotonic())
         self._kill()
 
     def _request(self, tag: Tag, payload: bytes) -> None:
@@ -107,7 +109,7 @@ class Worker:
             raise self._lost(error) from None
 
     def _lost(self, error: Exception) -> EnvError:
-        status = self._process.poll() if isinstance(error, TimeoutError) else self._wait()
+        status = self._wait(0.0 if isinstance(error, TimeoutError) else _EXIT_SECONDS)
         self._kill()
         if status is None:
             return EnvError(
@@ -122,9 +124,9 @@ class Worker:
             "memory ran out. To debug it in this process, set `num_workers=0`."
         )
 
-    def _wait(self) -> int | None:
+    def _wait(self, seconds: float) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return self._process.wait(_EXIT_SECONDS)
+            return self._process.wait(max(seconds, 0.0))
         return None
 
     def _kill(self) -> None:

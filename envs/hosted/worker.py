@@ -31,6 +31,7 @@ class _Server:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._group: EnvGroup | None = None
+        self._found: Probe | None = None
         self._last_progress = 0.0
 
     def serve(self) -> None:
@@ -66,6 +67,8 @@ class _Server:
 
     def open(self, seed: int, stream: int, indices: range) -> bytes:
         """Makes the environments, and returns their first observations."""
+        if self._found is None:  # The pool sent this before it heard that `load` failed.
+            raise EnvError("The environment could not be loaded.")
         description = self._found.description
         share = Share(self._recipe, seed, stream, indices)
         self._group = EnvGroup(share, description, self._report_progress)

@@ -1,0 +1,299 @@
+"""The full check of an environment: what `rlapp check-env` reports."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.envs.hosted.adapter import Arrays, EnvAdapter
+from rlapp.envs.hosted.group import digest
+from rlapp.envs.hosted.pool import available_cores, plan_processes
+from rlapp.envs.hosted.probe import IGNORES_SEED, check_mask_is_known, opened, random_action
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import EnvError, RlappError
+
+_STEPS = 2000
+_SECONDS = 5.0  # A slow environment is given fewer steps.
+_REPLAYED_STEPS = 300
+_LARGE_REWARD, _SMALL_REWARD = 1e3, 1e-3
+
+
+class Finding(NamedTuple):
+    """A `fault` stops training. A `warning` does not, but may spoil it."""
+
+    topic: str
+    level: Literal["ok", "warning", "fault"]
+    text: str
+
+
+class _Watcher(gym.Wrapper):
+    """Sees the raw observations, and times the steps, beneath the adapter."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.seconds = 0.0
+        self.latest: Any = None
+
+    def step(self, action: Any) -> Any:
+        began = time.perf_counter()
+        result = self.env.step(action)
+        self.seconds += time.perf_counter() - began
+        self.latest = result
+        return result
+
+
+@dataclass
+class _Walk:
+    """What random play showed."""
+
+    rewards: list[float] = field(default_factory=list)
+    legal_counts: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)  # Of the episodes that ended.
+    truncated: int = 0
+    reused: set[str] = field(default_factory=set)
+    mismatches: dict[str, str] = field(default_factory=dict)
+    # Each step's seed if it began an episode, its action, and a fingerprint of its result.
+    trace: list[tuple[int | None, Arrays, Any]] = field(default_factory=list)
+
+
+def check_env(
+    recipe: EnvRecipe, num_envs: int, render: Callable[[gym.Env, str], np.ndarray]
+) -> Iterator[Finding]:
+    """Plays at random and reports as it goes. It ends at a fault, which hides whatever follows."""
+    try:
+        env = recipe.make()
+    except EnvError as error:
+        yield Finding("creation", "fault", str(error))
+        return
+    topic = "spaces"
+    try:
+        yield from _spaces(EnvDescription(env.observation_space, env.action_space))
+        topic = "steps"
+        watcher = _Watcher(env)
+        adapter = EnvAdapter(watcher, recipe.name)
+        walk = _walk(adapter, watcher)
+        yield Finding(
+            topic, "ok", f"{len(walk.rewards):,} random steps, with no NaN, infinity or exception."
+        )
+        yield from _observations(walk)
+        yield _speed(watcher.seconds / len(walk.rewards), num_envs)
+        yield _masks(adapter, walk)
+        yield _episodes(env, walk)
+        yield _rewards(walk)
+        if adapter.description.players == 2:
+            yield _players(env)
+        topic = "determinism"
+        repeats_here = _repeats(adapter, walk)
+    except RlappError as error:
+        yield Finding(topic, "fault", str(error))
+        return
+    finally:
+        env.close()
+    yield _determinism(recipe, walk, repeats_here)
+    yield _rendering(recipe, render)
+
+
+def _spaces(description: EnvDescription) -> Iterator[Finding]:
+    for leaf in (*description.observations.leaves, *description.actions.leaves):
+        space = leaf.space
+        if isinstance(space, spaces.Box):  # Its own text lists every bound.
+            space = f"Box({space.low.min():g}, {space.high.max():g}, {leaf.shape}, {space.dtype})"
+        yield Finding("spaces", "ok", f"{leaf.name}: {space}")
+
+
+def _walk(adapter: EnvAdapter, watcher: _Watcher) -> _Walk:
+    walk, description, rng = _Walk(), adapter.description, np.random.default_rng(0)
+    deadline = time.perf_counter() + _SECONDS
+    earlier: list[Any] = []
+    length = 0
+    while len(walk.rewards) < _STEPS and (time.perf_counter() < deadline or not walk.rewards):
+        seed = None if length else len(walk.lengths)
+        if seed is not None:
+            observation = adapter.reset(seed)
+        if description.masked:
+            walk.legal_counts.append(int(observation[MASK].sum()))
+        action = random_action(description, observation.get(MASK), rng)
+        result = adapter.step(action)
+        check_mask_is_known(adapter)
+        observation, reward, terminated, truncated, _ = result
+        walk.rewards.append(reward)
+        if len(walk.trace) < _REPLAYED_STEPS:
+            walk.trace.append((seed, action, _fingerprint(result)))
+        earlier = _note_raw(walk, description, watcher.latest[0], earlier)
+        length += 1
+        if terminated or truncated:
+            walk.lengths.append(length)
+            walk.truncated += not terminated
+            length = 0
+    return walk
+
+
+def _note_raw(
+    walk: _Walk, description: EnvDescription, observation: Any, earlier: list[Any]
+) -> list[Any]:
+    """Notes what rlapp puts up with in an observation. Returns `earlier` for the next one."""
+    leaves = description.observations.leaves
+    for leaf, (part, kept) in zip(leaves, earlier, strict=False):
+        if not np.array_equal(part, kept):
+            walk.reused.add(leaf.name)
+    parts = description.observations.flatten(observation)
+    for leaf, part in zip(leaves, parts, strict=True):
+        if not isinstance(leaf.space, spaces.Box):
+            continue
+        if np.any(part < leaf.space.low) or np.any(part > leaf.space.high):
+            walk.mismatches[leaf.name] = (
+                "goes outside the bounds of its Box. Widen them, or clip the observation."
+            )
+        elif isinstance(part, np.ndarray) and part.dtype != leaf.space.dtype:
+            walk.mismatches.setdefault(
+                leaf.name,
+                f"has dtype {part.dtype}, but its space declares {leaf.space.dtype}. "
+                f"rlapp converts it; `.astype(np.{leaf.space.dtype})` suits other tools too.",
+            )
+    return [(part, np.array(part)) for part in parts]
+
+
+def _observations(walk: _Walk) -> Iterator[Finding]:
+    for name, text in walk.mismatches.items():
+        yield Finding("observations", "warning", f"`{name}` {text}")
+    for name in sorted(walk.reused):
+        yield Finding(
+            "observations",
+            "warning",
+            f"`{name}` reuses one array. rlapp copies it, but a wrapper that keeps past "
+            "observations would see them change. Return `.copy()`.",
+        )
+    if not walk.mismatches and not walk.reused:
+        yield Finding("observations", "ok", "They fit their space, and no array is reused.")
+
+
+def _speed(step_seconds: float, num_envs: int) -> Finding:
+    workers, local = plan_processes(step_seconds, num_envs, available_cores())
+    places = ["this process"] * local + [f"{workers} worker{'s' * (workers > 1)}"] * bool(workers)
+    text = (
+        f"{1 / step_seconds:,.0f} steps a second; {num_envs} would run in {' and '.join(places)}."
+    )
+    if step_seconds < 0.01:
+        return Finding("speed", "ok", text)
+    return Finding(
+        "speed",
+        "warning",
+        f"{text} 100,000 steps take {step_seconds * 1e5 / 60:,.0f} minutes of one core. "
+        "Profile `step`, and do not render in it.",
+    )
+
+
+def _masks(adapter: EnvAdapter, walk: _Walk) -> Finding:
+    description = adapter.description
+    if description.masked:
+        source = '`info["action_mask"]`' if MASK in adapter.info else "`action_masks()`"
+        share = f"{np.mean(walk.legal_counts):.1f} of {description.mask_size:,} choices"
+        return Finding("masks", "ok", f"From {source}; {share} are legal on average.")
+    if description.mask_size and f"observation.{MASK}" in description.observation_fields:
+        return Finding(
+            "masks",
+            "warning",
+            "The observation has an `action_mask`, which is only an input to the networks. "
+            'To rule actions out, put it in `info["action_mask"]` too.',
+        )
+    return Finding("masks", "ok", "None: every action is always allowed.")
+
+
+def _episodes(env: gym.Env, walk: _Walk) -> Finding:
+    if walk.lengths:
+        shortest, longest = min(walk.lengths), max(walk.lengths)
+        text = f"{len(walk.lengths) - walk.truncated:,} terminated and {walk.truncated:,} truncated"
+        if shortest < longest:
+            return Finding("episodes", "ok", f"{text}, after {shortest:,} to {longest:,} steps.")
+        text += f", after {longest:,} steps."
+        if len(walk.lengths) > 1 and longest > 1 and not walk.truncated:
+            text += " If that is a time limit the agent cannot see, report it as `truncated`."
+        return Finding("episodes", "ok", text)
+    text = f"None ended in {len(walk.rewards):,} random steps"
+    if env.spec is not None and env.spec.max_episode_steps:
+        return Finding("episodes", "ok", f"{text}; the limit is {env.spec.max_episode_steps:,}.")
+    return Finding(
+        "episodes",
+        "warning",
+        f"{text}, and no time limit is registered, so evaluation may stop at its cap. Set "
+        "`max_episode_steps` in `gymnasium.register`, or `--env-kwarg max_episode_steps=N`.",
+    )
+
+
+def _rewards(walk: _Walk) -> Finding:
+    text = f"From {min(walk.rewards):.4g} to {max(walk.rewards):.4g} a step."
+    largest = max(map(abs, walk.rewards))
+    if largest == 0:
+        return Finding(
+            "rewards",
+            "warning",
+            "Random play earned nothing, so there may be nothing to learn from at first. "
+            "Reward progress too, or start some episodes near the goal.",
+        )
+    if not _SMALL_REWARD < largest < _LARGE_REWARD:
+        return Finding(
+            "rewards",
+            "warning",
+            f"{text} Keep `normalize.returns` on, or scale them to about 1.",
+        )
+    return Finding("rewards", "ok", text)
+
+
+def _players(env: gym.Env) -> Finding:
+    try:
+        copy.deepcopy(env)
+    except Exception as error:
+        return Finding(
+            "players",
+            "warning",
+            f"Two, but `copy.deepcopy` failed ({error}), so the minimax opponent cannot play. "
+            "Give the environment a `__deepcopy__` method.",
+        )
+    return Finding("players", "ok", "Two, and the game can be copied for the minimax opponent.")
+
+
+def _fingerprint(result: tuple[Arrays, float, bool, bool, float]) -> Any:
+    return digest([array[None] for array in result[0].values()], 0), *result[1:4]
+
+
+def _repeats(adapter: EnvAdapter, walk: _Walk) -> bool:
+    try:
+        for seed, action, fingerprint in walk.trace:
+            if seed is not None:
+                adapter.reset(seed)
+            if _fingerprint(adapter.step(action)) != fingerprint:
+                return False
+    except EnvError:  # An action that was legal the first time.
+        return False
+    return True
+
+
+def _determinism(recipe: EnvRecipe, walk: _Walk, repeats_here: bool) -> Finding:
+    try:
+        with opened(recipe) as adapter:
+            repeats_afresh = _repeats(adapter, walk)
+    except RlappError as error:
+        return Finding("determinism", "fault", f"Training needs several instances. {error}")
+    if repeats_here and repeats_afresh:
+        return Finding("determinism", "ok", "The same seed and actions give the same episodes.")
+    effect = (
+        "An episode depends on those before it, so a resumed run will not be exact."
+        if repeats_afresh
+        else "The same seed and actions gave another episode, so runs cannot be repeated."
+    )
+    return Finding("determinism", "warning", f"{effect} {IGNORES_SEED}")
+
+
+def _rendering(recipe: EnvRecipe, render: Callable[[gym.Env, str], np.ndarray]) -> Finding:
+    try:
+        with opened(recipe, "rgb_array") as adapter:
+            height, width, _ = render(adapter.env, recipe.name).shape
+    except RlappError as error:
+        return Finding("rendering", "warning", f"Only videos and `rlapp watch` need it. {error}")
+    return Finding("rendering", "ok", f"Frames of {width} x {height} pixels.")

@@ -1,0 +1,35 @@
+"""What the tests of the pool and of its workers share."""
+
+from contextlib import closing
+
+import numpy as np
+
+from rlapp.envs.hosted.pool import EnvPool
+from rlapp.envs.hosted.probe import random_action
+from rlapp.envs.hosted.recipe import EnvRecipe
+from tests.toy_envs import env_id
+
+
+def toy_recipe(toy, **settings):
+    return EnvRecipe(env_id(toy), **settings)
+
+
+def open_pool(recipe, num_envs=3, **settings):
+    settings = {"seed": 0, "num_workers": 0, "timeout": 60, **settings}
+    return closing(EnvPool(recipe, num_envs, **settings))
+
+
+def run(pool, steps, taken=None):
+    """The results of legal random actions, which are the same in every call."""
+    rng, description, results = np.random.default_rng(1), pool.description, []
+    for _ in range(steps):
+        masks = pool.observe()[-1] if description.masked else [None] * pool.num_envs
+        rows = [random_action(description, mask, rng).values() for mask in masks]
+        actions = [np.stack(column) for column in zip(*rows, strict=True)]
+        results.append(pool.step(actions))
+        if taken is not None:
+            taken.append(actions)
+    return results
+
+
+assert_same = np.testing.assert_equal

@@ -1,0 +1,202 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from rlapp.envs.hosted import journal
+from rlapp.envs.hosted.group import Share
+from rlapp.envs.hosted.pool import plan_processes
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import CheckpointError, EnvError, UsageError
+from tests import toy_envs as toys
+from tests.envs.pools import assert_same, open_pool, run, toy_recipe
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+def test_each_row_is_a_plain_gymnasium_loop(name):
+    recipe = EnvRecipe(name, {"max_episode_steps": 15})
+    with open_pool(recipe, 3, seed=4) as pool:
+        (first,), actions = pool.observe(), []
+        steps = run(pool, 60, taken=actions)
+    seeds = Share(recipe, 4, 0, range(3))
+    for row in range(3):
+        env, episode = gym.make(name, max_episode_steps=15), 0
+        np.testing.assert_array_equal(first[row], env.reset(seed=seeds.episode_seed(row, 0))[0])
+        for (action,), step in zip(actions, steps, strict=True):
+            final, reward, terminated, truncated, _ = env.step(action[row])
+            observation = final
+            if terminated or truncated:
+                episode += 1
+                observation, _ = env.reset(seed=seeds.episode_seed(row, episode))
+            expected = [observation, final, np.float32(reward), terminated, truncated, np.nan]
+            np.testing.assert_equal([array[row] for array in step], expected)
+        assert episode >= 4
+
+
+@pytest.mark.parametrize("toy", toys.LEARNABLE + toys.MEMORY)
+def test_every_kind_steps_and_is_restored(toy):
+    with open_pool(toy_recipe(toy), 2) as pool, open_pool(toy_recipe(toy), 2) as other:
+        last = run(pool, 11)[-1]
+        fields = [*pool.description.observation_fields.values()] * 2
+        outcomes = [((), np.float32), ((), np.bool_), ((), np.bool_), ((), np.float32)]
+        assert [(array.shape[1:], array.dtype) for array in last] == fields + outcomes
+        stored = safetensors.numpy.save(pool.snapshot(rewind=False))
+        assert other.restore(safetensors.numpy.load(stored)) == 0
+        assert_same(run(other, 8), run(pool, 8))
+
+
+def test_a_reused_array_gives_what_its_copying_twin_gives():
+    for depth in (1, 3):
+        with (
+            open_pool(toy_recipe(toys.ReusedArray, frame_stack=depth)) as reusing,
+            open_pool(toy_recipe(toys.Cue, frame_stack=depth)) as copying,
+        ):
+            assert_same(run(reusing, 20), run(copying, 20))
+
+
+def test_success_is_reported_only_where_the_environment_says():
+    with open_pool(toy_recipe(toys.Success), 8) as pool:
+        *_, before, last = run(pool, toys.HORIZON)
+    assert np.isnan(before[-1]).all()
+    np.testing.assert_array_equal(last[-1], last[-4])
+
+
+def test_adjacent_seeds_streams_and_environments_share_no_episode():
+    seeds = [
+        Share(EnvRecipe("any"), seed, stream, range(8)).episode_seed(index, episode)
+        for seed, stream, index, episode in np.ndindex(4, 2, 12, 12)
+    ]
+    assert len(set(seeds)) == len(seeds)
+    assert 0 <= min(seeds) <= max(seeds) < 2**31
+    recipe = EnvRecipe("CartPole-v1")
+    with open_pool(recipe, stream=0) as first, open_pool(recipe, stream=1) as second:
+        assert not np.isin(first.observe()[0], second.observe()[0]).any()
+
+
+@pytest.mark.parametrize("name", ["LunarLander-v3", "Taxi-v4"])
+def test_a_snapshot_brings_episodes_back_exactly(name):
+    with open_pool(EnvRecipe(name)) as pool, open_pool(EnvRecipe(name)) as other:
+        run(pool, 210)
+        pool.mark()
+        expected = run(pool, 120)
+        assert other.restore(pool.snapshot(rewind=True)) == 0
+        assert_same(run(other, 120), expected)
+        assert_same(other.snapshot(rewind=False), pool.snapshot(rewind=False))
+        # Straight after a restore, and into a pool that has moved on, as a rollback does.
+        assert pool.restore(other.snapshot(rewind=True)) == 0
+        assert_same(run(pool, 120), expected)
+
+
+def test_an_episode_that_goes_differently_is_replaced_by_the_next(caplog):
+    recipe = toy_recipe(toys.IgnoresSeed)
+    with open_pool(recipe) as pool:
+        assert "starts differently from the same seed" in caplog.text
+        run(pool, toys.HORIZON + 3)
+        assert pool.restore(pool.snapshot(rewind=False)) == 3
+        assert pool.snapshot(rewind=False)["episodes"].tolist() == [2, 2, 2]
+        ends = [step[-3].all() for step in run(pool, toys.HORIZON)]
+        assert ends == [False] * (toys.HORIZON - 1) + [True]
+
+
+def test_a_replay_that_the_environment_refuses_starts_afresh():
+    with open_pool(toy_recipe(toys.Cue)) as pool:
+        run(pool, 5)
+        snapshot = pool.snapshot(rewind=False)
+    with open_pool(toy_recipe(toys.Cue)) as other:
+        snapshot["action"][0] = 99
+        assert other.restore(snapshot) == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fresh"), [(9, 0, 0), (10, 0, 3), (4, 5, 0), (4, 6, 3)]
+)
+def test_the_journal_forgets_episodes_that_are_too_long(monkeypatch, before, after, fresh):
+    monkeypatch.setattr(journal, "MOST_STEPS", 10)
+    with open_pool(toy_recipe(toys.Endless)) as pool:
+        run(pool, before)
+        pool.mark()
+        run(pool, after)
+        snapshot = pool.snapshot(rewind=True)
+        assert len(snapshot["action"]) == (0 if fresh else 3 * before)
+        assert pool.restore(snapshot) == fresh
+
+
+def test_the_journal_wraps_around_within_its_bytes(monkeypatch):
+    monkeypatch.setattr(journal, "MOST_BYTES", 3 * 8 * 9)
+    with open_pool(toy_recipe(toys.Cue)) as pool:
+        for _ in range(5):
+            taken = []
+            run(pool, 7, taken=taken)
+            snapshot = pool.snapshot(rewind=False)
+            (length,) = set(snapshot["lengths"])
+            expected = np.array(taken)[7 - length :, 0].T.ravel()
+            np.testing.assert_array_equal(snapshot["action"], expected)
+    with open_pool(toy_recipe(toys.Endless)) as pool:
+        run(pool, 9)
+        assert pool.restore(pool.snapshot(rewind=False)) == 3
+
+
+def test_a_snapshot_of_another_shape_is_refused():
+    with open_pool(toy_recipe(toys.Cue), 2) as pool:
+        run(pool, 3)
+        snapshot = pool.snapshot(rewind=False)
+    for toy, count in [(toys.Cue, 3), (toys.GridAction, 2), (toys.DictAction, 2)]:
+        with open_pool(toy_recipe(toy), count) as other, pytest.raises(CheckpointError):
+            other.restore(snapshot)
+
+
+@pytest.mark.parametrize("toy", toys.FAULTY)
+def test_a_fault_leaves_the_last_whole_step_to_save(toy):
+    with open_pool(toy_recipe(toy, env_kwargs={"at": 21})) as pool:
+        run(pool, 20)
+        expected = pool.snapshot(rewind=False)
+        with pytest.raises(EnvError, match=f"{toy.__name__}-v0 failed at step 5 of"):
+            run(pool, 1)
+        assert_same(pool.snapshot(rewind=False), expected)
+        with pytest.raises(EnvError, match="failed earlier"):
+            run(pool, 1)
+
+
+def test_a_bad_last_observation_is_not_hidden_by_the_reset():
+    recipe = toy_recipe(toys.NanObservation, env_kwargs={"at": 3 * toys.HORIZON})
+    with open_pool(recipe) as pool, pytest.raises(EnvError, match=r"step 8 .* is NaN"):
+        run(pool, 3 * toys.HORIZON)
+
+
+def test_the_quick_check_finds_an_early_fault():
+    with pytest.raises(EnvError, match="is NaN"):
+        open_pool(toy_recipe(toys.NanObservation, env_kwargs={"at": 2}))
+
+
+def test_a_factory_must_make_a_new_environment_each_time():
+    env = toys.Cue()
+    with pytest.raises(UsageError, match="same environment twice"):
+        open_pool(EnvRecipe("Toy", factory=lambda: env))
+
+
+def test_every_environment_is_closed():
+    made, closed = [], []
+
+    def factory():
+        made.append(env := toys.Cue())
+        env.close = lambda: closed.append(env)
+        return env
+
+    with open_pool(EnvRecipe("Toy", factory=factory)):
+        assert closed == made[:1]  # The quick check's.
+    assert sorted(map(id, closed)) == sorted(map(id, made))
+
+
+@pytest.mark.parametrize(
+    ("step_seconds", "num_envs", "cores", "expected"),
+    [
+        (8e-6, 8, 16, (0, True)),
+        (60e-6, 16, 2, (1, True)),
+        (60e-6, 16, 1, (0, True)),
+        (1e-3, 1, 8, (0, True)),
+        (1e-3, 8, 5, (3, True)),
+        (0.1, 4, 16, (4, False)),
+    ],
+)
+def test_workers_are_used_where_they_pay(step_seconds, num_envs, cores, expected):
+    assert plan_processes(step_seconds, num_envs, cores) == expected

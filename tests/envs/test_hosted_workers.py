@@ -1,0 +1,254 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+from gymnasium import spaces
+
+from rlapp.envs.hosted import pool as pool_module
+from rlapp.envs.hosted.pool import describe
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import EnvError, UsageError
+from tests import toy_envs as toys
+from tests.envs.pools import assert_same, open_pool, run, toy_recipe
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left():
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.fixture
+def auto_shares_with_a_worker(monkeypatch):
+    monkeypatch.setattr(pool_module, "plan_processes", lambda *_: (1, True))
+
+
+def nested_masked_pictures():
+    """Far more bytes a step than a socket holds, and episodes that end at different times."""
+    picture = spaces.Box(0, 255, (1200, 1000, 3), np.uint8)
+    env = gym.wrappers.TransformObservation(
+        toys.MaskedGrid(),
+        lambda cue: {"cue": cue, "picture": np.full(picture.shape, cue.argmax(), np.uint8)},
+        spaces.Dict(picture=picture, cue=toys.Cue.observation_space),
+    )
+    step = env.step
+
+    def step_or_truncate(action):
+        observation, reward, terminated, _, info = step(action)
+        return observation, reward, terminated, reward == 1, info
+
+    env.step = step_or_truncate
+    return env
+
+
+@pytest.mark.usefixtures("auto_shares_with_a_worker")
+def test_results_and_snapshots_do_not_depend_on_the_workers():
+    recipe = EnvRecipe("LunarLander-v3", {"continuous": True})
+    with (
+        open_pool(recipe, 5, num_workers=2) as workers,
+        open_pool(recipe, 5, num_workers="auto") as shared,
+        open_pool(recipe, 5) as alone,
+    ):
+        assert (workers.num_workers, shared.num_workers, alone.num_workers) == (2, 1, 0)
+        expected = run(alone, 150)
+        assert_same(run(workers, 150), expected)
+        assert shared.restore(workers.snapshot(rewind=False)) == 0
+        assert workers.restore(alone.snapshot(rewind=False)) == 0
+        expected = run(alone, 100)
+        assert_same(run(shared, 100), expected)
+        assert_same(run(workers, 100), expected)
+
+
+def test_large_nested_observations_and_masks_cross_intact():
+    recipe = EnvRecipe("Pictures", factory=nested_masked_pictures)
+    with open_pool(recipe, 2, num_workers=1) as workers, open_pool(recipe, 2) as alone:
+        steps = run(workers, 6)
+        for step, expected in zip(steps, run(alone, 6), strict=True):
+            assert [array.tobytes() for array in step] == [array.tobytes() for array in expected]
+    assert {bool(step[-2].any()) for step in steps} == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("toy", "message"),
+    [
+        (toys.Raises, r'(?s)Raises-v0 failed at step 5 .*toy_envs.py", line .*is on fire'),
+        (toys.Dies, "Dies-v0 died with exit status 3"),
+        (toys.Hangs, "Hangs-v0 hung: it gave no answer in 2 seconds.*env_timeout"),
+    ],
+)
+def test_a_failed_worker_is_reported_and_the_run_can_be_saved(toy, message):
+    timeout = 2 if toy is toys.Hangs else 60
+    with open_pool(toy_recipe(toy, env_kwargs={"at": 21}), num_workers=1, timeout=timeout) as pool:
+        run(pool, 11)
+        pool.mark()
+        expected = run(pool, 9)
+        with pytest.raises(EnvError, match=message):
+            run(pool, 1)
+        snapshot = pool.snapshot(rewind=True)
+    with open_pool(toy_recipe(toys.Cue)) as sound:
+        assert sound.restore(snapshot) == 0
+        assert_same(run(sound, 9), expected)
+
+
+@pytest.mark.usefixtures("auto_shares_with_a_worker")
+def test_a_pool_can_be_restored_after_a_fault():
+    recipe = toy_recipe(toys.Raises, env_kwargs={"at": 21})
+    with open_pool(recipe, 2, num_workers="auto") as pool:
+        expected = run(pool, 20)
+        with pytest.raises(EnvError):
+            run(pool, 1)
+        pool.restore(pool.snapshot(rewind=True))
+        assert_same(run(pool, 20), expected)
+
+
+def test_a_worker_outlasts_signals_for_the_job_but_a_kill_is_reported():
+    before = set(psutil.Process().children())
+    with open_pool(toy_recipe(toys.Cue), num_workers=1) as pool:
+        run(pool, 1)
+        (worker,) = set(psutil.Process().children()) - before
+        worker.send_signal(signal.SIGINT)
+        worker.send_signal(signal.SIGTERM)
+        run(pool, 5)
+        worker.kill()
+        with pytest.raises(EnvError, match=r"exit status -9 \(signal 9"):
+            run(pool, 1)
+
+
+def test_a_mistake_found_in_a_worker_is_a_usage_error_and_nothing_else(capfd):
+    with (
+        open_pool(EnvRecipe("CartPol-v1"), num_workers=1) as pool,
+        pytest.raises(UsageError, match="Did you mean `CartPole-v1`"),
+    ):
+        pool.observe()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_describing_in_a_worker_makes_nothing_here():
+    here = os.getpid()
+
+    def factory():
+        assert os.getpid() != here
+        return toys.Nim(stones=6)
+
+    description = describe(EnvRecipe("Nim", factory=factory), in_worker=True)
+    assert (description.observation_space.n, description.masked, description.players) == (
+        7,
+        True,
+        2,
+    )
+
+
+@pytest.mark.usefixtures("auto_shares_with_a_worker")
+@pytest.mark.parametrize("obstacle", ["cannot be pickled", "fails in a worker"])
+def test_auto_stays_in_this_process_if_it_must(obstacle, caplog):
+    token, here = threading.Lock() if obstacle == "cannot be pickled" else True, os.getpid()
+
+    def factory():
+        assert token
+        assert os.getpid() == here
+        return toys.Cue()
+
+    caplog.set_level("INFO", "rlapp")
+    recipe = EnvRecipe("Toy", factory=factory)
+    with open_pool(recipe, num_workers="auto") as pool, open_pool(toy_recipe(toys.Cue)) as alone:
+        assert_same(run(pool, 10), run(alone, 10))
+        assert pool.num_workers == 0
+    assert "in this process" in caplog.text
+    if obstacle == "cannot be pickled":
+        with pytest.raises(UsageError, match=r"cannot be sent to a worker.*num_workers=0"):
+            open_pool(recipe, num_workers=1)
+
+
+ENV = """
+import ctypes, os, subprocess, sys
+import gymnasium as gym
+import numpy as np
+
+class Mine(gym.Env):
+    observation_space = gym.spaces.Discrete(2**30)
+    action_space = gym.spaces.Discrete(2)
+    hangs = False
+
+    def reset(self, *, seed=None, options=None):
+        print("noise")
+        assert "tensorflow" not in sys.modules
+        return os.getpid(), {}
+
+    def step(self, action):
+        if self.hangs:
+            subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+            print("hanging")
+            ctypes.PyDLL(None).sleep(60)  # Holds the GIL, as native code may.
+        return os.getpid(), 0.0, False, False, {}
+"""
+POOL = """
+import logging, os, sys
+import numpy as np
+from rlapp.envs.hosted.pool import EnvPool
+from rlapp.envs.hosted.recipe import EnvRecipe
+
+logging.basicConfig(level="INFO")
+def start(recipe):
+    return EnvPool(recipe, 1, seed=0, num_workers=1, timeout=60)
+"""
+
+
+def start_script(folder, *parts):
+    (folder / "script.py").write_text("".join(map(textwrap.dedent, parts)))
+    return subprocess.Popen(
+        [sys.executable, "-P", "script.py"],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def test_a_script_needs_no_main_guard_and_its_stdout_stays_clean(tmp_path):
+    (tmp_path / "envs").mkdir()
+    (tmp_path / "envs" / "mine.py").write_text(ENV)
+    (tmp_path / "envs" / "__init__.py").write_text(
+        "import gymnasium\ngymnasium.register('Folder-v0', entry_point='envs.mine:Mine')"
+    )
+    body = """
+        gym.register("ByClass-v0", entry_point=Mine)
+        gym.register("ByName-v0", entry_point="__main__:Mine")
+        def same(env):
+            return env
+        pools = [
+            start(EnvRecipe("ByClass-v0", wrappers=(("__main__:same", {}),))),
+            start(EnvRecipe("factory", factory=lambda: gym.make("ByName-v0"))),
+            start(EnvRecipe("envs:Folder-v0")),
+        ]
+        pids = {int(pool.step([np.zeros(1, int)])[0][0]) for pool in pools}
+        print(len(pids - {os.getpid()}), "envs" in sys.modules)
+    """
+    with start_script(tmp_path, ENV, POOL, body) as script:
+        out, err = script.communicate()
+    assert (script.returncode, out) == (0, "3 False\n"), err
+    assert err.count(f"Imported `envs` from {tmp_path.resolve() / 'envs'}") == 1
+    assert "noise" in err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the worker needs the GIL to notice.")
+def test_a_hung_worker_and_its_children_die_with_a_killed_parent(tmp_path):
+    body = """
+        class Later(Mine):
+            def reset(self, *, seed=None, options=None):
+                self.hangs = seed > 100  # Not in the quick check.
+                return 0, {}
+        start(EnvRecipe("factory", factory=Later)).step([np.zeros(1, int)])
+    """
+    with start_script(tmp_path, ENV, POOL, body) as script:
+        assert script.stderr.readline() == "hanging\n"
+        script.kill()
+        # Both hold the other end of this pipe, and would for a minute if they lived on.
+        assert script.communicate(timeout=30) == ("", "")
