@@ -84,6 +84,8 @@ class MuZeroSettings(Section):
     """Steps that the model is unrolled in training (K)."""
     target_steps: Annotated[PositiveCount, Field(le=1000)] = 10
     """Real rewards in a value target before it bootstraps (n)."""
+    bootstrap: Annotated[Literal["network", "search"], AnyCase] = "network"
+    """Bootstrap from the current value network, or from stored search values, which is cheaper."""
     state_size: PositiveCount = 64
     """Width of the hidden state."""
     value_support: PositiveCount = 20

@@ -161,6 +161,8 @@ class Config(Section):
     """Environment steps to train for, over all environments and replicas."""
     seed: Count = 0
     """Decides all randomness."""
+    init_from: str | None = None
+    """A run folder or checkpoint whose weights this run starts from."""
     num_envs: Annotated[PositiveCount, Field(le=1_000_000)] = 8
     """Environments side by side, in each replica."""
     num_workers: Annotated[Count, Field(le=1024)] | Auto = "auto"
@@ -181,7 +183,7 @@ class Config(Section):
     """Where to train; `auto` takes a GPU if TensorFlow sees one."""
     replicas: Annotated[PositiveCount, Field(le=256)] = 1
     """Devices of this machine to train on together."""
-    cluster_timeout: Positive = 120.0
+    cluster_timeout: Positive = 60.0
     """Seconds to wait for a cluster's other workers before giving up."""
     threads: Annotated[PositiveCount, Field(le=1024)] | Auto = "auto"
     """CPU threads for the networks; `auto` is one for small networks, else all cores."""

@@ -1,3 +1,54 @@
-"""Reinforcement learning at compiled speed, on any Gymnasium environment."""
+"""Reinforcement learning at compiled speed, on any Gymnasium environment.
+
+The names in `__all__` are the public interface. Every module of the package is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rlapp.errors import CheckpointError, EnvError, RlappError, UsageError
+
+if TYPE_CHECKING:
+    from rlapp.runs.evaluation.evaluate import evaluate
+    from rlapp.runs.evaluation.report import EvalReport
+    from rlapp.runs.policy import Policy, load
+    from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
+    from rlapp.runs.training.launch import train
 
 __version__ = "0.1.0"
+__all__ = [
+    "Callback",
+    "CheckpointError",
+    "EnvError",
+    "EvalReport",
+    "Policy",
+    "RlappError",
+    "RunState",
+    "TrainResult",
+    "UsageError",
+    "evaluate",
+    "load",
+    "train",
+]
+
+# Imported on first use, so that `rlapp --help` and environment workers start quickly.
+_HOMES = {
+    "Callback": "training.callbacks",
+    "EvalReport": "evaluation.report",
+    "Policy": "policy",
+    "RunState": "training.callbacks",
+    "TrainResult": "training.callbacks",
+    "evaluate": "evaluation.evaluate",
+    "load": "policy",
+    "train": "training.launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlapp' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rlapp.runs.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -65,3 +65,16 @@ class Environment(Protocol):
 
     def step(self, state: Tensors, action: Tensors, drawn: Tensors) -> tuple[Tensors, Outcome]:
         """Advances every environment, given one step's slice of `draw`."""
+
+
+def merge_axes(nest: Nest) -> Nest:
+    """Every `[M, N, ...]` tensor of `nest` as `[M * N, ...]`."""
+    return tf.nest.map_structure(
+        lambda x: tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]]), nest
+    )
+
+
+def blank_observation(description: EnvDescription) -> Tensors:
+    """A batch of one, all zeros, on which Keras layers build their variables."""
+    fields = description.observation_fields
+    return {name: tf.zeros([1, *shape], dtype) for name, (shape, dtype) in fields.items()}

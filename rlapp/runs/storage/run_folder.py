@@ -71,6 +71,15 @@ class RunFolder:
                 files.sync_folder(path.parent)
         return folder
 
+    @staticmethod
+    def require_unused(path: Path) -> None:
+        """Refuses early what `create` would refuse. Changes nothing."""
+        with _as_usage_error(f"Cannot create the run folder {path}"):
+            if (path / _LOCK).exists():
+                RunFolder(path).close()
+            if path.exists():
+                _require_empty(path)
+
     @classmethod
     def open(cls, path: str | Path) -> Self:
         """Takes over an earlier run, and tidies what its end left half done."""

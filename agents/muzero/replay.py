@@ -1,0 +1,75 @@
+"""Draws MuZero's windows from the shared buffer, reading only the observations that it needs."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rlapp.agents.muzero.targets import Span, bootstrap_states, find_span
+from rlapp.configs.agent_settings import MuZeroSettings
+from rlapp.core.buffer import Buffer
+from rlapp.core.randomness import subkey
+from rlapp.core.records import Tensors
+
+
+class Replayed(NamedTuple):
+    """`N` windows of `W = K + n + 1` steps. Past its span, a window repeats its last real step."""
+
+    slot: tf.Tensor  # [N] where each starts
+    relative_probability: tf.Tensor  # [N]
+    span: Span
+    observation: Tensors  # [N, ...] at state 0
+    action: tf.Tensor  # [N, K] int32; random after the span
+    reward: tf.Tensor  # [N, W]
+    policy: tf.Tensor  # [N, K + 1, A] as searched when acting
+    search_value: tf.Tensor  # [N, K + 1] as searched when acting, at the bootstrap states
+    bootstrap_observation: Tensors  # [N, K + 1, ...], or only the span's last: [N, 1, ...]
+    next_observation: Tensors  # [N, K, ...] at states 1..K; empty without a consistency loss
+    to_reanalyse: Tensors  # [R, K + 1, ...] of the first R windows; empty if R is 0
+    search_metrics: Tensors  # of the latest rollout
+
+
+def replay(buffer: Buffer, key: tf.Tensor, count: int, settings: MuZeroSettings) -> Replayed:
+    unroll, fields = settings.unroll_steps, buffer.fields
+    # One step more than the targets' rewards need: the search value of the last bootstrap state.
+    windows = buffer.sample_windows(key, count, unroll + settings.target_steps + 1)
+    terminated, truncated, reward = buffer.gather(
+        (fields.terminated, fields.truncated, fields.reward), windows.slots
+    )
+    span = find_span(terminated, truncated, windows.written)
+    last_step = span.length[:, None] - 1
+
+    def slots_at(steps: tf.Tensor) -> tf.Tensor:
+        return tf.gather(windows.slots, tf.minimum(steps, last_step), batch_dims=1)
+
+    unrolled = slots_at(tf.range(unroll + 1))
+    policy = buffer.gather(fields.extras["policy"], unrolled)
+    random_action = tf.random.stateless_uniform(
+        [count, unroll], subkey(key, "absorbing"), 0, policy.shape[-1], tf.int32
+    )
+    real_action = tf.cast(buffer.gather(fields.extras["action"], unrolled[:, :-1]), tf.int32)
+    bootstrap = bootstrap_states(span, unroll, settings.target_steps)
+    into_bootstrap = slots_at(bootstrap - 1 if settings.bootstrap == "network" else last_step)
+    reanalysed = round(settings.reanalyse * count)
+    latest = buffer.latest_slots(settings.rollout_steps)
+    latest_policy = buffer.gather(fields.extras["policy"], latest)
+    return Replayed(
+        slot=windows.slots[:, 0],
+        relative_probability=windows.relative_probability,
+        span=span,
+        observation=buffer.gather(fields.observation, windows.slots[:, 0]),
+        action=tf.where(tf.range(unroll) <= last_step, real_action, random_action),
+        reward=reward,
+        policy=policy,
+        search_value=buffer.gather(fields.extras["value"], slots_at(bootstrap)),
+        bootstrap_observation=buffer.gather(fields.next_observation, into_bootstrap),
+        next_observation=buffer.gather(
+            fields.next_observation if settings.consistency_weight else {}, unrolled[:, :-1]
+        ),
+        to_reanalyse=buffer.gather(fields.observation if reanalysed else {}, unrolled[:reanalysed]),
+        search_metrics={
+            "search/depth": tf.reduce_mean(buffer.gather(fields.extras["depth"], latest)),
+            "search/policy_entropy": -tf.reduce_mean(
+                tf.reduce_sum(tf.math.xlogy(latest_policy, latest_policy), axis=-1)
+            ),
+        },
+    )

@@ -1,0 +1,90 @@
+"""REINFORCE (Williams, 1992), with an optional learned baseline.
+
+Every step is learned from exactly once. A step whose episode ends within its rollout is used at
+once. Any other waits for one more rollout, and is then used whether or not its episode has ended:
+if it has not, its return stops there and bootstraps from the baseline.
+"""
+
+import tensorflow as tf
+
+from rlapp.configs.schema import Config
+from rlapp.core.actor_critic import ActorCritic
+from rlapp.core.agent import Agent, Loss, Targets
+from rlapp.core.buffer import Buffer
+from rlapp.core.records import Decision, Tensors, Transition, merge_axes
+from rlapp.core.returns import discounted_returns
+from rlapp.core.spaces import MASK, EnvDescription
+
+_LARGEST_IMPORTANCE_WEIGHT = 2.0
+
+
+class Reinforce(Agent):
+    def __init__(self, description: EnvDescription, config: Config) -> None:
+        super().__init__(description, config)
+        self.settings = config.reinforce
+        self.model = ActorCritic(
+            description, config, self.observation_normalizer, with_critic=self.settings.baseline
+        )
+        self.networks = self.model.networks
+        self.buffer_length = 2 * self.settings.rollout_steps
+        self.standardize_advantages = self.settings.normalize_advantages
+
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
+        return self.model.codec.draw_noise(key, shape)
+
+    def act(
+        self,
+        observation: Tensors,
+        memory: tf.Tensor,
+        noise: Tensors | None = None,
+        progress: tf.Tensor | float = 1.0,
+    ) -> Decision:
+        return self.model.act(observation, memory, noise)
+
+    def read(self, buffer: Buffer, key: tf.Tensor) -> tuple[Transition, tf.Tensor]:
+        return buffer.latest(self.buffer_length)
+
+    def targets(self, steps: tuple[Transition, tf.Tensor]) -> Targets:
+        window, written = steps  # [2 T, B]: the rollout before, then the latest
+        if self.settings.baseline:
+            value_t, value_tp1 = self.model.rollout_values(window)
+        else:
+            value_t = value_tp1 = tf.zeros_like(window.reward)
+        returns = discounted_returns(
+            self.reward_normalizer(window.reward),
+            value_tp1,
+            window.terminated,
+            window.truncated,
+            self.settings.gamma,
+        )
+        earlier, latest = (_ends_within(ended) for ended in tf.split(window.ended, 2))
+        due = tf.concat([~earlier, latest], axis=0) & written[:, None]
+        samples = {
+            "observation": window.observation,
+            "sample": window.extras["sample"],
+            "log_prob": window.extras["log_prob"],
+            "return": returns,
+            "advantage": returns - value_t,
+            "weight": tf.cast(due, tf.float32),
+        }
+        return Targets(merge_axes(samples), {})
+
+    def loss(self, batch: Tensors, progress: tf.Tensor) -> Loss:
+        features, _ = self.model.features(batch["observation"])
+        policy = self.model.policy(features, batch["observation"].get(MASK))
+        log_prob, entropy = policy.log_prob(batch["sample"]), policy.entropy()
+        # A step that waited was taken by the policy of one update ago.
+        importance = tf.minimum(tf.exp(log_prob - batch["log_prob"]), _LARGEST_IMPORTANCE_WEIGHT)
+        policy_loss = -tf.stop_gradient(importance) * batch["advantage"] * log_prob
+        total = policy_loss - self.settings.entropy_weight * entropy
+        metrics = {"policy_gradient_loss": policy_loss, "entropy_loss": -entropy}
+        if self.settings.baseline:
+            metrics["value_loss"] = tf.square(self.model.value(features) - batch["return"])
+            total += self.settings.value_weight * metrics["value_loss"]
+        return Loss(total, metrics, batch["weight"])
+
+
+def _ends_within(ended: tf.Tensor) -> tf.Tensor:
+    """Whether each step's episode ends within these `[T, B]` steps."""
+    time = tf.range(ended.shape[0])[:, None]
+    return time <= tf.reduce_max(tf.where(ended, time, -1), axis=0)

@@ -1,0 +1,29 @@
+"""What XLA compiles. The rule is fixed, never timed, because it changes the rounding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from rlapp.configs.schema import Config
+from rlapp.core.spaces import EnvDescription
+from rlapp.core.vision import convolved_images
+
+
+def traced(function: Callable[..., Any], xla: bool) -> Any:
+    """A graph function. AutoGraph is off: loops are explicit, and tracing is faster without it."""
+    return tf.function(function, autograph=False, jit_compile=xla)
+
+
+def uses_xla(description: EnvDescription, config: Config, device: str, learning: bool) -> bool:
+    """Whether to compile acting or `learning`.
+
+    On a CPU, XLA's convolutions are slower than TensorFlow's own kernels. Only when acting on
+    small images does its lower overhead make up for that.
+    """
+    if config.xla != "auto":
+        return config.xla == "always"
+    images = convolved_images(description, config).values()
+    if tf.DeviceSpec.from_string(device).device_type == "GPU":
+        return True
+    return not any(learning or image.large for image in images)

@@ -1,0 +1,131 @@
+"""From a normalised observation of any space to one vector of features."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from rlapp.configs.schema import Config, NetworkSettings
+from rlapp.core.imports import import_user_object
+from rlapp.core.networks import Forward, SubNetwork, chain
+from rlapp.core.records import Tensors
+from rlapp.core.spaces import EnvDescription, Leaf
+from rlapp.core.vision import ImageForm, convolved_images
+from rlapp.errors import UsageError
+
+_RESIDUAL_SIDE = 12  # Larger images are halved before the residual blocks.
+_FEATURES_PER_CHANNEL = 8
+
+
+class Encoder:
+    """Joins the features of all leaves: one-hot choices, flat quantities, convolved images.
+
+    It adds its layers, if it needs any, to `network`.
+    """
+
+    def __init__(self, network: SubNetwork, description: EnvDescription, config: Config) -> None:
+        self._leaves = description.observations.leaves
+        self._users_own: keras.Layer | None = None
+        self._image_networks: dict[str, Forward] = {}
+        if config.network.encoder not in ("auto", "dense"):
+            self._users_own = _build_users_encoder(network, description, config.network.encoder)
+            return
+        for name, form in convolved_images(description, config).items():
+            tower = (
+                _atari_tower(network, name)
+                if form.large
+                else _residual_tower(network, name, form, config.network)
+            )
+            self._image_networks[name] = chain(_channels_last(form), tower)
+
+    def __call__(self, observation: Tensors) -> tf.Tensor:
+        """`[B, ...]` leaves to float32 `[B, F]`."""
+        inputs = {leaf.name: _as_floats(observation[leaf.name], leaf) for leaf in self._leaves}
+        if self._users_own is not None:
+            return _flat(self._users_own(_users_inputs(inputs)))
+        for name, image_network in self._image_networks.items():
+            inputs[name] = image_network(inputs[name])
+        return tf.concat([_flat(x) for x in inputs.values()], axis=-1)
+
+
+def _as_floats(x: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+    if x.dtype == tf.uint8:
+        return tf.cast(x, tf.float32) * (1.0 / max(float(leaf.bounds[1].max()), 1.0))
+    if x.dtype == tf.int64:
+        assert leaf.choices is not None
+        index = tf.reshape(x, [-1, leaf.size]) - leaf.bounds[0].reshape(-1)
+        return _flat(tf.one_hot(tf.cast(index, tf.int32), int(leaf.choices.max())))
+    return x
+
+
+def _flat(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.cast(x, tf.float32), [-1, int(np.prod(x.shape[1:]))])
+
+
+def _channels_last(form: ImageForm) -> Forward:
+    def forward(x: tf.Tensor) -> tf.Tensor:
+        spatial = [form.row_axis + 1, form.row_axis + 2]
+        channels = [axis for axis in range(1, x.shape.rank) if axis not in spatial]
+        depth = int(np.prod([x.shape[axis] for axis in channels]))
+        moved = tf.transpose(x, [0, *spatial, *channels])
+        return tf.reshape(moved, [-1, form.rows, form.columns, depth])
+
+    return forward
+
+
+def _atari_tower(network: SubNetwork, name: str) -> Forward:
+    """The network of Mnih et al. (2015)."""
+    shapes = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # filters, size, stride
+    convs = [
+        network.conv(f"{name}/conv{index}", *shape, "valid", "relu")
+        for index, shape in enumerate(shapes)
+    ]
+    return chain(*convs, _flat, network.dense(f"{name}/dense", 512, "relu"))
+
+
+def _residual_tower(
+    network: SubNetwork, name: str, form: ImageForm, settings: NetworkSettings
+) -> Forward:
+    def conv(part: str, stride: int = 1, activation: str | None = "relu") -> Forward:
+        return network.conv(f"{name}/{part}", settings.channels, 3, stride, "same", activation)
+
+    def block(index: int) -> Forward:
+        branch = chain(conv(f"block{index}a"), conv(f"block{index}b", activation=None))
+        return lambda x: tf.nn.relu(x + branch(x))
+
+    steps = [conv("stem")]
+    side = max(form.rows, form.columns)
+    while side > _RESIDUAL_SIDE:
+        steps.append(conv(f"halve{len(steps)}", stride=2))
+        side = (side + 1) // 2
+    steps += [block(index) for index in range(settings.blocks)]
+    features = network.dense(f"{name}/dense", _FEATURES_PER_CHANNEL * settings.channels, "relu")
+    return chain(*steps, _flat, features)
+
+
+def _users_inputs(inputs: Tensors) -> Tensors | tf.Tensor:
+    return inputs.get("observation", inputs)
+
+
+def _build_users_encoder(
+    network: SubNetwork, description: EnvDescription, reference: str
+) -> keras.Layer:
+    """Calls `module:function` with the observation space, and builds the layer it returns."""
+    function = import_user_object(reference)
+    example = {
+        leaf.name: _as_floats(tf.zeros([1, *leaf.shape], leaf.observation_dtype), leaf)
+        for leaf in description.observations.leaves
+    }
+    keras.utils.set_random_seed(network.seed("custom"))  # Its initializers are not ours to seed.
+    try:
+        layer = function(description.observation_space)
+        if not isinstance(layer, keras.Layer):
+            raise TypeError(f"it returned {type(layer).__name__}")
+        _flat(layer(_users_inputs(example)))
+    except Exception as error:
+        shapes = tf.nest.map_structure(lambda x: (None, *x.shape[1:]), _users_inputs(example))
+        raise UsageError(
+            f"network.encoder = {reference!r} failed: {type(error).__name__}: {error}\n"
+            "It must take the observation space and return a Keras layer or model that maps "
+            f"float32 inputs of shape {shapes} to one tensor of features."
+        ) from error
+    return network.add("custom", layer)

@@ -1,0 +1,103 @@
+"""Sub-networks: named Keras layers that share a gradient tape and an optimizer."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from rlapp.configs.schema import Config
+from rlapp.core.randomness import derive_seed
+
+Forward: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
+_HIDDEN_GAIN = math.sqrt(2.0)
+
+
+class SubNetwork:
+    """Makes layers with the run's seed and precision, and names their variables for good."""
+
+    def __init__(self, name: str, config: Config) -> None:
+        self.name = name
+        self.layers: dict[str, keras.Layer] = {}
+        self._config = config
+        precision = config.optimizer.precision
+        self.dtype_policy = precision if precision == "float32" else f"mixed_{precision}"
+
+    def add(self, name: str, layer: keras.Layer) -> Any:
+        self.layers[name] = layer
+        return layer
+
+    def seed(self, name: str) -> int:
+        return derive_seed(self._config.seed, f"weights/{self.name}/{name}", bits=30)
+
+    def initializer(self, name: str, gain: float = _HIDDEN_GAIN) -> keras.Initializer:
+        if gain == 0.0:
+            return keras.initializers.Zeros()
+        return keras.initializers.Orthogonal(gain, seed=self.seed(name))
+
+    def dense(
+        self, name: str, units: int, activation: str | None = None, gain: float = _HIDDEN_GAIN
+    ) -> Forward:
+        initializer = self.initializer(name, gain)
+        layer = keras.layers.Dense(
+            units, activation, kernel_initializer=initializer, dtype=self.dtype_policy
+        )
+        return self.add(name, layer)
+
+    def conv(
+        self, name: str, filters: int, size: int, stride: int, padding: str, activation: str | None
+    ) -> Forward:
+        layer = keras.layers.Conv2D(
+            filters,
+            size,
+            stride,
+            padding,
+            data_format="channels_last",
+            activation=activation,
+            kernel_initializer=self.initializer(name),
+            dtype=self.dtype_policy,
+        )
+        return self.add(name, layer)
+
+    def hidden(self, name: str) -> Forward:
+        """The dense layers that `network.hidden` asks for."""
+        settings = self._config.network
+        return chain(
+            *(
+                self.dense(f"{name}{index}", units, settings.activation)
+                for index, units in enumerate(settings.hidden)
+            )
+        )
+
+    def head(self, name: str, units: int, gain: float) -> Forward:
+        """A linear output, in float32 at any precision: losses need it."""
+        return chain(self.dense(name, units, gain=gain), lambda x: tf.cast(x, tf.float32))
+
+    @property
+    def trainable(self) -> dict[str, tf.Variable]:
+        return self._variables(trainable_only=True)
+
+    def state(self) -> dict[str, tf.Variable]:
+        return self._variables(trainable_only=False)
+
+    def _variables(self, trainable_only: bool) -> dict[str, tf.Variable]:
+        found = {}
+        for layer_name, layer in self.layers.items():
+            names = [weight.name for weight in layer.weights]
+            # A user's encoder has many kernels; Keras's own paths differ between processes.
+            numbered = len(set(names)) < len(names)
+            for index, weight in enumerate(layer.weights):
+                if weight.trainable or not trainable_only:
+                    name = f"{index}.{weight.name}" if numbered else weight.name
+                    found[f"{layer_name}/{name}"] = weight.value
+        return found
+
+
+def chain(*steps: Forward) -> Forward:
+    def forward(x: tf.Tensor) -> tf.Tensor:
+        for step in steps:
+            x = step(x)
+        return x
+
+    return forward

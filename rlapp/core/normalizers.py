@@ -1,0 +1,154 @@
+"""Running statistics that standardise observations and scale rewards.
+
+Each has `measure`, whose sums can be added across replicas, and `absorb`, which takes them in.
+Only the learner calls these, so evaluation leaves the statistics alone.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rlapp.core.records import Tensors
+from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.core.vision import image_form
+
+_CLIP = 10.0
+_VARIANCE_FLOOR = 1e-8
+
+
+class Sums(NamedTuple):
+    """Float64 sums of a batch's distances from a reference point."""
+
+    weight: tf.Tensor
+    first: tf.Tensor
+    second: tf.Tensor
+
+    @classmethod
+    def of(cls, x: tf.Tensor, weight: tf.Tensor | None = None) -> "Sums":
+        """Sums over the first axis of `x`; `weight` has the shape `[N]`, as `x` then must."""
+        x = tf.cast(x, tf.float64)
+        if weight is None:
+            total, weighted = tf.constant(x.shape[0], tf.float64), x
+        else:
+            weight = tf.cast(weight, tf.float64)
+            total, weighted = tf.reduce_sum(weight), weight * x
+        return cls(total, tf.reduce_sum(weighted, axis=0), tf.reduce_sum(weighted * x, axis=0))
+
+    def standardize(self, x: tf.Tensor) -> tf.Tensor:
+        """`x` less the mean, over the deviation. A batch of one gives 0."""
+        mean = tf.math.divide_no_nan(self.first, self.weight)
+        variance = tf.math.divide_no_nan(self.second, self.weight) - tf.square(mean)
+        std = tf.sqrt(tf.nn.relu(variance)) + 1e-8
+        return (x - tf.cast(mean, tf.float32)) / tf.cast(std, tf.float32)
+
+
+class RunningMoments:
+    """The mean and variance of all that it has absorbed."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape = shape
+        self.count = tf.Variable(tf.zeros([], tf.float64), trainable=False)
+        self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
+        self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
+
+    def measure(self, x: tf.Tensor, weight: tf.Tensor | None = None) -> Sums:
+        # Distances from the current mean keep their precision far from zero.
+        x = tf.reshape(tf.cast(x, tf.float64), [-1, *self._shape]) - self.mean
+        return Sums.of(x, None if weight is None else tf.reshape(weight, [-1]))
+
+    def absorb(self, sums: Sums) -> None:
+        count = self.count + sums.weight
+        shift = tf.math.divide_no_nan(sums.first, count)
+        spread = tf.math.divide_no_nan(self.variance * self.count + sums.second, count)
+        self.variance.assign(tf.nn.relu(spread - tf.square(shift)))
+        self.mean.assign_add(shift)
+        self.count.assign(count)
+
+    def state(self) -> dict[str, tf.Variable]:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+
+
+class _Standardizer(RunningMoments):
+    """Keeps float32 copies of its statistics, for speed and for runtimes without float64."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self._offset = tf.Variable(tf.zeros(shape), trainable=False)
+        self._scale = tf.Variable(tf.ones(shape), trainable=False)
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value((x - self._offset) * self._scale, -_CLIP, _CLIP)
+
+    def absorb(self, sums: Sums) -> None:
+        super().absorb(sums)
+        self._offset.assign(tf.cast(self.mean, tf.float32))
+        self._scale.assign(tf.cast(tf.math.rsqrt(self.variance + _VARIANCE_FLOOR), tf.float32))
+
+    def state(self) -> dict[str, tf.Variable]:
+        return {**super().state(), "offset": self._offset, "scale": self._scale}
+
+
+class ObservationNormalizer:
+    """Standardises each leaf that holds quantities; choices and uint8 pixels pass unchanged."""
+
+    def __init__(self, description: EnvDescription, enabled: bool) -> None:
+        self._leaves: dict[str, _Standardizer] = {}
+        for leaf in description.observations.leaves if enabled else ():
+            is_image = image_form(leaf) is not None
+            is_bytes = leaf.observation_dtype == "uint8"
+            is_binary = is_bytes and leaf.bounds[1].max() <= 1
+            if leaf.observation_dtype != "int64" and not is_binary and not (is_image and is_bytes):
+                # One statistic serves a whole image, as one filter does.
+                self._leaves[leaf.name] = _Standardizer(() if is_image else leaf.shape)
+
+    def __call__(self, observation: Tensors) -> Tensors:
+        return {
+            name: self._leaves[name](tf.cast(x, tf.float32)) if name in self._leaves else x
+            for name, x in observation.items()
+            if name != MASK
+        }
+
+    def measure(self, observation: Tensors) -> dict[str, Sums]:
+        return {name: leaf.measure(observation[name]) for name, leaf in self._leaves.items()}
+
+    def absorb(self, sums: dict[str, Sums]) -> None:
+        for name, leaf in self._leaves.items():
+            leaf.absorb(sums[name])
+
+    def state(self) -> dict[str, dict[str, tf.Variable]]:
+        return {name: leaf.state() for name, leaf in self._leaves.items()}
+
+
+class RewardNormalizer:
+    """Divides rewards by a running scale, so that their units do not matter.
+
+    By `returns`, the scale is the deviation of the discounted return so far in the episode. By
+    `rewards`, it is the root mean square of the rewards that are not zero, which settles sooner
+    and leaves rewards of 1 as they are.
+    """
+
+    def __init__(self, by: str | None) -> None:
+        self._by = by
+        self._moments = RunningMoments(())
+
+    def __call__(self, reward: tf.Tensor) -> tf.Tensor:
+        return reward / self.scale()
+
+    def scale(self) -> tf.Tensor:
+        if self._by is None:
+            return tf.constant(1.0)
+        # A little of the mean keeps the scale sane where every return is the same.
+        mean_share = 1.0 if self._by == "rewards" else 1e-4
+        square = self._moments.variance + mean_share * tf.square(self._moments.mean)
+        return tf.cast(tf.where(square > 0, tf.sqrt(square), tf.ones_like(square)), tf.float32)
+
+    def measure(self, reward: tf.Tensor, discounted_return: tf.Tensor) -> Sums:
+        if self._by == "rewards":
+            return self._moments.measure(reward, weight=reward != 0.0)
+        return self._moments.measure(discounted_return)
+
+    def absorb(self, sums: Sums) -> None:
+        self._moments.absorb(sums)
+
+    def state(self) -> dict[str, tf.Variable]:
+        return self._moments.state()

@@ -1,0 +1,80 @@
+"""One sub-network's optimizer, run on all its parameters as a single flat vector."""
+
+import keras
+import tensorflow as tf
+
+from rlapp.configs.schema import Config, SubNetworkOptimizer
+from rlapp.core.networks import SubNetwork
+from rlapp.core.pruning import magnitude_mask
+
+_ADAMW_WEIGHT_DECAY = 0.01
+
+
+def flatten(tensors: list[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+
+
+class FlatOptimizer:
+    """A Keras optimizer on one vector: a few large kernels in place of many tiny ones."""
+
+    def __init__(self, network: SubNetwork, config: Config) -> None:
+        self.variables = network.trainable
+        self._sizes = [variable.shape.num_elements() for variable in self.variables.values()]
+        own = config.optimizer.networks.get(network.name, SubNetworkOptimizer())
+        shared_rate = config.agent_settings.learning_rate
+        self._peak_rate = shared_rate if own.learning_rate is None else own.learning_rate
+        self._flat = keras.Variable(tf.zeros([sum(self._sizes)]), name="flat")
+        self._optimizer = _make_optimizer(config, own, self._peak_rate)
+        self._optimizer.build([self._flat])
+        self._kept = None
+        if config.pruning.sparsity:
+            self._kept = tf.Variable(tf.ones(self._flat.shape), trainable=False)
+
+    def set_rate(self, factor: tf.Tensor) -> None:
+        self._optimizer.learning_rate.assign(self._peak_rate * factor)
+
+    def prune(self, sparsity: tf.Tensor) -> None:
+        """From now on, holds the smallest `sparsity` of each kernel at zero."""
+        assert self._kept is not None
+        masks = [
+            magnitude_mask(variable, sparsity)
+            if name.endswith("kernel")
+            else tf.ones_like(variable)
+            for name, variable in self.variables.items()
+        ]
+        self._kept.assign(flatten(masks))
+
+    def step(self, gradient: tf.Tensor) -> None:
+        self._flat.assign(flatten(list(self.variables.values())))
+        self._optimizer.apply([gradient], [self._flat])
+        updated = self._flat.value if self._kept is None else self._flat.value * self._kept
+        for name, value in self.split(updated).items():
+            self.variables[name].assign(value)
+
+    def split(self, flat: tf.Tensor) -> dict[str, tf.Tensor]:
+        """A flat vector, in the variables' names and shapes."""
+        parts = zip(self.variables.items(), tf.split(flat, self._sizes), strict=True)
+        return {name: tf.reshape(part, variable.shape) for (name, variable), part in parts}
+
+    def state(self) -> dict[str, tf.Variable]:
+        """The step count, and the moments in the order in which the rule defines them."""
+        moments = [v for v in self._optimizer.variables if v.shape == self._flat.shape]
+        numbered = {f"moment{index}": moment.value for index, moment in enumerate(moments)}
+        return {"steps": self._optimizer.iterations.value, **numbered}
+
+
+def _make_optimizer(config: Config, own: SubNetworkOptimizer, rate: float) -> keras.Optimizer:
+    settings = config.optimizer
+    name = own.name or settings.name
+    decay = settings.weight_decay if own.weight_decay is None else own.weight_decay
+    if decay is None and name == "adamw":
+        decay = _ADAMW_WEIGHT_DECAY
+    common = {"learning_rate": rate, "weight_decay": decay or None}
+    if name == "sgd":
+        return keras.optimizers.SGD(momentum=settings.momentum, **common)
+    if name == "rmsprop":
+        # Keras adds its epsilon under the square root.
+        return keras.optimizers.RMSprop(
+            rho=0.99, momentum=settings.momentum, epsilon=settings.epsilon**2, **common
+        )
+    return keras.optimizers.Adam(epsilon=settings.epsilon, **common)  # AdamW, given a decay.

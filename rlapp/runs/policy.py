@@ -1,0 +1,146 @@
+"""A trained policy: raw observations in, the environment's own actions out."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+
+from rlapp.configs.loader import with_overrides
+from rlapp.configs.schema import Config
+from rlapp.core.spaces import MASK
+from rlapp.envs.hosted.faults import ContractError
+from rlapp.envs.hosted.masks import flatten_mask
+from rlapp.envs.hosted.observations import ObservationRows
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import UsageError
+from rlapp.runs.startup import import_tensorflow, set_threads
+from rlapp.runs.storage.checkpoints import Checkpoint
+from rlapp.runs.storage.run_folder import find_checkpoint
+
+if TYPE_CHECKING:
+    from rlapp.core.agent import Agent
+    from rlapp.runs.acting import Actor, PolicyBatch
+
+EnvFactory = Callable[..., gymnasium.Env]
+
+
+class Policy:
+    """Get one from `rlapp.load`. Its public methods are `act` and `reset`."""
+
+    def __init__(
+        self,
+        agent: "Agent",
+        steps: int,
+        factory: EnvFactory | None = None,
+        checkpoint: Checkpoint | None = None,
+        device: str = "",
+    ) -> None:
+        self.agent = agent
+        self.config = agent.config
+        self.description = agent.description
+        self.steps = steps
+        self.checkpoint = checkpoint
+        self._factory = factory
+        self._device = device
+        self._seeds = np.random.default_rng()
+        self._episode: PolicyBatch | None = None
+
+    def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
+        """The action for one observation, as a value of the environment's action space.
+
+        Args:
+            observation: As the environment, with its wrappers, returned it.
+            mask: The legal actions, such as `info["action_mask"]`. A policy that was trained
+                with masks needs it.
+            stochastic: Sample the action, instead of taking the likeliest.
+        """
+        if self._episode is None:
+            self._episode = self._actor.batch(stochastic, width=1)
+            self._episode.start(0, int(self._seeds.integers(2**62)))
+        self._episode.stochastic = stochastic
+        action = self._episode.act({0: self._as_arrays(observation, mask)})[0]
+        layout = self.description.actions
+        return layout.unflatten([action[leaf.name] for leaf in layout.leaves])
+
+    def reset(self, seed: int | None = None) -> None:
+        """Starts an episode: clears a recurrent policy's memory. `seed` fixes its sampling."""
+        self._episode = None
+        if seed is not None:
+            self._seeds = np.random.default_rng(seed)
+
+    def batch(self, stochastic: bool) -> "PolicyBatch":
+        """Slots for several episodes side by side."""
+        return self._actor.batch(stochastic)
+
+    @cached_property
+    def recipe(self) -> EnvRecipe:
+        return EnvRecipe.from_config(self.config, self._factory)
+
+    @cached_property
+    def _actor(self) -> "Actor":
+        from rlapp.runs.acting import Actor
+
+        return Actor(self.agent, self._device)
+
+    def _as_arrays(self, observation: Any, mask: Any) -> dict[str, np.ndarray]:
+        fields = self.description.observation_fields
+        arrays = {name: np.ones((1, *shape), dtype) for name, (shape, dtype) in fields.items()}
+        rows = ObservationRows(self.description, list(arrays.values()))
+        try:
+            rows.write(0, observation)
+        except ContractError as error:
+            raise UsageError(f"The policy cannot act on this observation: {error}") from None
+        if fault := rows.find_fault():
+            raise UsageError(f"The policy cannot act on this observation: {fault[1]}")
+        unbatched = {name: array[0] for name, array in arrays.items()}
+        if mask is not None:
+            unbatched[MASK] = flatten_mask(self.description, mask)
+        elif self.description.masked:
+            raise UsageError(
+                "This policy was trained with action masks. Pass the legal actions, as in "
+                '`policy.act(observation, mask=info["action_mask"])`.'
+            )
+        return unbatched
+
+
+def load(
+    path: str | Path,
+    *,
+    last: bool = False,
+    env: str | EnvFactory | None = None,
+    simulations: int | None = None,
+) -> Policy:
+    """Opens a trained policy.
+
+    Args:
+        path: A run folder, for its best checkpoint, or one checkpoint.
+        last: Take the run's newest checkpoint instead.
+        env: The id or factory of the environment to evaluate in, if not the run's own.
+        simulations: For MuZero, the size of the search; 0 is the policy network alone.
+    """
+    checkpoint = find_checkpoint(path, last)
+    config = checkpoint.config
+    if isinstance(env, str):
+        config = config.model_copy(update={"env": env})
+    if simulations is not None:
+        if config.agent != "muzero":
+            raise UsageError(f"Only MuZero searches, and this is {config.agent}. Drop simulations.")
+        with_overrides(config, {"muzero.simulations": simulations or 1})  # Checks the range.
+        muzero = config.muzero.model_copy(update={"simulations": simulations})
+        config = config.model_copy(update={"muzero": muzero})
+    return restore(checkpoint, config, env if callable(env) else None)
+
+
+def restore(checkpoint: Checkpoint, config: Config, factory: EnvFactory | None = None) -> Policy:
+    """The checkpoint's weights in an agent built from `config`."""
+    import_tensorflow()
+    set_threads(config, checkpoint.description)
+    from rlapp.agents.registry import make_agent
+    from rlapp.core.state import assign_variables
+
+    agent = make_agent(checkpoint.description, config)
+    assign_variables(agent.weights(), checkpoint.weights())
+    return Policy(agent, checkpoint.steps, factory, checkpoint)

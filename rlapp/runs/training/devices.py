@@ -1,0 +1,129 @@
+"""Chooses the devices of a run, and joins its cluster."""
+
+import contextlib
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+
+import tensorflow as tf
+
+from rlapp.configs.schema import Config
+from rlapp.core.group import Group
+from rlapp.errors import UsageError
+from rlapp.runs.training.cluster import Cluster, ClusterError
+
+logger = logging.getLogger(__name__)
+
+_LOST_PEER_ERRORS = (
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.FailedPreconditionError,
+    tf.errors.UnavailableError,
+)
+
+
+def make_group(config: Config, cluster: Cluster | None) -> Group:
+    gpus = len(tf.config.get_visible_devices("GPU"))
+    if config.device == "gpu" and not gpus:
+        raise UsageError(
+            "TensorFlow sees no GPU. Install the `gpu` extra and the driver, or use --device cpu."
+        )
+    kind = "GPU" if gpus and config.device != "cpu" else "CPU"
+    if cluster:
+        return _join(config, cluster, kind)
+    devices = _local_devices(kind, config.replicas)
+    if config.replicas == 1:
+        return Group(devices)
+    return Group(devices, tf.distribute.MirroredStrategy(devices))
+
+
+def describe_devices(group: Group) -> str:
+    specs = map(tf.DeviceSpec.from_string, group.devices)
+    return ", ".join(f"{spec.device_type}:{spec.device_index}" for spec in specs)
+
+
+@contextlib.contextmanager
+def reporting_lost_workers(group: Group, timeout: float) -> Iterator[None]:
+    try:
+        yield
+    except _LOST_PEER_ERRORS as error:
+        if group.workers == 1:
+            raise
+        raise ClusterError(
+            f"Another worker of the cluster has died, or was silent for {timeout:g} s "
+            "(cluster_timeout). The last checkpoint is intact: start all the workers again with "
+            "`rlapp train --resume RUN_DIR`."
+        ) from error
+
+
+def _local_devices(kind: str, count: int) -> list[str]:
+    if kind == "CPU" and count > 1:
+        with contextlib.suppress(RuntimeError):  # TensorFlow is running, and its devices stand.
+            tf.config.set_logical_device_configuration(
+                tf.config.list_physical_devices("CPU")[0],
+                [tf.config.LogicalDeviceConfiguration() for _ in range(count)],
+            )
+    found = [device.name for device in tf.config.list_logical_devices(kind)]
+    if len(found) < count:
+        mend = "Lower it." if kind == "GPU" else "Train before any other use of TensorFlow."
+        raise UsageError(f"replicas is {count}, but TensorFlow has {len(found)} {kind}. {mend}")
+    return found[:count]
+
+
+def _join(config: Config, cluster: Cluster, kind: str) -> Group:
+    """The strategy takes every visible GPU of a worker, or else its one CPU device."""
+    gpus = tf.config.get_visible_devices("GPU") if kind == "GPU" else []
+    if config.replicas > max(len(gpus), 1):
+        raise UsageError(
+            f"replicas is {config.replicas}, but in a cluster each replica of a worker needs a "
+            f"GPU, and this one has {len(gpus)}. On CPUs, start more workers instead."
+        )
+    address = cluster.addresses[cluster.worker]
+    _require_free_port(address)
+    logger.info(
+        "Joining the cluster in TF_CONFIG as worker %d of %d (%s)%s.",
+        *(cluster.worker, len(cluster.addresses), address, "" if cluster.worker else ", the chief"),
+    )
+    options = tf.distribute.experimental.CommunicationOptions(
+        timeout_seconds=config.cluster_timeout
+    )
+    joined: Future[Group] = Future()
+
+    def join() -> None:
+        try:
+            tf.config.set_visible_devices(gpus[: config.replicas], "GPU")
+            strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+            devices = strategy.extended.worker_devices
+            group = Group(devices, strategy, cluster.worker, len(cluster.addresses))
+            group.broadcast(b"")  # Only this proves that everyone has come.
+            joined.set_result(group)
+        except Exception as error:
+            joined.set_exception(error)
+
+    # TensorFlow would wait for an absent worker for an hour, and cannot be interrupted.
+    threading.Thread(target=join, daemon=True).start()
+    try:
+        return joined.result(config.cluster_timeout)
+    except (TimeoutError, tf.errors.OpError) as error:
+        raise ClusterError(
+            f"Not every worker arrived within {config.cluster_timeout:g} s (cluster_timeout). "
+            f"Start one for each of {', '.join(cluster.addresses)}, and let them reach those ports."
+        ) from error
+    except RuntimeError as error:
+        raise UsageError(
+            "A cluster can only be joined before any other use of TensorFlow, so once a process."
+        ) from error
+
+
+def _require_free_port(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_server(("", int(port))).close()
+    except OSError as error:
+        raise UsageError(
+            f"TF_CONFIG gives this worker the port {port} of {host}, which it cannot open "
+            f"({error.strerror}). Choose another port, or stop what uses it."
+        ) from None

@@ -1,0 +1,56 @@
+"""Gathers a run's values into rows for its log."""
+
+import logging
+
+import numpy as np
+
+from rlapp.core.learner import PHASES
+from rlapp.runs.storage.metrics import MetricsLog
+from rlapp.runs.training.callbacks import RunState
+
+logger = logging.getLogger(__name__)
+
+
+class Logbook:
+    """Keeps `run.metrics` current. Without a `log`, as on a cluster's workers, it writes nothing."""
+
+    def __init__(self, run: RunState, log: MetricsLog | None) -> None:
+        self._run = run
+        self._log = log
+        self._update: dict[str, float] = {}
+        self._histograms: dict[str, np.ndarray] = {}
+        self._totals = np.zeros(2 + len(PHASES))  # Steps, seconds and phases, since the last row.
+        self._warnings: set[str] = set()
+
+    def note_update(
+        self, scalars: dict[str, float], steps: int, seconds: float, phase_seconds: np.ndarray
+    ) -> None:
+        self._totals += [steps, seconds, *phase_seconds]
+        all_steps, all_seconds, *phases = self._totals.tolist()
+        self._update = scalars | {"time/fps": all_steps / all_seconds}
+        for name, spent in zip(PHASES, phases, strict=True):
+            self._update[f"time/{name}_seconds"] = spent
+        self._run.metrics |= self._update
+
+    def note_evaluation(
+        self, scalars: dict[str, float], histograms: dict[str, np.ndarray], seconds: float
+    ) -> None:
+        self._run.metrics |= scalars
+        self._run.logged |= scalars | {"time/evaluation_seconds": seconds}
+        self._histograms = histograms
+
+    def write_row(self, seconds: float) -> None:
+        if self._log:
+            row = self._update | self._run.logged | {"time/time_elapsed": seconds}
+            self._log.write(self._run.steps, seconds, row, self._histograms)
+        self._run.logged, self._histograms = {}, {}
+        self._totals[:] = 0
+
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
+            logger.warning("%s", warning)
+
+    def sync(self) -> None:
+        if self._log:
+            self._log.sync()

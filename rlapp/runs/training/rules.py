@@ -1,0 +1,118 @@
+"""When a run evaluates, logs, saves, stops and rolls back. Needs no TensorFlow."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from rlapp.configs.schema import Config
+from rlapp.runs.training.callbacks import TrainResult
+
+# Each status that ends a run, as the summary words it.
+ENDINGS = {
+    "completed": "it took all its steps",
+    "target_return": "an evaluation reached stop.target_return",
+    "patience": "stop.patience evaluations in a row brought no better score",
+    "time_limit": "it reached stop.seconds",
+    "gradient_norm": "the gradient norm fell below stop.gradient_ratio of its first value",
+    "callback": "a callback stopped it",
+    "interrupted": "it was interrupted",
+    "diverged": "training diverged (weights or gradients were NaN or infinite)",
+}
+# The setting behind each stopping rule, and the value that turns it off.
+RULE_SETTINGS: dict[str, tuple[str, Any]] = {
+    "target_return": ("stop.target_return", None),
+    "patience": ("stop.patience", 0),
+    "time_limit": ("stop.seconds", 0),
+    "gradient_norm": ("stop.gradient_ratio", 0),
+}
+_LONGEST_AUTO_LOG_INTERVAL = 25_000
+_NORM_SMOOTHING = 0.9
+
+
+@dataclass
+class Progress:
+    """The trainer's own state, which every checkpoint holds."""
+
+    status: str | None = None  # Why the run ended; None if it can go on.
+    seconds: float = 0.0
+    # The step at which each was last done.
+    evaluated: int = 0
+    filmed: int = 0
+    logged: int = 0
+    saved: int = 0
+    eval_return: float | None = None
+    best_score: float | None = None
+    stale_evaluations: int = 0
+    rollbacks: int = 0
+    first_gradient_norm: float | None = None
+    gradient_norm: float | None = None  # Smoothed.
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        return cls(**{f.name: data[f.name] for f in dataclasses.fields(cls) if f.name in data})
+
+    def result(self, run_dir: Path, status: str, steps: int, weights_sha256: str) -> TrainResult:
+        speed = steps / self.seconds if self.seconds else 0.0
+        return TrainResult(
+            run_dir, status, steps, self.seconds, speed, self.eval_return, weights_sha256
+        )
+
+    def note_score(self, score: float) -> None:
+        improved = self.best_score is None or score > self.best_score
+        self.stale_evaluations = 0 if improved else self.stale_evaluations + 1
+        if improved:
+            self.best_score = score
+
+    def note_gradient_norm(self, norm: float) -> None:
+        if not math.isfinite(norm):
+            return
+        if self.gradient_norm is None:
+            self.first_gradient_norm = self.gradient_norm = norm
+        self.gradient_norm += (1 - _NORM_SMOOTHING) * (norm - self.gradient_norm)
+
+    def rule_met(self, config: Config, just_scored: bool) -> str | None:
+        """The stopping rule that ends the run now, if any."""
+        stop = config.stop
+        if just_scored:
+            assert self.eval_return is not None
+            if stop.target_return is not None and self.eval_return >= stop.target_return:
+                return "target_return"
+            if stop.patience and self.stale_evaluations >= stop.patience:
+                return "patience"
+        if self.first_gradient_norm and self.gradient_norm is not None:
+            vanished = self.gradient_norm < stop.gradient_ratio * self.first_gradient_norm
+            return "gradient_norm" if vanished else None
+        return None
+
+
+class Timetable:
+    """A chore is due at the first rollout's end on or after each multiple of its interval."""
+
+    def __init__(self, config: Config) -> None:
+        def interval(every: int | Literal["auto"], auto: int) -> int:
+            return max(auto, 1) if every == "auto" else every
+
+        self._total = total = config.steps
+        self._intervals = {  # By the field of `Progress`. 0 is only at the end.
+            "evaluated": interval(config.eval.every, total // 10),
+            "saved": interval(config.checkpoint.every, total // 10),
+            "logged": interval(config.log.every, min(total // 100, _LONGEST_AUTO_LOG_INTERVAL)),
+        }
+        if config.eval.video_every is not None:
+            self._intervals["filmed"] = config.eval.video_every
+
+    def is_due(self, chore: str, progress: Progress, steps: int, ending: bool) -> bool:
+        if chore not in self._intervals:
+            return False
+        last = getattr(progress, chore)
+        return last < steps and (ending or self._next(chore, last) <= steps)
+
+    def next_chore(self, steps: int) -> int:
+        """The next step count at which anything is due."""
+        return min(self._next(chore, steps) for chore in self._intervals)
+
+    def _next(self, chore: str, after: int) -> int:
+        every = self._intervals[chore]
+        return min((after // every + 1) * every, self._total) if every else self._total
