@@ -23,8 +23,9 @@ def has_display() -> bool:
 
 def frame_rate(env: gymnasium.Env) -> float:
     fps = env.metadata.get("render_fps")
-    usable = isinstance(fps, int | float | np.number) and 0 < fps < math.inf
-    return float(fps) if usable else DEFAULT_FPS
+    if isinstance(fps, int | float | np.number) and 0 < fps < math.inf:
+        return float(fps)
+    return DEFAULT_FPS
 
 
 def render_frame(env: gymnasium.Env, name: str) -> np.ndarray:

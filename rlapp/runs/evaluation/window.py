@@ -40,7 +40,7 @@ class Window:
         self._next_frame_at = 0.0
         self._process = subprocess.Popen(
             [sys.executable, "-P", _PROGRAM, title],
-            env={**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"},
+            env={**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_VIDEO_X11_WMCLASS": "rlapp"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,11 +1,9 @@
 """A checkpoint's `manifest.json`: strict JSON that carries its own checksum."""
 
-import datetime
 import errno
 import hashlib
 import json
 import math
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +20,7 @@ MOST_BYTES = 16 * 2**20
 MOST_DEPTH = 100
 _FORMAT = "rlapp-checkpoint"
 _CHECKSUM = "manifest_sha256"
-_TOML = "$toml"  # Marks a value that TOML has and JSON lacks: {"$toml": "-inf"}.
+_FLOAT = "$float"  # Marks a number that strict JSON lacks: {"$float": "-inf"}.
 
 
 class DamagedCheckpointError(CheckpointError):
@@ -110,9 +108,7 @@ def _to_json(value: Any, depth: int) -> Any:
     if isinstance(value, list | tuple):
         return [_to_json(item, depth + 1) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
-        return {_TOML: str(value)}
-    if isinstance(value, datetime.date | datetime.time):
-        return {_TOML: value.isoformat()}
+        return {_FLOAT: str(value)}
     return value
 
 
@@ -123,6 +119,6 @@ def _from_json(value: Any, depth: int) -> Any:
         return [_from_json(item, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
-    if value.keys() == {_TOML}:
-        return tomllib.loads(f"value = {value[_TOML]}")["value"]
+    if value.keys() == {_FLOAT}:
+        return float(str(value[_FLOAT]))
     return {key: _from_json(item, depth + 1) for key, item in value.items()}
