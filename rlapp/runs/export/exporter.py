@@ -1,0 +1,158 @@
+"""Writes a checkpoint's policy and its description, or nothing at all."""
+
+import contextlib
+import importlib.util
+import io
+import json
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlapp import __version__
+from rlapp.configs.loader import with_overrides
+from rlapp.errors import RlappError, UsageError
+from rlapp.runs.export.check import Agreement, MismatchError, compare
+from rlapp.runs.export.formats import FORMATS, Format
+from rlapp.runs.export.samples import gather
+from rlapp.runs.export.signature import Signature
+from rlapp.runs.policy import Policy, restore
+from rlapp.runs.startup import silenced_stderr
+from rlapp.runs.storage.checkpoints import Checkpoint
+from rlapp.runs.storage.files import TEMPORARY_PREFIX, reason
+
+logger = logging.getLogger(__name__)
+
+_DESCRIPTION_VERSION = 1
+_LONGEST_CAUSE = 300  # Converters put whole graphs in their messages.
+
+
+class Export(NamedTuple):
+    """What was written, and how it fared in the check."""
+
+    signature: Signature
+    description_path: Path
+    agreement: Agreement
+    real_observations: bool
+
+
+def export(checkpoint: Checkpoint, format_name: str, output: Path) -> Export:
+    """Writes `output` and `output.json`, once the model has passed its check."""
+    target = FORMATS[format_name]
+    description_path = Path(f"{output}.json")
+    _require_modules(target)
+    _require_free(output, description_path)
+    with _staging_folder(output) as folder:
+        policy = _portable_policy(checkpoint, target)
+        from rlapp.runs.export.graph import serving_function  # Now that TensorFlow has started.
+
+        signature = Signature(policy.description, policy.agent.memory_size)
+        samples = gather(policy)
+        staged_model, staged_description = folder / "model", folder / "description"
+        with _converting(target):
+            target.write(serving_function(policy, signature), staged_model)
+            agreement = compare(policy, target.load(staged_model), signature, samples.episodes)
+        text = json.dumps(_describe(checkpoint, policy, signature, format_name), indent=2)
+        staged_description.write_text(text + "\n", encoding="utf-8")
+        _require_free(output, description_path)
+        staged_model.rename(output)
+        staged_description.rename(description_path)
+    return Export(signature, description_path, agreement, samples.real)
+
+
+def _require_modules(target: Format) -> None:
+    missing = [name for name in target.modules if importlib.util.find_spec(name) is None]
+    if missing:
+        packages = " ".join(name.replace("_", "-") for name in missing)
+        raise UsageError(
+            f"{target.title} needs the export extra. Run `pip install {packages}`, "
+            'or `pip install ".[export]"` in your clone of rlapp.'
+        )
+
+
+def _require_free(*paths: Path) -> None:
+    taken = [str(path) for path in paths if os.path.lexists(path)]
+    if taken:
+        raise UsageError(
+            f"An export overwrites nothing, and would replace {' and '.join(taken)}. "
+            "Give --output a new name, or remove the old export."
+        )
+
+
+def _portable_policy(checkpoint: Checkpoint, target: Format) -> Policy:
+    """The checkpoint's policy, less what the target cannot hold."""
+    config = checkpoint.config
+    if config.optimizer.precision != "float32":
+        logger.info(
+            "This policy was trained in %s. It is exported and checked in float32, "
+            "the precision of its weights.",
+            config.optimizer.precision,
+        )
+    # Serving runtimes may lack XLA, and would compile again for every batch size.
+    config = with_overrides(config, {"optimizer.precision": "float32", "xla": "never"})
+    if config.agent == "muzero" and not target.holds_search:
+        logger.info(
+            "%s holds MuZero's policy network alone, without the search, so it may play worse. "
+            "Score it with `rlapp eval --simulations 0`; `--format saved_model` keeps the search.",
+            target.title,
+        )
+        muzero = config.muzero.model_copy(update={"simulations": 0})
+        config = config.model_copy(update={"muzero": muzero})
+    return restore(checkpoint, config)
+
+
+@contextlib.contextmanager
+def _staging_folder(output: Path) -> Iterator[Path]:
+    """A temporary folder beside `output`, so that moving out of it is atomic."""
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=output.parent) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise RlappError(
+            f"Cannot write {output}: {reason(error)}. Choose another --output."
+        ) from error
+
+
+@contextlib.contextmanager
+def _converting(target: Format) -> Iterator[None]:
+    """Keeps the converters' chatter off the screen, and puts their failures in a line or two."""
+    mend = "Nothing was written. Try another --format."
+    try:
+        with (
+            silenced_stderr(),
+            contextlib.redirect_stdout(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    except MismatchError as error:
+        raise RlappError(f"The {target.title} model failed its check: {error}.\n{mend}") from None
+    except (OSError, RlappError):
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_CAUSE]
+        raise RlappError(f"{target.title} cannot hold this policy: {cause}\n{mend}") from error
+
+
+def _describe(
+    checkpoint: Checkpoint, policy: Policy, signature: Signature, format_name: str
+) -> dict[str, Any]:
+    config = policy.config
+    environment = config.model_dump(include={"env", "env_kwargs", "wrappers", "frame_stack"})
+    # Strict JSON has no infinity, which wrappers' bounds often are.
+    environment = json.loads(json.dumps(environment), parse_constant=lambda text: str(float(text)))
+    return {
+        "format_version": _DESCRIPTION_VERSION,
+        "format": format_name,
+        "rlapp_version": __version__,
+        "agent": config.agent,
+        "steps": checkpoint.steps,
+        "weights_sha256": checkpoint.weights_sha256,
+        "simulations": config.muzero.simulations if config.agent == "muzero" else 0,
+        **environment,
+        "inputs": [port.describe() for port in signature.inputs],
+        "outputs": [port.describe() for port in signature.outputs],
+    }

@@ -1,0 +1,57 @@
+"""The policy as one TensorFlow function, from raw observations to the environment's actions."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlapp.core.records import Tensors
+from rlapp.core.spaces import MASK, Leaf
+from rlapp.runs.export.signature import MEMORY, NEXT_MEMORY, Signature
+from rlapp.runs.policy import Policy
+
+
+def serving_function(policy: Policy, signature: Signature) -> Any:
+    """A `tf.function` of the signature's inputs, for any batch size, that returns its outputs.
+
+    It is not compiled with XLA, which serving runtimes may lack.
+    """
+    description = signature.description
+
+    def serve(*tensors: tf.Tensor) -> Tensors:
+        inputs = {port.name: tensor for port, tensor in zip(signature.inputs, tensors, strict=True)}
+        observation = {
+            leaf.name: tf.cast(inputs[port.name], leaf.observation_dtype)
+            for port, leaf in zip(
+                signature.observations, description.observations.leaves, strict=True
+            )
+        }
+        if description.masked:
+            observation[MASK] = inputs[MASK]
+        memory = inputs[MEMORY] if MEMORY in inputs else tf.zeros([tf.shape(tensors[0])[0], 0])
+        decision = policy.agent.act(observation, memory)
+        outputs = {
+            port.name: _declared(decision.action[leaf.name], leaf)
+            for port, leaf in zip(signature.actions, description.actions.leaves, strict=True)
+        }
+        if MEMORY in inputs:
+            outputs[NEXT_MEMORY] = decision.memory
+        return outputs
+
+    specs = [tf.TensorSpec([None, *port.shape], port.dtype, port.name) for port in signature.inputs]
+    return tf.function(serve, input_signature=specs, autograph=False)
+
+
+def _declared(action: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+    """`action` in its space's own dtype and bounds."""
+    if leaf.choices is None and leaf.space.dtype != np.float32:
+        # LiteRT cannot clip in float64, so clip before the cast, to bounds rounded inward.
+        low, high = (np.asarray(bound, np.float64) for bound in leaf.bounds)
+        action = tf.minimum(tf.maximum(action, -_float32_at_most(-low)), _float32_at_most(high))
+    return tf.cast(action, leaf.space.dtype)
+
+
+def _float32_at_most(bound: np.ndarray) -> np.ndarray:
+    largest = np.finfo(np.float32).max
+    nearest = np.asarray(np.clip(bound, -largest, largest), np.float32)
+    return np.where(nearest > bound, np.nextafter(nearest, -largest), nearest)

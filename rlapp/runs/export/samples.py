@@ -1,0 +1,74 @@
+"""The observations on which an export is checked."""
+
+import logging
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.envs.hosted.adapter import Arrays
+from rlapp.envs.hosted.masks import element_offsets
+from rlapp.envs.hosted.probe import opened, random_action
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.errors import RlappError, UsageError
+from rlapp.runs.policy import Policy
+
+logger = logging.getLogger(__name__)
+
+_COUNT = 256
+_LONGEST_EPISODE = 64  # Several episodes, and little time for rounding to build up in a memory.
+_SECONDS = 10.0  # A slow environment gives fewer observations.
+
+
+class Samples(NamedTuple):
+    episodes: list[list[Arrays]]  # Unbatched observation dicts.
+    real: bool
+
+
+def gather(policy: Policy) -> Samples:
+    """Observations of random play, or random ones where the environment cannot be had."""
+    try:
+        return Samples(_played(EnvRecipe.from_config(policy.config), policy.description), True)
+    except RlappError as error:
+        cause = str(error).splitlines()[0]
+        logger.info("The check uses random observations, for want of the environment (%s)", cause)
+        return Samples(_random(policy.description), False)
+
+
+def _played(recipe: EnvRecipe, description: EnvDescription) -> list[list[Arrays]]:
+    rng = np.random.default_rng(0)
+    episodes: list[list[Arrays]] = []
+    with opened(recipe) as adapter:
+        if adapter.description != description:
+            raise UsageError(f"{recipe.name} no longer has the checkpoint's spaces.")
+        deadline, ended = time.monotonic() + _SECONDS, True
+        for _ in range(_COUNT):
+            if ended or len(episodes[-1]) == _LONGEST_EPISODE:
+                episodes.append([])
+                observation, ended = adapter.reset(seed=len(episodes)), False
+            episodes[-1].append(observation)
+            if time.monotonic() > deadline:
+                break
+            action = random_action(description, observation.get(MASK), rng)
+            observation, _, terminated, truncated, _ = adapter.step(action)
+            ended = terminated or truncated
+    return episodes
+
+
+def _random(description: EnvDescription) -> list[list[Arrays]]:
+    rng = np.random.default_rng(0)
+    # Drawn as actions are: `space.sample()` gives 1e38 where float32's maximum stands for no bound.
+    as_actions = EnvDescription(description.action_space, description.observation_space)
+
+    def draw() -> Arrays:
+        parts = random_action(as_actions, None, rng).values()
+        leaves = description.observations.leaves
+        observation = {leaf.name: part for leaf, part in zip(leaves, parts, strict=True)}
+        if description.masked:
+            observation[MASK] = rng.random(description.mask_size) < 0.5
+            starts = element_offsets(description)
+            observation[MASK][rng.integers(starts, [*starts[1:], description.mask_size])] = True
+        return observation
+
+    return [[draw() for _ in range(_LONGEST_EPISODE)] for _ in range(_COUNT // _LONGEST_EPISODE)]
