@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from rlapp.errors import EnvError, UsageError
 _OUTCOME = np.dtype(
     [("reward", "f4"), ("terminated", "?"), ("truncated", "?"), ("success", "f4")], align=True
 )
+_pack_outcome = struct.Struct("f??f").pack_into  # The same record, written sooner than by NumPy.
 _ALIGNMENT = 16
 
 
@@ -52,7 +54,7 @@ def digest(observations: Sequence[np.ndarray], row: int) -> bytes:
 class Results:
     """A step's results for `count` environments, in one buffer that a worker sends as it is.
 
-    The final observations come last, and are filled and sent only if an episode ended.
+    Outcomes come first. Final observations come last, and are sent only if an episode ended.
     """
 
     def __init__(self, description: EnvDescription, count: int) -> None:
@@ -65,12 +67,12 @@ class Results:
         self._current = self.without_finals[offsets[1] :]
         self._finals = self.whole[len(self.without_finals) :]
 
-        self.outcomes, *arrays = (
+        outcomes, *arrays = (
             np.ndarray((count, *shape), dtype, self.whole, offset)
             for (shape, dtype), offset in zip(specs, offsets, strict=False)
         )
         self.observations = arrays[: len(fields)]
-        columns = [self.outcomes[name] for name in _OUTCOME.names or ()]
+        columns = [outcomes[name] for name in _OUTCOME.names or ()]
         self._columns = {
             False: [*self.observations, *self.observations, *columns],
             True: [*arrays, *columns],
@@ -113,14 +115,15 @@ class EnvGroup:
 
     def step(self, actions: Sequence[np.ndarray]) -> None:
         """Fills `results`, given one `[count, ...]` array for each action leaf."""
-        rows, results = self._rows, self.results
+        rows, results, size = self._rows, self.results, _OUTCOME.itemsize
         values = self._actions.unflatten_batch(actions)
-        outcomes = [
-            adapter.step_into(rows, row, values[row]) for row, adapter in enumerate(self._adapters)
-        ]
-        results.outcomes[:] = outcomes
+        ended = []
+        for row, adapter in enumerate(self._adapters):
+            reward, terminated, truncated, success = adapter.step_into(rows, row, values[row])
+            _pack_outcome(results.whole, row * size, reward, terminated, truncated, success)
+            if terminated or truncated:
+                ended.append(row)
         self._check()
-        ended = [row for row, outcome in enumerate(outcomes) if outcome[1] or outcome[2]]
         results.any_ended = bool(ended)
         if ended:
             results.keep_finals()

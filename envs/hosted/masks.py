@@ -63,7 +63,7 @@ def element_offsets(description: EnvDescription) -> np.ndarray:
 
 def allows_an_action(masks: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Whether every element has a legal choice: `[..., mask_size]` to `[...]`."""
-    return np.logical_or.reduceat(masks, offsets, axis=-1).all(axis=-1)
+    return np.logical_and.reduce(np.logical_or.reduceat(masks, offsets, axis=-1), axis=-1)
 
 
 def _numbers(mask: Any) -> np.ndarray | None:

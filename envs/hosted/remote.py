@@ -47,14 +47,13 @@ class Worker:
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
-            handle = theirs.share(self.pid) if sys.platform == "win32" else theirs.fileno()
+            if sys.platform == "win32":
+                handle = theirs.share(self._process.pid)
+            else:
+                handle = theirs.fileno()
         assert self._process.stdin is not None
         self._lifeline = self._process.stdin
         self._lifeline.write(pickle.dumps((handle, spin)))
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
 
     def started(self) -> None:
         """From now on, the worker is held to the timeout of a step."""
@@ -134,7 +133,7 @@ class Worker:
             return
         if sys.platform != "win32":
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
         self._lifeline.close()
