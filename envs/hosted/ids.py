@@ -2,7 +2,6 @@
 
 import difflib
 import importlib
-import re
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
@@ -10,7 +9,6 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from rlapp.core.imports import import_user_module
 from rlapp.errors import UsageError
 
-_ATARI_ID = re.compile(r"^ALE/|NoFrameskip-v\d+$")
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 
@@ -23,7 +21,7 @@ def find_spec(env_id: str) -> EnvSpec:
         from rlapp.envs.games import register_games
 
         register_games()
-    elif bare_id not in gym.registry and _ATARI_ID.search(bare_id):
+    elif bare_id.startswith("ALE/") or ("NoFrameskip-v" in bare_id and bare_id not in gym.registry):
         _import_atari(env_id)
 
     latest = _latest_version(bare_id)
