@@ -21,7 +21,7 @@ import click
     "metrics",
     multiple=True,
     metavar="TAG",
-    help="A logged metric; repeat it for more panels.  [default: eval/mean_reward]",
+    help="A logged metric; repeat it for more panels.  [default: the training return]",
 )
 @click.option(
     "--x",

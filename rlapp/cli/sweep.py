@@ -88,7 +88,7 @@ def command(
 
 
 def _table(result: "SweepResult") -> str:
-    from rlapp.runs.studies.variants import describe
+    from rlapp.runs.studies.names import describe
 
     rows = [["VARIANT", "RUNS", "IQM RETURN", "95% INTERVAL", "TARGET", "REACHED"]]
     rows[0] += ["MEDIAN STEPS", "SECONDS"]

@@ -70,13 +70,12 @@ def command(
             "`rlapp tune` needs the tune extra. Run `pip install optuna`, "
             'or `pip install ".[tune]"` in your clone of rlapp.'
         )
-    from rlapp.configs.loader import resolve
-    from rlapp.runs.studies.environments import default_agent
+    from rlapp.runs.studies.environments import trainable_config
     from rlapp.runs.studies.search_space import search_space
     from rlapp.runs.studies.tuning import tune
 
     overrides = options.collect_overrides(assignments, env_kwargs, steps=steps, agent=agent)
-    config = resolve(target, overrides=overrides, default_agent=default_agent)
+    config = trainable_config(target, overrides)
     space = search_space(target, config)
     if searched := [key for key in overrides if key in space]:
         logger.warning(
@@ -100,7 +99,7 @@ def command(
 
 
 def _summary(result: "TuneResult") -> str:
-    from rlapp.runs.studies.variants import describe
+    from rlapp.runs.studies.names import describe
 
     rows = [["CONFIG", "SCORE IN SEARCH", "SCORE ON FRESH SEEDS", "FINAL RETURN"]]
     for finalist in result.finalists:

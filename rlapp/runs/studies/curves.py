@@ -17,7 +17,7 @@ from rlapp.errors import UsageError
 from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import CHECKPOINTS, CONFIG
 from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean
-from rlapp.runs.studies.variants import describe
+from rlapp.runs.studies.names import describe
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -33,6 +33,7 @@ _INCIDENTAL = (
     "log.",
     "eval.video_every",
 )
+_AGENT_NAMES = {"ppo": "PPO", "reinforce": "REINFORCE", "muzero": "MuZero"}
 _MAX_KEYS_IN_LABEL = 3
 _MAX_POINTS = 300
 
@@ -45,10 +46,10 @@ class Run:
     rows: list[dict[str, Any]]
 
     def series(self, metric: str, x_axis: str) -> np.ndarray:
-        """`[2, points]`: x, then the metric."""
-        points = [(row.get(x_axis), row.get(metric)) for row in self.rows]
+        """`[3, points]`: the step, the x axis and the metric."""
+        points = [(row["step"], row.get(x_axis), row.get(metric)) for row in self.rows]
         finite = [point for point in points if all(map(_is_finite, point))]
-        return np.array(finite, float).reshape(-1, 2).T
+        return np.array(finite, float).reshape(-1, 3).T
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Band:
+    steps: np.ndarray  # [points]
     x: np.ndarray  # [points]
     middle: np.ndarray  # [points]
     low: np.ndarray  # [points]
@@ -84,8 +86,12 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
     return list(runs.values())
 
 
+def logged_tags(runs: Sequence[Run]) -> list[str]:
+    return sorted({tag for run in runs for row in run.rows for tag in row} - {"step", "seconds"})
+
+
 def check_logged(runs: Sequence[Run], metric: str) -> None:
-    logged = sorted({tag for run in runs for row in run.rows for tag in row} - {"step", "seconds"})
+    logged = logged_tags(runs)
     if metric not in logged:
         close = [tag for tag in logged if tag.endswith(f"/{metric}")]
         close = close or difflib.get_close_matches(metric, logged, n=1)
@@ -104,22 +110,31 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     for peers in _split(groups, lambda x: (x[0].settings["env"], x[0].settings["agent"])):
         for group, detail in zip(peers, _details(peers), strict=True):
             settings = group[0].settings
-            labelled.append(Group(settings["env"], ", ".join([settings["agent"], *detail]), group))
+            labelled.append(
+                Group(settings["env"], ", ".join([_AGENT_NAMES[settings["agent"]], *detail]), group)
+            )
     return labelled
 
 
 def common_band(series: Sequence[np.ndarray]) -> Band:
-    """The interquartile mean and its interval, over the range of x that every run covers.
+    """The interquartile mean and its interval, at the steps that every run covers.
 
-    Beyond it, a mean of the runs that are left would jump as each one ends.
+    Beyond them, a mean of the runs that are left would jump as each one ends. Runs are lined up
+    by step even against time, so those of equal length have a band of full length.
     """
-    x = np.unique(np.concatenate([xs for xs, _ in series]))
-    x = x[(x >= max(xs[0] for xs, _ in series)) & (x <= min(xs[-1] for xs, _ in series))]
-    if len(x) > _MAX_POINTS:
-        x = np.linspace(x[0], x[-1], _MAX_POINTS)
-    values = np.stack([np.interp(x, xs, ys) for xs, ys in series], axis=-1)  # [points, runs]
+    first, last = max(run[0, 0] for run in series), min(run[0, -1] for run in series)
+    steps = np.unique(np.concatenate([run[0] for run in series]))
+    steps = steps[(first <= steps) & (steps <= last)]
+    if len(steps) > _MAX_POINTS:
+        steps = np.linspace(first, last, _MAX_POINTS)
+    x, values = np.stack([at_steps(run, steps) for run in series], axis=-1)  # [points, runs] each
     low, high = np.array([bootstrap_interval(point) for point in values]).reshape(-1, 2).T
-    return Band(x, interquartile_mean(values), low, high)
+    return Band(steps, interquartile_mean(x), interquartile_mean(values), low, high)
+
+
+def at_steps(run: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """`[2, steps]`: a series' x and metric, interpolated."""
+    return np.stack([np.interp(steps, run[0], column) for column in run[1:]])
 
 
 def _is_finite(value: Any) -> bool:

@@ -1,28 +1,37 @@
-"""What a study asks of its environment before any run starts."""
+"""What a study asks of its environment before any run starts.
+
+The user's code may print, and stdout is for results, so each question sends that to stderr.
+"""
 
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
-
-from gymnasium.envs.registration import EnvSpec
+from typing import Any
 
 from rlapp.configs.schema import Config
 from rlapp.envs.hosted.ids import find_spec
-from rlapp.envs.hosted.pool import describe
-from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError
+from rlapp.runs.training.plan import check_fit, describe_env, resolve_config
 
 
-def registration(config: Config) -> EnvSpec:
-    """Refuses an unknown id once, where each run would otherwise fail on it."""
-    with redirect_stdout(sys.stderr):  # The user's module may print, and stdout is for results.
-        return find_spec(config.env)
+def reward_threshold(config: Config) -> float | None:
+    """Also refuses an unknown id once, where each run would otherwise fail on it."""
+    with redirect_stdout(sys.stderr):
+        return find_spec(config.env).reward_threshold
 
 
-def default_agent(config: Config) -> str:
-    """MuZero for two-player games, else PPO."""
+def default_agent(target: str, overrides: Mapping[str, Any]) -> str:
+    """The agent that `rlapp train` would use."""
     try:
         with redirect_stdout(sys.stderr):
-            players = describe(EnvRecipe.from_config(config), in_worker=False).players
+            return resolve_config(target, overrides).agent
     except EnvError:
-        players = 1  # The fault may lie in one variant alone, whose runs will report it.
-    return "muzero" if players > 1 else "ppo"
+        return "ppo"  # The fault may lie in one variant alone, whose runs will report it.
+
+
+def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
+    """The config of `rlapp train`, or the refusal that it would give."""
+    with redirect_stdout(sys.stderr):
+        config = resolve_config(target, overrides)
+        check_fit(config, describe_env(config, None))
+    return config

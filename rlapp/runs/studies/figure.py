@@ -16,12 +16,22 @@ from matplotlib.ticker import EngFormatter
 
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
-from rlapp.runs.studies.curves import Group, check_logged, common_band, find_runs, group_runs
+from rlapp.runs.studies.curves import (
+    Group,
+    Run,
+    at_steps,
+    check_logged,
+    common_band,
+    find_runs,
+    group_runs,
+    logged_tags,
+)
 from rlapp.runs.studies.jobs import EVAL_RETURN, writing_in
 
 logger = logging.getLogger(__name__)
 
 _TRAINING_RETURN = "rollout/ep_rew_mean"
+_WIN_RATE = "eval/win_rate"
 _AXIS_NAMES = {
     "step": "Environment steps",
     "seconds": "Training time (s)",
@@ -44,6 +54,7 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Publishers refuse the default Type 3 fonts.
     "text.parse_math": False,  # A `$` in a user's label is no formula.
 }
+_BAND_NOTE = "Interquartile mean with 95% bootstrap interval"
 _FORMATS = ("png", "svg", "pdf")
 
 
@@ -53,10 +64,7 @@ def plot(folders: Sequence[Path], output: Path, metrics: Sequence[str], x_axis: 
     if kind not in _FORMATS:
         raise UsageError(f"Cannot tell the format of {output}. End it in .png, .svg or .pdf.")
     runs = find_runs(folders)
-    if not metrics:
-        evaluations = max(sum(EVAL_RETURN in row for row in run.rows) for run in runs)
-        trained = any(_TRAINING_RETURN in row for run in runs for row in run.rows)
-        metrics = [_TRAINING_RETURN if evaluations < 2 and trained else EVAL_RETURN]
+    metrics = metrics or [_default_metric(runs)]
     for metric in metrics:
         check_logged(runs, metric)
     groups = group_runs(runs)
@@ -69,10 +77,16 @@ def plot(folders: Sequence[Path], output: Path, metrics: Sequence[str], x_axis: 
     return groups
 
 
+def _default_metric(runs: Sequence[Run]) -> str:
+    """The training return is logged most often, but in self-play it says nothing of skill."""
+    tags = logged_tags(runs)
+    return _TRAINING_RETURN if _TRAINING_RETURN in tags and _WIN_RATE not in tags else EVAL_RETURN
+
+
 def draw(groups: Sequence[Group], metrics: Sequence[str], x_axis: str) -> Figure:
     envs = list(dict.fromkeys(group.env for group in groups))
     looks = itertools.cycle(itertools.product(_DASHES, _COLOURS))
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         label: {"linestyle": dashes, "color": colour}
         for label, (dashes, colour) in zip(
             dict.fromkeys(x.label for x in groups), looks, strict=False
@@ -104,6 +118,8 @@ def draw(groups: Sequence[Group], metrics: Sequence[str], x_axis: str) -> Figure
         loc="upper center",
         bbox_to_anchor=(0.54, 0),
         borderaxespad=0,
+        title=_BAND_NOTE if any(max(found) > 1 for found in counts.values()) else None,
+        title_fontsize=7.5,
         ncols=max(1, int(size[0] * 14 // (longest + 6))),
     )
     return figure
@@ -121,22 +137,32 @@ def _draw_group(panel: Axes, group: Group, metric: str, x_axis: str, style: dict
     if len(series) < len(group.runs):
         lacking = len(group.runs) - len(series)
         logger.info(f"{group.label}: {lacking} of {len(group.runs)} runs have no {metric}.")
-    if len(series) == 1:
-        marker = "o" if series[0].shape[1] == 1 else ""
-        panel.plot(*series[0], linewidth=1.8, marker=marker, markersize=4, **style)
-    elif series:
-        band = common_band(series)
-        colour = style["color"]
+    if not series:
+        return 0
+    band = common_band(series)
+    colour = style["color"]
+    if len(band.steps):
+        # The dot shows where a curve ends, even on top of another.
+        end = {"marker": "o", "markersize": 4.5, "markevery": [-1]}
+        panel.plot(band.x, band.middle, linewidth=1.8, zorder=3, **end, **style)
         panel.fill_between(band.x, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
-        panel.plot(band.x, band.middle, linewidth=1.8, zorder=3, **style)
-        if len(band.x) == 1:
-            panel.vlines(band.x, band.low, band.high, color=colour, alpha=0.4, linewidth=3)
-            panel.plot(band.x, band.middle, "o", color=colour, markersize=4)
-        ends = [x[-1] for x, _ in series]
-        if not len(band.x) or min(ends) < 0.98 * max(ends):
-            for x, y in series:  # Each goes on alone from where the first one ended.
-                start = band.x[-1] if len(band.x) else x[0]
-                tail = np.append(start, x[x > start])
-                panel.plot(tail, np.interp(tail, x, y), linewidth=0.7, alpha=0.6, **style)
-                panel.plot(x[-1], y[-1], "o", color=colour, markersize=2.5, zorder=4)
+    if len(band.steps) == 1:
+        panel.vlines(band.x, band.low, band.high, color=colour, alpha=0.3, linewidth=4)
+    for run in series:
+        for steps in _outside(run[0], band.steps):
+            end = {
+                "marker": "o" * int(steps[-1] == run[0, -1]),
+                "markersize": 2.5,
+                "markevery": [-1],
+            }
+            panel.plot(*at_steps(run, steps), linewidth=0.7, alpha=0.7, **end, **style)
     return len(series)
+
+
+def _outside(steps: np.ndarray, common: np.ndarray) -> list[np.ndarray]:
+    """The stretches of a run before and after the band, but for those too short to see."""
+    if not len(common):
+        return [steps]
+    before = np.append(steps[steps < common[0]], common[0])
+    after = np.append(common[-1], steps[steps > common[-1]])
+    return [part for part in (before, after) if part[-1] - part[0] > 0.02 * steps[-1]]

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 TRAINER = [sys.executable, "-P", "-m", "rlapp.runs.studies.trainer_process"]
 POLL_SECONDS = 0.25
+DIVERGED = "Training diverged. Try a lower learning rate, or recovery.rollbacks."
 _BYTES_PER_TRAINER = 2**30
 
 
@@ -144,7 +145,10 @@ class Pool:
             trainer.output.seek(0)
             # The last line, for an environment's own library may print too.
             summary = trainer.output.read().strip().rpartition(b"\n")[2]
-            if trainer.process.returncode == 0 and _is_summary(summary):
+            status = _status(summary)
+            if status == "diverged":
+                job.error = DIVERGED
+            elif status and trainer.process.returncode == 0:
                 files.replace_file(job.result_path, summary + b"\n")
             else:
                 job.error = _cause(trainer.process.returncode, lines.strip().splitlines())
@@ -160,26 +164,28 @@ def train_all(jobs: Sequence[Job], size: int, stage: str, on_progress: OnProgres
     """Trains the jobs that have no result yet. One that fails gets its `error`."""
     waiting = [job for job in jobs if job.result() is None]
     with Pool(size) as pool:
-        while waiting or pool.running:
+        while True:
             while waiting and pool.has_room:
                 pool.start(waiting.pop(0))
-            for job in pool.reap():
-                if job.error:
-                    warn_of_failure(job)
             finished = len(jobs) - len(waiting) - len(pool.running)
             failed = sum(job.error is not None for job in jobs)
             on_progress(pool.progress(stage, len(jobs), finished, failed))
+            if not pool.running:
+                return
+            for job in pool.reap():
+                if job.error:
+                    warn_of_failure(job)
 
 
 def warn_of_failure(job: Job) -> None:
     logger.warning(f"A run failed: {job.error}\n  See {job.log_path}")
 
 
-def _is_summary(line: bytes) -> bool:
+def _status(summary: bytes) -> str | None:
     try:
-        return "eval_return" in json.loads(line)
-    except (ValueError, TypeError):
-        return False
+        return json.loads(summary)["status"]
+    except (ValueError, TypeError, KeyError):
+        return None
 
 
 def _cause(status: int, log: list[str]) -> str:

@@ -17,8 +17,9 @@ from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean, median_to_target
 from rlapp.runs.studies.jobs import EVAL_RETURN, Job, make_study_folder, seeded_jobs, writing_in
+from rlapp.runs.studies.names import default_folder, show_value
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, train_all
-from rlapp.runs.studies.variants import MAX_RUNS, Variant, default_folder, show_value
+from rlapp.runs.studies.variants import MAX_RUNS, Variant
 
 logger = logging.getLogger(__name__)
 

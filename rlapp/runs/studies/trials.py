@@ -19,9 +19,9 @@ from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.studies.jobs import EVAL_RETURN, Job, writing_in
-from rlapp.runs.studies.pool import OnProgress, Pool, on_one_core, warn_of_failure
+from rlapp.runs.studies.names import describe
+from rlapp.runs.studies.pool import DIVERGED, OnProgress, Pool, on_one_core, warn_of_failure
 from rlapp.runs.studies.search_space import SearchSpace, settings_of, suggest
-from rlapp.runs.studies.variants import describe
 
 logger = logging.getLogger(__name__)
 
@@ -175,7 +175,7 @@ class TrialRunner:
                 self._report(claim, scores)
             logger.info(f"Trial {claim.trial.number} scored {scores[-1]:.4g}: {settings}")
             self._tell(claim, TrialState.COMPLETE, scores[-1])
-        elif claim.pruned:
+        elif claim.pruned or job.error == DIVERGED:  # The sampler learns nothing from a failure.
             logger.info(f"Trial {claim.trial.number} was pruned: {settings}")
             self._tell(claim, TrialState.PRUNED)
         else:

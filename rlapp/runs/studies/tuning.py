@@ -21,13 +21,12 @@ from rlapp.configs.loader import to_toml, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.storage import files
-from rlapp.runs.studies.environments import registration
 from rlapp.runs.studies.estimates import interquartile_mean
 from rlapp.runs.studies.jobs import Job, make_study_folder, seeded_jobs, writing_in
+from rlapp.runs.studies.names import default_folder, digest
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, on_one_core, train_all
 from rlapp.runs.studies.search_space import SearchSpace, settings_of
 from rlapp.runs.studies.trials import TrialRunner, running_scores
-from rlapp.runs.studies.variants import default_folder, digest
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +69,6 @@ def tune(
     on_progress: OnProgress,
 ) -> TuneResult:
     """Brings the study up to `trials` trials, then checks its best on `seeds` fresh seeds."""
-    registration(config)
     # Processes share a study exactly when they search the same space from the same config.
     name = f"{config.env}-{config.agent}-{digest(to_toml(config) + repr(space))}"
     identity = f"{name} {digest(re.sub('//.*@', '//', storage_url or ''))}\n"

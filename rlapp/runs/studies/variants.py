@@ -1,14 +1,11 @@
 """The configs that a sweep compares: each agent at each point of a grid."""
 
-import hashlib
 import itertools
-import json
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rlapp.configs import loader
@@ -16,8 +13,10 @@ from rlapp.configs.documents import parse_value
 from rlapp.configs.keys import AGENTS
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
-from rlapp.runs.studies.environments import default_agent, registration
+from rlapp.runs.studies.environments import default_agent, reward_threshold
+from rlapp.runs.studies.names import describe, digest
 from rlapp.runs.studies.pool import on_one_core
+from rlapp.runs.training.plan import resolve_config
 
 MAX_RUNS = 10_000
 
@@ -34,27 +33,6 @@ class Variant:
         name = ",".join([self.config.agent, *describe(dict(sorted(self.settings.items())))])
         safe = re.sub(r"[^\w.,=+-]+", "_", name.lower(), flags=re.ASCII)[:100]
         return name if safe == name else f"{safe}-{digest(name)}"
-
-
-def describe(settings: Mapping[str, Any]) -> list[str]:
-    """Each setting as `--set` takes it."""
-    return [f"{key}={show_value(value)}" for key, value in settings.items()]
-
-
-def show_value(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return str(value)
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-
-def default_folder(kind: str, env: str, identity: str) -> Path:
-    """The same command finds the same folder again, and any other gets its own."""
-    name = re.sub(r"[^\w.-]+", "_", env)[:80]
-    return Path("runs", f"{kind}-{name}-{digest(identity)}")
 
 
 def parse_grid(axes: Sequence[str]) -> dict[str, list[Any]]:
@@ -94,14 +72,14 @@ def plan_variants(
     with _each_message_once():
         if not agents:
             first = _for_agent({**overrides, **dict(zip(grid, points[0], strict=True))}, "", AGENTS)
-            agents = [loader.resolve(target, overrides=first, default_agent=default_agent).agent]
+            agents = [default_agent(target, first)]
         for key in grid:
             if _section(key) in set(AGENTS) - set(agents):
                 raise UsageError(f"--grid {key} changes nothing. Add --agent {_section(key)}.")
         for agent, point in itertools.product(agents, points):
             settings = _for_agent(dict(zip(grid, point, strict=True)), agent, agents)
             flags = {**_for_agent(overrides, agent, agents), **settings, "agent": agent}
-            config = on_one_core(loader.resolve(target, overrides=flags))
+            config = on_one_core(resolve_config(target, flags))
             found.setdefault(config.model_dump_json(), (config, settings))
             # --steps turns off the preset's stopping rule, but its return is still the goal.
             flags.pop("steps", None)
@@ -112,7 +90,7 @@ def plan_variants(
     for config, _ in found.values():
         if config.env not in targets:
             # The lowest, because a run that stopped there had no chance to reach a higher one.
-            goal = min(stops[config.env], default=registration(config).reward_threshold)
+            goal = min(stops[config.env], default=reward_threshold(config))
             targets[config.env] = goal if target_return is None else target_return
     return [Variant(config, settings, targets[config.env]) for config, settings in found.values()]
 

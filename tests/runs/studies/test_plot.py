@@ -31,7 +31,7 @@ def test_runs_are_grouped_by_what_differs_within_an_agent(tmp_path):
         make_run(tmp_path / f"a{seed}", seed=seed, threads=seed + 1, ppo={"epochs": 1})
         make_run(tmp_path / f"b{seed}", seed=seed, ppo={"epochs": 2})
     make_run(tmp_path / "c", agent="muzero")
-    expected = {"ppo, ppo.epochs=1": 2, "ppo, ppo.epochs=2": 2, "muzero": 1}
+    expected = {"PPO, ppo.epochs=1": 2, "PPO, ppo.epochs=2": 2, "MuZero": 1}
     assert labels(tmp_path) == labels(tmp_path, tmp_path / "c") == expected
 
 
@@ -40,13 +40,14 @@ def test_a_repeated_seed_is_no_second_sample(tmp_path):
         for name in ("before", "after"):
             make_run(tmp_path / "code" / name / str(seed), seed=seed)
         make_run(tmp_path / "speed" / str(seed), threads=seed + 1)
-    assert labels(tmp_path / "code") == {"ppo, after": 2, "ppo, before": 2}
-    assert labels(tmp_path / "speed") == {"ppo, threads=1": 1, "ppo, threads=2": 1}
+    assert labels(tmp_path / "code") == {"PPO, after": 2, "PPO, before": 2}
+    assert labels(tmp_path / "speed") == {"PPO, threads=1": 1, "PPO, threads=2": 1}
 
 
 def test_the_band_covers_only_what_every_run_covers():
-    band = common_band([np.array([[0, 10, 20], [0, 10, 20]]), np.array([[5, 15], [1, 3]])])
-    assert band.x.tolist() == [5, 10, 15]
+    slow = np.array([[0, 10, 20], [0, 4, 8], [0, 10, 20]])  # Steps, seconds, values.
+    band = common_band([slow, np.array([[5, 15], [1, 2], [1, 3]])])
+    assert (band.steps.tolist(), band.x.tolist()) == ([5, 10, 15], [1.5, 2.75, 4])
     assert band.middle.tolist() == [3, 6, 9]
     assert (band.low.tolist(), band.high.tolist()) == ([1, 2, 3], [5, 10, 15])
 
@@ -60,7 +61,7 @@ def test_runs_go_on_alone_after_the_first_one_ends(tmp_path):
     lines = [line.get_xydata().tolist() for line in figure.axes[0].lines]
     assert lines[0] == [[0.5, 5], [1, 10]]
     assert [[1, 0], [1.5, 5], [2, 7]] in lines
-    assert figure.legends[0].texts[0].get_text() == "ppo (1 to 2 runs)"
+    assert figure.legends[0].texts[0].get_text() == "PPO (1 to 2 runs)"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,29 @@
+"""Names for settings and for the folders of studies."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+def describe(settings: Mapping[str, Any]) -> list[str]:
+    """Each setting as `--set` takes it."""
+    return [f"{key}={show_value(value)}" for key, value in settings.items()]
+
+
+def show_value(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return str(value)
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def default_folder(kind: str, env: str, identity: str) -> Path:
+    """The same command finds the same folder again, and any other gets its own."""
+    name = re.sub(r"[^\w.-]+", "_", env)[:80]
+    return Path("runs", f"{kind}-{name}-{digest(identity)}")
