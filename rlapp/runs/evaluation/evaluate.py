@@ -62,11 +62,21 @@ def evaluate(
     _require_whole("seed", seed, least=0)
     if max_episode_steps is not None:
         _require_whole("max_episode_steps", max_episode_steps, least=1)
+    if not (env is None or isinstance(env, str) or callable(env)):
+        raise UsageError(
+            f"`env` is a {type(env).__name__}, and each episode needs an environment of its own. "
+            "Pass an id, or a function that makes a new one."
+        )
     check_outputs(render, video)
     if isinstance(policy, str | Path):
         from rlapp.runs.policy import load
 
         policy, env = load(policy, env=env), None
+    elif not hasattr(policy, "batch"):
+        raise UsageError(
+            f"Cannot evaluate a {type(policy).__name__}. Pass a policy from `rlapp.load`, or a "
+            "run's folder, such as `result.run_dir`."
+        )
     recipe = policy.recipe if env is None else _other_recipe(policy.config, env)
     match = _make_match(
         policy,
@@ -191,11 +201,6 @@ def _report(results: list[Result], stochastic: bool, is_game: bool) -> EvalRepor
 def _other_recipe(config: Config, env: EnvSource) -> EnvRecipe:
     if isinstance(env, str):
         return EnvRecipe.from_config(config.model_copy(update={"env": env}), None)
-    if not callable(env):
-        raise UsageError(
-            f"`env` is a {type(env).__name__}, and each episode needs an environment of its own. "
-            "Pass an id, or a function that makes a new one."
-        )
     return EnvRecipe.from_config(config, env)
 
 

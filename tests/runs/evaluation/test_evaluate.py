@@ -156,3 +156,8 @@ def test_a_factory_must_make_new_environments():
 def test_bad_arguments(options, message):
     with pytest.raises(UsageError, match=message):
         evaluate(FakePolicy(Corridor), **options)
+
+
+def test_only_a_policy_or_a_path_can_be_evaluated():
+    with pytest.raises(UsageError, match=r"rlapp\.load"):
+        evaluate({"run_dir": "runs/x"})
