@@ -1,6 +1,5 @@
 """Compares an exported model, run in its own runtime, with `policy.act`."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +52,7 @@ def _joined(rows: list[Arrays]) -> Arrays:
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
-def _count_matches(signature: Signature, outputs: Arrays, expected: list[Sequence]) -> int:
+def _count_matches(signature: Signature, outputs: Arrays, expected: list[list]) -> int:
     count, layout = len(expected), signature.description.actions
     found = {name: (array.shape, array.dtype.name) for name, array in outputs.items()}
     declared = {port.name: ((count, *port.shape), port.dtype.name) for port in signature.outputs}

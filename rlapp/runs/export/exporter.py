@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _DESCRIPTION_VERSION = 1
 _LONGEST_CAUSE = 300  # Converters put whole graphs in their messages.
+_MISSING_OP = re.compile(r"No Op registered for (\w+)|'tf\.(\w+)' op is neither")
 
 
 class Export(NamedTuple):
@@ -134,6 +136,8 @@ def _converting(target: Format) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_CAUSE]
+        if missing := _MISSING_OP.search(str(error)):
+            cause = f"it has no op for this use of TensorFlow's {missing[1] or missing[2]}."
         raise RlappError(f"{target.title} cannot hold this policy: {cause}\n{mend}") from error
 
 
@@ -141,9 +145,6 @@ def _describe(
     checkpoint: Checkpoint, policy: Policy, signature: Signature, format_name: str
 ) -> dict[str, Any]:
     config = policy.config
-    environment = config.model_dump(include={"env", "env_kwargs", "wrappers", "frame_stack"})
-    # Strict JSON has no infinity, which wrappers' bounds often are.
-    environment = json.loads(json.dumps(environment), parse_constant=lambda text: str(float(text)))
     return {
         "format_version": _DESCRIPTION_VERSION,
         "format": format_name,
@@ -152,7 +153,7 @@ def _describe(
         "steps": checkpoint.steps,
         "weights_sha256": checkpoint.weights_sha256,
         "simulations": config.muzero.simulations if config.agent == "muzero" else 0,
-        **environment,
+        **config.model_dump(mode="json", include={"env", "env_kwargs", "wrappers", "frame_stack"}),
         "inputs": [port.describe() for port in signature.inputs],
         "outputs": [port.describe() for port in signature.outputs],
     }

@@ -47,10 +47,20 @@ def _load_saved_model(path: Path) -> Model:
 def _write_onnx(function: Any, path: Path) -> None:
     import tf2onnx
 
-    model, _ = tf2onnx.convert.from_function(function, function.input_signature, _ONNX_OPSET)
+    model, _ = tf2onnx.convert.from_function(
+        function, function.input_signature, _ONNX_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+    )
     for port in (*model.graph.input, *model.graph.output):
         port.type.tensor_type.shape.dim[0].dim_param = "batch"
     path.write_bytes(model.SerializeToString())
+
+
+def _erfc(graph: Any, node: Any, name: str, arguments: list[Any]) -> None:
+    """Rewrites erfc(x) as 1 - erf(x). Keras's GELU uses it, and tf2onnx has no rule for it."""
+    one = graph.make_const(f"{name}/one", np.ones((), np.float32))
+    erf = graph.make_node("Erf", [node.input[0]])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _load_onnx(path: Path) -> Model:

@@ -30,9 +30,8 @@ def gather(policy: Policy) -> Samples:
     """Observations of random play, or random ones where the environment cannot be had."""
     try:
         return Samples(_played(EnvRecipe.from_config(policy.config), policy.description), True)
-    except RlappError as error:
-        cause = str(error).splitlines()[0]
-        logger.info("The check uses random observations, for want of the environment (%s)", cause)
+    except RlappError:
+        logger.info("The run's environment cannot be had, so the check uses random observations.")
         return Samples(_random(policy.description), False)
 
 
