@@ -141,21 +141,17 @@ def _draw_group(panel: Axes, group: Group, metric: str, x_axis: str, style: dict
         return 0
     band = common_band(series)
     colour = style["color"]
+    dotted_end = {**style, "markevery": [-1]}  # It shows where a curve ends, even under another.
     if len(band.steps):
-        # The dot shows where a curve ends, even on top of another.
-        end = {"marker": "o", "markersize": 4.5, "markevery": [-1]}
-        panel.plot(band.x, band.middle, linewidth=1.8, zorder=3, **end, **style)
+        panel.plot(band.x, band.middle, marker="o", ms=4.5, linewidth=1.8, zorder=3, **dotted_end)
         panel.fill_between(band.x, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
     if len(band.steps) == 1:
         panel.vlines(band.x, band.low, band.high, color=colour, alpha=0.3, linewidth=4)
     for run in series:
         for steps in _outside(run[0], band.steps):
-            end = {
-                "marker": "o" * int(steps[-1] == run[0, -1]),
-                "markersize": 2.5,
-                "markevery": [-1],
-            }
-            panel.plot(*at_steps(run, steps), linewidth=0.7, alpha=0.7, **end, **style)
+            x, y = at_steps(run, steps)
+            marker = "o" if steps[-1] == run[0, -1] else ""
+            panel.plot(x, y, marker=marker, ms=2.5, linewidth=0.7, alpha=0.7, **dotted_end)
     return len(series)
 
 

@@ -98,6 +98,7 @@ def tune(
             "raise --trials or choose another --run-dir."
         )
     best = sorted(complete, key=lambda trial: -(trial.value or 0.0))[:_FINALISTS]
+    logger.info("Checking the best trials, and the starting config, on fresh seeds.")
     # A second process in this folder waits here, and then finds the runs done.
     with FileLock(folder / ".finalists.lock"):
         finalists = _check(config, space, best, seeds, folder / "finalists", size, on_progress)
