@@ -80,6 +80,17 @@ def search(
         if settings.search == "puct"
         else Gumbel(settings, legal, noise)
     )
+    tree = grow(root, step, rule, settings.simulations, discount)
+    searched = trees.read(tree, tf.zeros_like(root.value, tf.int32))
+    action, policy = rule.conclude(searched)
+    depth = tf.cast(trees.deepest(tree), tf.float32)
+    return SearchResult(action, policy, searched.value[:, 0], depth)
+
+
+def grow(
+    root: Root, step: StepFn, rule: Puct | Gumbel, simulations: int, discount: float
+) -> trees.Tree:
+    """The finished trees, in which simulation i made node i + 1."""
     top = tf.zeros_like(root.value, tf.int32)
 
     def simulate(simulation: tf.Tensor, tree: trees.Tree) -> tuple[tf.Tensor, trees.Tree]:
@@ -99,13 +110,6 @@ def search(
         )
         return index, trees.back_up(grown, index, rule.choose, discount)
 
-    tree = trees.plant(
-        root.state, rule.root_log_prior(root.logits), root.value, settings.simulations + 1
-    )
-    _, tree = tf.while_loop(
-        lambda simulation, _: simulation < settings.simulations, simulate, (0, tree)
-    )
-    searched = trees.read(tree, top)
-    action, policy = rule.conclude(searched)
-    depth = tf.cast(trees.deepest(tree), tf.float32)
-    return SearchResult(action, policy, searched.value[:, 0], depth)
+    tree = trees.plant(root.state, rule.root_log_prior(root.logits), root.value, simulations + 1)
+    _, tree = tf.while_loop(lambda simulation, _: simulation < simulations, simulate, (0, tree))
+    return tree
