@@ -127,7 +127,7 @@ def test_a_reward_that_ends_the_episode_is_passed_up_for_a_longer_life(rule):
     model = TableModel.blank(3, 2)
     model.reward[0, 0], model.logits[0, 0] = 1.5, 1.0
     model.successor[0, 1] = model.successor[1] = 1
-    model.reward[1] = 1.0
+    model.reward[0, 1] = model.reward[1] = 1.0
     result = searcher(model, MuZeroSettings(search=rule, simulations=100))([0], [[True, True]])
     assert result.action == 1
 
