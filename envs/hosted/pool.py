@@ -164,8 +164,8 @@ class EnvPool:
         """The episodes as of the last whole step, or the last mark. Asks no environment."""
         return self._journal.snapshot(rewind)
 
-    def restore(self, snapshot: Mapping[str, np.ndarray]) -> int:
-        """Replays a snapshot's episodes, and returns how many had to be replaced by fresh ones."""
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> list[bool]:
+        """Replays a snapshot's episodes, and returns which had to be replaced by fresh ones."""
         episodes = self._journal.read(snapshot)
         for worker, rows in zip(self._workers, self._worker_slices, strict=True):
             worker.drain()
@@ -178,7 +178,7 @@ class EnvPool:
             fresh += flags
         self._journal.restart(episodes, fresh, self._gather_observations())
         self._in_step = False
-        return sum(fresh)
+        return fresh
 
     def close(self) -> None:
         self._finalizer()

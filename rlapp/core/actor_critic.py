@@ -37,7 +37,8 @@ class ActorCritic:
         if self.codec.continuous_size:
             spread = actor.add("spread", keras.Layer())
             initial = keras.initializers.Constant(config.network.log_std)
-            self._log_std = spread.add_weight([self.codec.continuous_size], initial, name="log_std")
+            weight = spread.add_weight([self.codec.continuous_size], initial, name="log_std")
+            self._log_std = weight.value
         if with_critic:
             self._critic = chain(critic.hidden("hidden"), critic.head("output", 1, gain=1.0))
         self.networks = {net.name: net for net in (encoder, actor, critic) if net.layers}
@@ -75,15 +76,15 @@ class ActorCritic:
         return tf.concat([encoded, merge_axes(tf.transpose(memories, [1, 0, 2]))], axis=-1)
 
     def policy(self, features: tf.Tensor, mask: tf.Tensor | None) -> Product:
-        log_std = None if self._log_std is None else tf.convert_to_tensor(self._log_std.value)
-        return self.codec.distribution(self._actor(features), log_std, mask)
+        return self.codec.distribution(self._actor(features), self._log_std, mask)
 
     def value(self, features: tf.Tensor) -> tf.Tensor:
         return self._critic(features)[:, 0]
 
     def act(self, observation: Tensors, memory: tf.Tensor, noise: Tensors | None) -> Decision:
         features, next_memory = self.features(observation, memory)
-        policy = self.policy(features, observation.get(MASK))
+        outputs = self._actor(features)
+        policy = self.codec.acting_distribution(outputs, self._log_std, observation.get(MASK))
         sample = policy.sample(noise)
         extras = {"sample": sample, "log_prob": policy.log_prob(sample)}
         if self._records_values:

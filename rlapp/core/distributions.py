@@ -11,6 +11,7 @@ from rlapp.core.spaces import EnvDescription, Leaf
 
 ILLEGAL_LOGIT = -1e9  # Finite, so that 0 * log(0) is 0 and gradients stay finite.
 _WIDEST_SCALED_RANGE = 1e6  # Wider bounds mean "unbounded", as float32's maximum does.
+_LARGEST_LOG_STD = 20.0
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 
 
@@ -42,11 +43,7 @@ class Gaussian:
 
     def sample(self, normal: tf.Tensor | None) -> tf.Tensor:
         """Values `[B, E]`: a draw, given standard normal noise, or else the mode."""
-        if normal is None:
-            return self._mean
-        value = self._mean + tf.exp(self._log_std) * normal
-        # A diverged network must not feed NaN to the environment, which would get the blame.
-        return tf.where(tf.math.is_finite(value), value, normal)
+        return self._mean if normal is None else self._mean + tf.exp(self._log_std) * normal
 
     def log_prob(self, value: tf.Tensor) -> tf.Tensor:
         z = (value - self._mean) * tf.exp(-self._log_std)
@@ -120,6 +117,18 @@ class ActionCodec:
                 parts[leaf.name] = Categorical(_by_element(logits[:, span], leaf.choices))
                 logits_used = span.stop
         return Product(parts)
+
+    def acting_distribution(
+        self, outputs: tf.Tensor, log_std: tf.Tensor | None, mask: tf.Tensor | None
+    ) -> Product:
+        """Gives legal, finite actions even from a diverged network.
+
+        Otherwise the environment would fail first, and get the blame.
+        """
+        outputs = tf.where(tf.abs(outputs) < -0.1 * ILLEGAL_LOGIT, outputs, 0.0)
+        if log_std is not None:
+            log_std = tf.where(log_std < _LARGEST_LOG_STD, log_std, 0.0)
+        return self.distribution(outputs, log_std, mask)
 
     def to_env(self, sample: Tensors) -> Tensors:
         """Applies each leaf's offsets, scale, bounds and shape."""

@@ -61,14 +61,14 @@ class Engine:
         if config.optimizer.precision == "float16":
             self._loss_scale = tf.Variable(_FIRST_LOSS_SCALE, trainable=False)
 
-    def schedule(self, progress: tf.Tensor, env_steps: tf.Tensor) -> Tensors:
+    def begin_update(self, progress: tf.Tensor, env_steps: tf.Tensor) -> Tensors:
         """Sets the learning rates and pruning masks for the next update."""
         settings = self._config.optimizer
         factor = self.rate_scale * decay(settings.schedule, progress, settings.final_fraction)
         if settings.warmup_steps:
             factor *= tf.minimum(tf.cast(env_steps, tf.float32) / settings.warmup_steps, 1.0)
         for optimizer in self.optimizers.values():
-            optimizer.set_rate(factor)
+            optimizer.begin_update(factor)
         metrics = {"train/learning_rate": factor * self._config.agent_settings.learning_rate}
         if self._config.pruning.sparsity:
             reached = tf.cast(env_steps / self._config.steps, tf.float32)

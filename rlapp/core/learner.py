@@ -89,11 +89,10 @@ class Learner:
         )[1]
 
     def _iteration(self) -> tf.Tensor:
-        iteration, progress = tf.identity(self.iteration), self._progress()
-        started = _time_after(progress)
+        started, (iteration, progress) = _clock((tf.identity(self.iteration), self._progress()))
         sums = self.group.sum(self._each(Replica.collect, shared=(iteration, progress)))
+        collected, sums = _clock(sums)
         self._each(Replica.absorb, sums)
-        collected = _time_after(sums)
         # The counters move only once the rollout is whole, so a failed one leaves no trace.
         with tf.control_dependencies([collected]):
             self.iteration.assign_add(1)
@@ -104,8 +103,9 @@ class Learner:
             if self.agent.standardize_advantages:
                 sums = self.group.sum(self._each(Replica.measure_advantages, lessons))
                 lessons = self._each(Replica.standardize_advantages, lessons, sums)
-            prepared = _time_after(lessons)
-            return tf.stack([prepared, _time_after(self.update(lessons, progress))])
+            prepared, lessons = _clock(lessons)
+            updated, _ = _clock(self.update(lessons, progress))
+            return tf.stack([prepared, updated])
 
         if self.agent.warmup_steps:
             warm = env_steps >= self.agent.warmup_steps
@@ -141,6 +141,9 @@ class Learner:
         return results
 
 
-def _time_after(nest: Nest) -> tf.Tensor:
+def _clock(nest: Nest) -> tuple[tf.Tensor, Nest]:
+    """The time at which `nest` is ready, and `nest` again, which is usable only after that."""
     with tf.control_dependencies(tf.nest.flatten(nest)):
-        return tf.timestamp()
+        now = tf.timestamp()
+    with tf.control_dependencies([now]):
+        return now, tf.nest.map_structure(tf.identity, nest)

@@ -23,15 +23,17 @@ class FlatOptimizer:
         own = config.optimizer.networks.get(network.name, SubNetworkOptimizer())
         shared_rate = config.agent_settings.learning_rate
         self._peak_rate = shared_rate if own.learning_rate is None else own.learning_rate
-        self._flat = keras.Variable(tf.zeros([sum(self._sizes)]), name="flat")
+        self._flat = keras.Variable(flatten(list(self.variables.values())), name="flat")
         self._optimizer = _make_optimizer(config, own, self._peak_rate)
         self._optimizer.build([self._flat])
         self._kept = None
         if config.pruning.sparsity:
             self._kept = tf.Variable(tf.ones(self._flat.shape), trainable=False)
 
-    def set_rate(self, factor: tf.Tensor) -> None:
-        self._optimizer.learning_rate.assign(self._peak_rate * factor)
+    def begin_update(self, rate_factor: tf.Tensor) -> None:
+        """Sets the rate, and takes up the weights anew: a restore may have changed them."""
+        self._flat.assign(flatten(list(self.variables.values())))
+        self._optimizer.learning_rate.assign(self._peak_rate * rate_factor)
 
     def prune(self, sparsity: tf.Tensor) -> None:
         """From now on, holds the smallest `sparsity` of each kernel at zero."""
@@ -45,10 +47,10 @@ class FlatOptimizer:
         self._kept.assign(flatten(masks))
 
     def step(self, gradient: tf.Tensor) -> None:
-        self._flat.assign(flatten(list(self.variables.values())))
         self._optimizer.apply([gradient], [self._flat])
-        updated = self._flat.value if self._kept is None else self._flat.value * self._kept
-        for name, value in self.split(updated).items():
+        if self._kept is not None:
+            self._flat.assign(self._flat.value * self._kept)
+        for name, value in self.split(self._flat.value).items():
             self.variables[name].assign(value)
 
     def split(self, flat: tf.Tensor) -> dict[str, tf.Tensor]:

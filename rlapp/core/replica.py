@@ -67,7 +67,7 @@ class Replica:
             self.buffer.set_priorities(*targets.priorities)
         self._step_metrics.clear()
         self._target_metrics.clear()
-        self._target_metrics.add(targets.metrics | self.engine.schedule(progress, env_steps))
+        self._target_metrics.add(targets.metrics | self.engine.begin_update(progress, env_steps))
         return self._lesson(targets.samples, iteration)
 
     def measure_advantages(self, lesson: Lesson) -> Sums:

@@ -45,4 +45,4 @@ def support_to_scalar(probabilities: tf.Tensor) -> tf.Tensor:
 
 
 def _bins(support: int) -> tf.Tensor:
-    return tf.constant(range(-support, support + 1), tf.float32)
+    return tf.range(-support, support + 1, dtype=tf.float32)

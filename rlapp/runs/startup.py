@@ -11,6 +11,7 @@ from rlapp.configs.schema import Config
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.vision import convolved_images
 from rlapp.envs.hosted.pool import available_cores
+from rlapp.runs.compile_cache import compile_cache_flag
 
 _WIDEST_SMALL_LAYER = 128  # Up to here, a second thread costs more than it computes.
 
@@ -23,10 +24,11 @@ def import_tensorflow(verbose: bool = False) -> ModuleType:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with contextlib.nullcontext() if verbose else silenced_stderr():
+    quiet = contextlib.nullcontext() if verbose else silenced_stderr()
+    with quiet, _added_flag("TF_XLA_FLAGS", compile_cache_flag()):
         import tensorflow as tf
 
-        tf.config.list_physical_devices()
+        tf.config.list_physical_devices()  # TensorFlow reads its flags, and finds GPUs, here.
     if not verbose:
         tf.get_logger().setLevel(logging.ERROR)
     return tf
@@ -61,3 +63,17 @@ def silenced_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+
+
+@contextlib.contextmanager
+def _added_flag(variable: str, flag: str) -> Iterator[None]:
+    """Only for a while, so that child processes do not inherit it."""
+    before = os.environ.get(variable)
+    os.environ[variable] = f"{before or ''} {flag}".strip()
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[variable]
+        else:
+            os.environ[variable] = before

@@ -41,7 +41,7 @@ def test_every_kind_steps_and_is_restored(toy):
         outcomes = [((), np.float32), ((), np.bool_), ((), np.bool_), ((), np.float32)]
         assert [(array.shape[1:], array.dtype) for array in last] == fields + outcomes
         stored = safetensors.numpy.save(pool.snapshot(rewind=False))
-        assert other.restore(safetensors.numpy.load(stored)) == 0
+        assert sum(other.restore(safetensors.numpy.load(stored))) == 0
         assert_same(run(other, 8), run(pool, 8))
 
 
@@ -79,11 +79,11 @@ def test_a_snapshot_brings_episodes_back_exactly(name):
         run(pool, 210)
         pool.mark()
         expected = run(pool, 120)
-        assert other.restore(pool.snapshot(rewind=True)) == 0
+        assert sum(other.restore(pool.snapshot(rewind=True))) == 0
         assert_same(run(other, 120), expected)
         assert_same(other.snapshot(rewind=False), pool.snapshot(rewind=False))
         # Straight after a restore, and into a pool that has moved on, as a rollback does.
-        assert pool.restore(other.snapshot(rewind=True)) == 0
+        assert sum(pool.restore(other.snapshot(rewind=True))) == 0
         assert_same(run(pool, 120), expected)
 
 
@@ -92,7 +92,7 @@ def test_an_episode_that_goes_differently_is_replaced_by_the_next(caplog):
     with open_pool(recipe) as pool:
         assert "starts differently from the same seed" in caplog.text
         run(pool, toys.HORIZON + 3)
-        assert pool.restore(pool.snapshot(rewind=False)) == 3
+        assert sum(pool.restore(pool.snapshot(rewind=False))) == 3
         assert pool.snapshot(rewind=False)["episodes"].tolist() == [2, 2, 2]
         ends = [step[-3].all() for step in run(pool, toys.HORIZON)]
         assert ends == [False] * (toys.HORIZON - 1) + [True]
@@ -104,7 +104,7 @@ def test_a_replay_that_the_environment_refuses_starts_afresh():
         snapshot = pool.snapshot(rewind=False)
     with open_pool(toy_recipe(toys.Cue)) as other:
         snapshot["action"][0] = 99
-        assert other.restore(snapshot) == 1
+        assert sum(other.restore(snapshot)) == 1
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_the_journal_forgets_episodes_that_are_too_long(monkeypatch, before, aft
         run(pool, after)
         snapshot = pool.snapshot(rewind=True)
         assert len(snapshot["action"]) == (0 if fresh else 3 * before)
-        assert pool.restore(snapshot) == fresh
+        assert sum(pool.restore(snapshot)) == fresh
 
 
 def test_the_journal_wraps_around_within_its_bytes(monkeypatch):
@@ -133,7 +133,7 @@ def test_the_journal_wraps_around_within_its_bytes(monkeypatch):
             np.testing.assert_array_equal(snapshot["action"], expected)
     with open_pool(toy_recipe(toys.Endless)) as pool:
         run(pool, 9)
-        assert pool.restore(pool.snapshot(rewind=False)) == 3
+        assert sum(pool.restore(pool.snapshot(rewind=False))) == 3
 
 
 def test_a_snapshot_of_another_shape_is_refused():

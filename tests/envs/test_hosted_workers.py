@@ -60,8 +60,8 @@ def test_results_and_snapshots_do_not_depend_on_the_workers():
         assert (workers.num_workers, shared.num_workers, alone.num_workers) == (2, 1, 0)
         expected = run(alone, 150)
         assert_same(run(workers, 150), expected)
-        assert shared.restore(workers.snapshot(rewind=False)) == 0
-        assert workers.restore(alone.snapshot(rewind=False)) == 0
+        assert sum(shared.restore(workers.snapshot(rewind=False))) == 0
+        assert sum(workers.restore(alone.snapshot(rewind=False))) == 0
         expected = run(alone, 100)
         assert_same(run(shared, 100), expected)
         assert_same(run(workers, 100), expected)
@@ -94,7 +94,7 @@ def test_a_failed_worker_is_reported_and_the_run_can_be_saved(toy, message):
             run(pool, 1)
         snapshot = pool.snapshot(rewind=True)
     with open_pool(toy_recipe(toys.Cue)) as sound:
-        assert sound.restore(snapshot) == 0
+        assert sum(sound.restore(snapshot)) == 0
         assert_same(run(sound, 9), expected)
 
 

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 class Logbook:
-    """Keeps `run.metrics` current. Without a `log`, as on a cluster's workers, it writes nothing."""
+    """Keeps `run.metrics` current. Only the chief of a cluster has a `log` to write to."""
 
     def __init__(self, run: RunState, log: MetricsLog | None) -> None:
         self._run = run

@@ -56,7 +56,7 @@ def estimate_memory(config: Config, description: EnvDescription) -> dict[str, in
     parameters, activations = _network_size(config, description, outputs, memory)
 
     agent = config.agent
-    needs = {
+    needs: dict[str, int] = {
         # Weights, a flat copy, gradients, two moments and a checkpoint's copies.
         "network.hidden or the other sizes under `network`": 8 * _FLOAT * parameters,
         f"num_envs or {agent}.rollout_steps": 4 * rollout * step + config.num_envs * _HOSTED_ENV,
@@ -65,7 +65,7 @@ def estimate_memory(config: Config, description: EnvDescription) -> dict[str, in
         muzero = config.muzero
         states = muzero.unroll_steps + 1
         windows = int(max(1, muzero.updates_per_step * rollout)) * muzero.batch_size
-        observations = 1 + (states if muzero.bootstrap == "network" else 1)
+        observations: float = 1 + (states if muzero.bootstrap == "network" else 1)
         observations += states * (bool(muzero.consistency_weight) + muzero.reanalyse)
         window = int(observations * observation) + 16 * (states * outputs + muzero.target_steps)
         nodes = max(config.num_envs, muzero.batch_size) * muzero.simulations

@@ -1,0 +1,19 @@
+import atexit
+import os
+import shutil
+import tempfile
+
+from rlapp.runs.startup import import_tensorflow
+
+# The processes that tests start share one compile cache, which is not the user's.
+if "RLAPP_CACHE_DIR" not in os.environ:
+    os.environ["RLAPP_CACHE_DIR"] = tempfile.mkdtemp(prefix="rlapp-test-cache-")
+    atexit.register(shutil.rmtree, os.environ["RLAPP_CACHE_DIR"], ignore_errors=True)
+
+# Devices and threads are fixed at first use. The second logical CPU stands in for a GPU.
+tf = import_tensorflow()
+tf.config.threading.set_intra_op_parallelism_threads(1)
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+tf.config.list_logical_devices()

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+from scipy import special, stats
+
+from rlapp.core.distributions import ActionCodec
+from rlapp.core.randomness import make_key
+from rlapp.core.spaces import EnvDescription
+from tests import toy_envs
+
+MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3])])
+
+
+def codec_of(space):
+    return ActionCodec(EnvDescription(spaces.Discrete(1), space))
+
+
+def draw(codec, outputs, log_std, count):
+    rows = tf.constant(np.tile(outputs, (count, 1)), tf.float32)
+    distribution = codec.acting_distribution(rows, tf.constant(log_std, tf.float32), None)
+    return distribution, distribution.sample(codec.draw_noise(make_key(0, "test"), (count,)))
+
+
+def test_a_mixed_policy_agrees_with_scipy():
+    first, second, mean, std = [0.3, -0.4], [1.0, 0.0, -1.0], [0.5, -2.0], np.array([0.5, 2.0])
+    distribution, sample = draw(codec_of(MIXED), first + second + mean, np.log(std), 20_000)
+    normal, choice = sample["action.0"].numpy(), sample["action.1"].numpy()
+    chances = [special.softmax(first), special.softmax(second)]
+
+    log_prob = stats.norm(mean, std).logpdf(normal).sum(axis=1)
+    log_prob += np.log(chances[0][choice[:, 0]] * chances[1][choice[:, 1]])
+    np.testing.assert_allclose(distribution.log_prob(sample), log_prob, atol=1e-4)
+    entropy = stats.norm(mean, std).entropy().sum() + sum(map(stats.entropy, chances))
+    np.testing.assert_allclose(distribution.entropy(), entropy, rtol=1e-5)
+    for element, expected in enumerate(chances):
+        np.testing.assert_allclose(np.bincount(choice[:, element]) / 20_000, expected, atol=0.01)
+    np.testing.assert_allclose([normal.mean(axis=0), normal.std(axis=0)], [mean, std], atol=0.04)
+
+
+def test_one_legal_action_in_2000_stays_finite():
+    codec, mask = codec_of(spaces.Discrete(2000)), tf.constant([np.arange(2000) == 77] * 50)
+    logits = tf.random.stateless_normal([50, 2000], [0, 0]) * 30
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        distribution = codec.distribution(logits, None, mask)
+        sample = distribution.sample(codec.draw_noise(make_key(0, "test"), (50,)))
+        total = distribution.log_prob(sample) + distribution.entropy()
+    assert (sample["action"].numpy() == 77).all()
+    np.testing.assert_array_equal(total, 0)
+    np.testing.assert_array_equal(tape.gradient(total, logits), 0)
+
+
+@pytest.mark.parametrize("toy", toy_envs.ACTION_KINDS)
+@pytest.mark.parametrize("output", [0.0, 1e30, np.nan])
+def test_actions_stay_in_their_space_whatever_the_network_says(toy, output):
+    description = EnvDescription(toy.observation_space, toy.action_space)
+    codec = ActionCodec(description)
+    _, sample = draw(codec, [output] * codec.output_size, [output] * codec.continuous_size, 20)
+    actions = codec.to_env(sample)
+    for row in range(20):
+        leaves = [actions[leaf.name][row].numpy() for leaf in description.actions.leaves]
+        assert all(np.isfinite(leaf).all() for leaf in leaves)
+        assert toy.action_space.contains(description.actions.unflatten(leaves))
+
+
+def test_lopsided_bounds_are_the_image_of_minus_one_to_one():
+    codec = codec_of(spaces.Box(10, 50, (4,)))
+    action = codec.to_env({"action": tf.constant([[-3.0, -1.0, 0.5, 1.0]])})["action"]
+    np.testing.assert_array_equal(action, [[10, 10, 40, 50]])

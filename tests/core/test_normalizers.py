@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer, RunningMoments, Sums
+from rlapp.core.spaces import EnvDescription, Leaf
+from rlapp.core.vision import image_form
+
+
+def test_running_moments_match_numpy_far_from_zero():
+    data = 1e5 + np.random.default_rng(0).normal(size=(600, 3)) * [0.1, 1, 10]
+    moments = RunningMoments((3,))
+    for part in np.split(data, [100, 101]):
+        moments.absorb(moments.measure(tf.constant(part)))
+    np.testing.assert_allclose(moments.mean.numpy(), data.mean(axis=0), rtol=1e-12)
+    np.testing.assert_allclose(moments.variance.numpy(), data.var(axis=0), rtol=1e-3)
+
+
+def test_only_quantities_are_standardised():
+    space = spaces.Dict(
+        speed=spaces.Box(-9, 9, (1,)),
+        pixels=spaces.Box(0, 255, (8, 8, 1), np.uint8),
+        flags=spaces.MultiBinary(2),
+        room=spaces.Discrete(3),
+    )
+    description = EnvDescription(space, spaces.Discrete(2))
+    normalizer = ObservationNormalizer(description, enabled=True)
+    batch = {
+        name: tf.ones([2, *shape], dtype)
+        for name, (shape, dtype) in description.observation_fields.items()
+    } | {"observation.speed": tf.constant([[2.0], [6.0]])}
+    normalizer.absorb(normalizer.measure(batch))
+    result = normalizer(batch)
+    np.testing.assert_allclose(result.pop("observation.speed"), [[-1], [1]])
+    assert all(result[name] is batch[name] for name in result)
+
+
+@pytest.mark.parametrize(("by", "scale"), [("returns", 3000), ("rewards", 1000), (None, 1)])
+def test_reward_scales(by, scale):
+    normalizer = RewardNormalizer(by)
+    assert float(normalizer.scale()) == 1
+    rewards, returns = tf.constant([0, 1e3, 0, -1e3]), tf.constant([3e3, -3e3, 3e3, -3e3])
+    normalizer.absorb(normalizer.measure(rewards, returns))
+    np.testing.assert_allclose(normalizer(rewards), rewards / scale)
+
+
+def test_standardising_one_sample_or_none_is_finite():
+    x = tf.constant([7.0])
+    assert float(Sums.of(x).standardize(x)[0]) == 0
+    assert np.isfinite(Sums.of(x, tf.zeros(1)).standardize(x)).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "form"),
+    [
+        ((210, 160, 3), (0, 210, 160)),
+        ((4, 84, 84), (1, 84, 84)),
+        ((4, 96, 96, 3), (1, 96, 96)),
+        ((3, 3, 2), (0, 3, 3)),
+        ((10, 10, 12), (0, 10, 10)),
+        ((84, 84), (0, 84, 84)),
+        ((4, 128), None),
+        ((2, 2, 2), None),
+    ],
+)
+def test_which_shapes_are_images(shape, form):
+    assert image_form(Leaf("observation", spaces.Box(0, 255, shape, np.uint8))) == form

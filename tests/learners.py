@@ -1,0 +1,85 @@
+"""Builds learners directly, without a run around them."""
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from rlapp.agents.registry import make_agent
+from rlapp.configs.loader import resolve
+from rlapp.core.group import Group
+from rlapp.core.learner import Learner
+from rlapp.core.records import Outcome
+from rlapp.core.spaces import EnvDescription
+from rlapp.envs.compiled.registry import find_twin
+
+# Settings under which each agent compiles quickly and updates within a few iterations.
+SMALL = {
+    "ppo": {"ppo.rollout_steps": 16, "ppo.epochs": 2, "ppo.minibatches": 2},
+    "reinforce": {"reinforce.rollout_steps": 16},
+    "muzero": {
+        "muzero.simulations": 4,
+        "muzero.unroll_steps": 2,
+        "muzero.batch_size": 16,
+        "muzero.state_size": 8,
+        "muzero.warmup_steps": 0,
+        "muzero.replay_size": 256,
+    },
+}
+
+
+def small_settings(agent, **more):
+    """Keyword names spell dots as double underscores."""
+    dotted = {key.replace("__", "."): value for key, value in more.items()}
+    return {"agent": agent, "num_envs": 4, "network.hidden": [16], **SMALL[agent], **dotted}
+
+
+def make_config(agent="ppo", **more):
+    return resolve("Untuned-v0", overrides=small_settings(agent, **more))
+
+
+def make_learner(config, env=None, group=None):
+    group = group or Group(["/CPU:0"])
+    envs = [env or find_twin("CartPole-v1", {}, config.num_envs) for _ in group.devices]
+    return Learner(lambda: make_agent(envs[0].description, config), envs, group)
+
+
+def two_replicas():
+    devices = ["/CPU:0", "/CPU:1"]
+    return Group(devices, tf.distribute.MirroredStrategy(devices))
+
+
+class Corridor:
+    """A compiled environment that pays 1 a step and ends after `length` steps, whatever is done.
+
+    If it terminates, it shows the step as a one-hot. If it is truncated, it always looks the same.
+    """
+
+    compiled = True
+
+    def __init__(self, num_envs, length, terminates):
+        self.num_envs, self.length, self.terminates = num_envs, length, terminates
+        box = spaces.Box(0, 1, (length + 1,), np.float32)
+        self.description = EnvDescription(box, spaces.Discrete(2))
+
+    def reset(self, key):
+        return {"step": tf.zeros([self.num_envs], tf.int64)}
+
+    def observe(self, state):
+        return {"observation": tf.one_hot(state["step"] * int(self.terminates), self.length + 1)}
+
+    def draw(self, key, steps):
+        return {}
+
+    def step(self, state, action, drawn):
+        step = state["step"] + 1
+        ended = step == self.length
+        state = {"step": tf.where(ended, tf.zeros_like(step), step)}
+        ones = tf.ones([self.num_envs])
+        return state, Outcome(
+            self.observe(state),
+            self.observe({"step": step}),
+            ones,
+            ended & self.terminates,
+            ended & (not self.terminates),
+            ones * np.nan,
+        )
