@@ -186,7 +186,7 @@ class Config(Section):
     cluster_timeout: Positive = 60.0
     """Seconds to wait for a cluster's other workers before giving up."""
     threads: Annotated[PositiveCount, Field(le=1024)] | Auto = "auto"
-    """CPU threads for the networks; `auto` is one for small networks, else all cores."""
+    """CPU threads for the networks; `auto` is one for small networks and batches, else all cores."""
     xla: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
     """What XLA compiles; `auto` is everything but convolutions on a CPU."""
 
@@ -207,3 +207,10 @@ class Config(Section):
     def agent_settings(self) -> PPOSettings | ReinforceSettings | MuZeroSettings:
         """The section of the agent that this run uses."""
         return getattr(self, self.agent)
+
+    @property
+    def minibatch_size(self) -> int:
+        """The samples in one gradient step of one replica."""
+        rollout = self.num_envs * self.agent_settings.rollout_steps
+        sizes = {"ppo": rollout // self.ppo.minibatches, "muzero": self.muzero.batch_size}
+        return sizes.get(self.agent, rollout)

@@ -1,5 +1,5 @@
 """`python -m rlapp` is the `rlapp` command."""
 
-from rlapp.cli.main import main
+from rlapp.cli.main import run
 
-main(prog_name="rlapp")
+run()

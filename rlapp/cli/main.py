@@ -1,7 +1,10 @@
 """The `rlapp` command: finds the subcommand, and turns errors into messages and exit statuses."""
 
+import atexit
+import contextlib
 import importlib
 import logging
+import os
 import sys
 from typing import Any
 
@@ -65,3 +68,20 @@ def main() -> None:
     logger.handlers = [_MessageHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+def run() -> None:
+    """The program. Once TensorFlow is loaded, it skips the interpreter's teardown.
+
+    That takes about a second, and never ends if a cluster's other workers are gone.
+    """
+    try:
+        main(prog_name="rlapp")
+    except SystemExit as request:
+        if "tensorflow" not in sys.modules or not isinstance(request.code, int):
+            raise
+        atexit._run_exitfuncs()
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(request.code)

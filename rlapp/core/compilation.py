@@ -1,6 +1,7 @@
 """What XLA compiles. The rule is fixed, never timed, because it changes the rounding."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +14,17 @@ from rlapp.core.vision import convolved_images
 def traced(function: Callable[..., Any], xla: bool) -> Any:
     """A graph function. AutoGraph is off: loops are explicit, and tracing is faster without it."""
     return tf.function(function, autograph=False, jit_compile=xla)
+
+
+@contextlib.contextmanager
+def without_graph_optimizer() -> Iterator[None]:
+    """Around a graph whose work is all in XLA, TensorFlow's own optimizer only delays the start."""
+    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
 def uses_xla(description: EnvDescription, config: Config, device: str, learning: bool) -> bool:

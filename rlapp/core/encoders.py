@@ -25,25 +25,31 @@ class Encoder:
     def __init__(self, network: SubNetwork, description: EnvDescription, config: Config) -> None:
         self._leaves = description.observations.leaves
         self._users_own: keras.Layer | None = None
-        self._image_networks: dict[str, Forward] = {}
+        self._forms: dict[str, ImageForm] = {}
+        self._towers: dict[str, Forward] = {}
         if config.network.encoder not in ("auto", "dense"):
             self._users_own = _build_users_encoder(network, description, config.network.encoder)
             return
-        for name, form in convolved_images(description, config).items():
-            tower = (
+        self._forms = convolved_images(description, config)
+        for name, form in self._forms.items():
+            self._towers[name] = (
                 _atari_tower(network, name)
                 if form.large
                 else _residual_tower(network, name, form, config.network)
             )
-            self._image_networks[name] = chain(_channels_last(form), tower)
 
     def __call__(self, observation: Tensors) -> tf.Tensor:
         """`[B, ...]` leaves to float32 `[B, F]`."""
+        # Axes move before the cast, while a pixel is still one byte.
+        moved = {
+            name: _channels_last(observation[name], form) for name, form in self._forms.items()
+        }
+        observation = observation | moved
         inputs = {leaf.name: _as_floats(observation[leaf.name], leaf) for leaf in self._leaves}
         if self._users_own is not None:
             return _flat(self._users_own(_users_inputs(inputs)))
-        for name, image_network in self._image_networks.items():
-            inputs[name] = image_network(inputs[name])
+        for name, tower in self._towers.items():
+            inputs[name] = tower(inputs[name])
         return tf.concat([_flat(x) for x in inputs.values()], axis=-1)
 
 
@@ -61,15 +67,13 @@ def _flat(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.cast(x, tf.float32), [-1, int(np.prod(x.shape[1:]))])
 
 
-def _channels_last(form: ImageForm) -> Forward:
-    def forward(x: tf.Tensor) -> tf.Tensor:
-        spatial = [form.row_axis + 1, form.row_axis + 2]
-        channels = [axis for axis in range(1, x.shape.rank) if axis not in spatial]
-        depth = int(np.prod([x.shape[axis] for axis in channels]))
-        moved = tf.transpose(x, [0, *spatial, *channels])
-        return tf.reshape(moved, [-1, form.rows, form.columns, depth])
-
-    return forward
+def _channels_last(x: tf.Tensor, form: ImageForm) -> tf.Tensor:
+    spatial = [form.row_axis + 1, form.row_axis + 2]
+    channels = [axis for axis in range(1, x.shape.rank) if axis not in spatial]
+    depth = int(np.prod([x.shape[axis] for axis in channels]))
+    return tf.reshape(
+        tf.transpose(x, [0, *spatial, *channels]), [-1, form.rows, form.columns, depth]
+    )
 
 
 def _atari_tower(network: SubNetwork, name: str) -> Forward:

@@ -1,13 +1,14 @@
 """The training iteration (collect, normalise, make targets, update) as one graph."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rlapp.core.agent import Agent
-from rlapp.core.compilation import traced
+from rlapp.core.compilation import traced, without_graph_optimizer
 from rlapp.core.group import Group
 from rlapp.core.records import Environment, Nest
 from rlapp.core.replica import Lesson, Replica
@@ -28,7 +29,6 @@ class Learner:
         ]
         self.agent = self.replicas[0].agent
         self.engine = self.replicas[0].engine
-        self._weights = tf.nest.flatten(self.agent.weights())
         self._config = config = self.agent.config
         self.steps_per_iteration = (
             config.agent_settings.rollout_steps * config.num_envs * group.size
@@ -45,11 +45,15 @@ class Learner:
             self.iterate = traced(self._iterate, xla=False).get_concrete_function(
                 tf.TensorSpec([], tf.int64)
             )
+            self._weights_are_finite = traced(
+                self._check_weights, xla=False
+            ).get_concrete_function()
         self._histograms = traced(self._first_replicas_histograms, xla=False)
 
     def advance(self, iterations: int) -> np.ndarray:
         """Runs `iterations` in one call. Returns the seconds spent in each of `PHASES`."""
-        with tf.device(self.group.devices[0]):
+        options = without_graph_optimizer if self.replicas[0].learns_in_xla else nullcontext
+        with tf.device(self.group.devices[0]), options():
             return self.iterate(tf.constant(iterations, tf.int64)).numpy()
 
     def scalars(self) -> dict[str, float]:
@@ -70,7 +74,7 @@ class Learner:
         return {name: values.numpy() for name, values in self._histograms().items()}
 
     def weights_are_finite(self) -> bool:
-        return all(np.isfinite(v.numpy()).all() for v in self._weights)
+        return bool(self._weights_are_finite())
 
     def shared_state(self, replica: Replica) -> Nest:
         """Beside the weights, the variables that are the same on all replicas."""
@@ -125,6 +129,11 @@ class Learner:
             (0, True),
             parallel_iterations=1,
         )[0]
+
+    def _check_weights(self) -> tf.Tensor:
+        weights = tf.nest.flatten(self.agent.weights())
+        finite = [tf.reduce_all(tf.math.is_finite(w)) for w in weights if w.dtype.is_floating]
+        return tf.reduce_all(finite)
 
     def _first_replicas_histograms(self) -> Nest:
         with tf.device(self.group.devices[0]):

@@ -1,8 +1,10 @@
 """Starts TensorFlow: quietly, and with its threads and devices set before their first use."""
 
 import contextlib
+import gc
 import logging
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from types import ModuleType
@@ -13,7 +15,11 @@ from rlapp.core.vision import convolved_images
 from rlapp.envs.hosted.pool import available_cores
 from rlapp.runs.compile_cache import compile_cache_flag
 
-_WIDEST_SMALL_LAYER = 128  # Up to here, a second thread costs more than it computes.
+_MOST_WORK_FOR_ONE_THREAD = 2**22  # Multiply-adds in a layer. Below it, handing over costs more.
+_IN_ORDER = (
+    "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED "
+    "--xla_cpu_enable_concurrency_optimized_scheduler=false"
+)
 
 
 def import_tensorflow(verbose: bool = False) -> ModuleType:
@@ -25,7 +31,7 @@ def import_tensorflow(verbose: bool = False) -> ModuleType:
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     quiet = contextlib.nullcontext() if verbose else silenced_stderr()
-    with quiet, _added_flag("TF_XLA_FLAGS", compile_cache_flag()):
+    with quiet, _added_flag("TF_XLA_FLAGS", compile_cache_flag()), _no_garbage_collection():
         import tensorflow as tf
 
         tf.config.list_physical_devices()  # TensorFlow reads its flags, and finds GPUs, here.
@@ -34,21 +40,43 @@ def import_tensorflow(verbose: bool = False) -> ModuleType:
     return tf
 
 
+def prefer_fast_convolutions(config: Config, description: EnvDescription) -> None:
+    """Turns on oneDNN, which TensorFlow does unasked only on newer Intel processors.
+
+    Call it before `import_tensorflow`.
+    """
+    has_large_images = any(i.large for i in convolved_images(description, config).values())
+    if has_large_images and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 def set_threads(
     config: Config, description: EnvDescription | None, in_cluster: bool = False
 ) -> None:
     """Chooses TensorFlow's threads by a fixed rule, unless it is already running."""
     threads = config.threads
     if threads == "auto":
-        widest = max(config.network.hidden, default=0)
-        small = widest <= _WIDEST_SMALL_LAYER and not (
-            description and convolved_images(description, config)
-        )
-        threads = 1 if small else available_cores()
+        has_images = description is not None and convolved_images(description, config)
+        layer_work = config.minibatch_size * max(config.network.hidden, default=0) ** 2
+        threads = available_cores() if has_images or layer_work > _MOST_WORK_FOR_ONE_THREAD else 1
     threading = import_tensorflow().config.threading
     with contextlib.suppress(RuntimeError):
         threading.set_intra_op_parallelism_threads(threads)
         threading.set_inter_op_parallelism_threads(config.replicas + in_cluster)
+
+
+def tune_xla() -> None:
+    """With one thread, has XLA run its kernels in order, not hand them to a pool of one.
+
+    It changes no result. Call it once the devices are set, and before anything is compiled.
+    """
+    tf = import_tensorflow()
+    # XLA ends the process on a flag that it does not know, so only tried versions get these.
+    known = tf.__version__.startswith("2.22.") and "scheduler" not in os.getenv("XLA_FLAGS", "")
+    if known and tf.config.threading.get_intra_op_parallelism_threads() == 1:
+        with _added_flag("XLA_FLAGS", _IN_ORDER), tf.device("/CPU:0"):
+            # XLA reads its flags when it first compiles.
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
 
 
 @contextlib.contextmanager
@@ -77,3 +105,16 @@ def _added_flag(variable: str, flag: str) -> Iterator[None]:
             del os.environ[variable]
         else:
             os.environ[variable] = before
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """An import makes many objects and no garbage, so collecting during it only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # Nor need any later collection look through them.
+        if was_enabled:
+            gc.enable()

@@ -18,7 +18,7 @@ from rlapp.envs.hosted.pool import EnvPool, available_cores
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
 from rlapp.runs.policy import Policy
-from rlapp.runs.startup import set_threads
+from rlapp.runs.startup import set_threads, tune_xla
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.storage.run_folder import RunFolder, find_checkpoint
 from rlapp.runs.training import persistence
@@ -48,6 +48,7 @@ def assemble_and_train(
     own_config = plan.config if plan else with_overrides(Config(env="?"), request.overrides)
     set_threads(own_config, plan.description if plan else None, in_cluster=cluster is not None)
     group = make_group(own_config, cluster)
+    tune_xla()
     resources.enter_context(reporting_lost_workers(group, own_config.cluster_timeout))
     if cluster:
         plan = _common_plan(group, plan, own_config, request)

@@ -11,7 +11,7 @@ from rlapp.configs.loader import read_config, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.policy import EnvFactory
-from rlapp.runs.startup import import_tensorflow
+from rlapp.runs.startup import import_tensorflow, prefer_fast_convolutions
 from rlapp.runs.storage.run_folder import CONFIG, RunFolder
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
 from rlapp.runs.training.cluster import read_cluster
@@ -107,6 +107,7 @@ def launch(request: Request) -> TrainResult:
         if plan:
             plan.description = describe_env(plan.config, request.factory)
             check_fit(plan.config, plan.description)
+            prefer_fast_convolutions(plan.config, plan.description)
         if request.run_dir and is_chief:
             RunFolder.require_unused(request.run_dir)
 

@@ -74,14 +74,10 @@ def estimate_memory(config: Config, description: EnvDescription) -> dict[str, in
             "muzero.updates_per_step or muzero.batch_size": windows * window,
             "muzero.simulations": _FLOAT * nodes * (muzero.state_size + 6 * outputs),
         }
-        batch, batch_settings = muzero.batch_size, "muzero.batch_size"
     elif agent == "ppo":
-        batch, batch_settings = rollout // config.ppo.minibatches, "the minibatch size"
         needs["ppo.epochs"] = config.ppo.epochs * (_FLOAT * rollout + 100_000)
-    else:
-        batch, batch_settings = 2 * rollout, f"{agent}.rollout_steps"
-    batch_bytes = 3 * _FLOAT * activations * batch // config.optimizer.chunks
-    return needs | {f"{batch_settings}, or raise optimizer.chunks": batch_bytes}
+    batch_bytes = 3 * _FLOAT * activations * config.minibatch_size // config.optimizer.chunks
+    return needs | {"the size of a minibatch, or raise optimizer.chunks": batch_bytes}
 
 
 def _network_size(

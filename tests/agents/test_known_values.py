@@ -1,0 +1,36 @@
+"""Each agent learns values that can be worked out by hand."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from rlapp.core.transforms import support_to_scalar
+from tests.learners import Corridor, make_config, make_learner
+
+ITERATIONS = {"ppo": 300, "reinforce": 1000, "muzero": 250}
+
+
+def learned_values(agent, env, observations):
+    settings = {f"{agent}__gamma": 0.9, f"{agent}__learning_rate": 0.02}
+    rollout = make_config(agent).agent_settings.rollout_steps * env.num_envs
+    config = make_config(agent, steps=ITERATIONS[agent] * rollout, **settings)
+    learner = make_learner(config, env)
+    learner.advance(ITERATIONS[agent])
+    model, batch = learner.agent.model, {"observation": tf.constant(observations, tf.float32)}
+    if agent == "muzero":
+        value = support_to_scalar(tf.nn.softmax(model.predict(model.represent(batch))[1]))
+    else:
+        value = model.value(model.features(batch)[0])
+    return (value * learner.agent.reward_normalizer.scale()).numpy()
+
+
+@pytest.mark.parametrize("agent", ITERATIONS)
+def test_a_time_limit_keeps_the_bootstrap(agent):
+    values = learned_values(agent, Corridor(4, 3, terminates=False), np.eye(4)[:1])
+    np.testing.assert_allclose(values, [1 / (1 - 0.9)], rtol=0.02)
+
+
+@pytest.mark.parametrize("agent", ITERATIONS)
+def test_termination_removes_it(agent):
+    values = learned_values(agent, Corridor(4, 3, terminates=True), np.eye(4)[:3])
+    np.testing.assert_allclose(values, [2.71, 1.9, 1.0], atol=0.05)

@@ -1,0 +1,146 @@
+"""A resumed run ends exactly as one that was left alone."""
+
+import signal
+
+import numpy as np
+import pytest
+
+import rlapp
+from rlapp.runs.storage.metrics import read_metrics
+from rlapp.runs.storage.run_folder import find_checkpoint
+from tests import toy_envs
+from tests.learners import small_settings
+from tests.processes import finish, flags, start, wait_for_checkpoint
+
+
+class StopAt(rlapp.Callback):
+    def __init__(self, steps):
+        self.steps = steps
+
+    def on_update(self, run):
+        if run.steps >= self.steps:
+            run.stop()
+
+
+def learning_curve(run_dir):
+    return [(row["step"], row.get("rollout/ep_rew_mean")) for row in read_metrics(run_dir)]
+
+
+@pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "hosted"])
+@pytest.mark.parametrize("agent", ["ppo", "reinforce", "muzero"])
+def test_sigterm_then_sigkill_change_nothing(tmp_path, agent, compiled):
+    # Each agent with the most state to restore.
+    extras = {
+        "ppo": {"network__recurrent": True},
+        "reinforce": {},
+        "muzero": {"muzero__priority_alpha": 1},
+    }
+    settings = small_settings(
+        agent,
+        steps=6400,
+        compiled_env=compiled,
+        num_workers=int(agent == "ppo"),
+        eval__episodes=1,
+        eval__max_episode_steps=20,
+        log__every=64,
+        **extras[agent],
+    )
+    run_dir, often = tmp_path / "stopped", {"eval.every": 448, "checkpoint.every": 320}
+    process = start(
+        "train", "CartPole-v1", *flags(settings | often), "--run-dir", run_dir, "--json"
+    )
+    wait_for_checkpoint(process, run_dir)
+    process.send_signal(signal.SIGTERM)
+    stopped, said = finish(process, 128 + signal.SIGTERM)
+    assert stopped["status"] == "interrupted"
+    assert f"rlapp train --resume {run_dir}" in said
+    assert find_checkpoint(run_dir, last=True).steps == stopped["steps"]
+
+    process = start("train", "--resume", run_dir)
+    wait_for_checkpoint(process, run_dir, beyond=stopped["steps"])
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    assert find_checkpoint(run_dir, last=True).steps < 6400
+
+    resumed = rlapp.train(resume=run_dir)
+    seldom = {"eval.every": 0, "checkpoint.every": 0, "num_workers": 0}
+    alone = rlapp.train("CartPole-v1", run_dir=tmp_path / "alone", settings=settings | seldom)
+    assert (resumed.status, resumed.steps) == ("completed", 6400)
+    assert resumed.weights_sha256 == alone.weights_sha256
+    assert learning_curve(run_dir) == learning_curve(alone.run_dir)
+
+
+def test_ctrl_c_saves_in_the_middle_of_a_slow_rollout_and_a_second_exits_at_once(tmp_path):
+    env = "tests.runs.training.slow_envs:"
+    for name, presses in (("Slow-v0", 1), ("Stuck-v0", 2)):
+        run_dir, marker = tmp_path / name, tmp_path / f"{name}.began"
+        settings = {"ppo.rollout_steps": 100_000, "num_envs": 1, "num_workers": 0}
+        settings["env_kwargs.marker"] = str(marker)
+        process = start("train", env + name, *flags(settings), "--run-dir", run_dir, "--json")
+        while not marker.exists():
+            with pytest.raises(Exception, match="timed out"):
+                process.wait(0.1)
+        process.send_signal(signal.SIGINT)
+        if presses == 2:
+            with pytest.raises(Exception, match="timed out"):
+                process.wait(0.5)
+            process.send_signal(signal.SIGINT)
+        result, said = finish(process, 130)
+        assert ("Exiting" in said, result is None) == (presses == 2, presses == 2)
+        assert find_checkpoint(run_dir, last=True, verify=True).steps == 0
+
+
+def test_resume_falls_back_past_a_flipped_byte_and_extends(train, messages):
+    result = train(checkpoint__every=128)
+    assert rlapp.train(resume=result.run_dir) == result  # Nothing is left to do.
+    damaged = find_checkpoint(result.run_dir, last=True).path / "training.safetensors"
+    content = bytearray(damaged.read_bytes())
+    content[-5] ^= 1
+    damaged.write_bytes(content)
+    assert rlapp.train(resume=result.run_dir).weights_sha256 == result.weights_sha256
+    assert "is damaged" in messages.text
+
+    assert rlapp.train(resume=result.run_dir, steps="1.28k").steps == 1280
+    assert "schedules are recomputed" in messages.text
+    rates = {row["step"]: row["train/learning_rate"] for row in read_metrics(result.run_dir)}
+    assert list(rates) == list(range(64, 1281, 64))
+    assert rates[704] == pytest.approx(rates[64] / 2)
+
+    with pytest.raises(rlapp.UsageError, match=r"cannot change seed, ppo\.gamma.*--init-from"):
+        rlapp.train(resume=result.run_dir, seed=3, settings={"ppo.gamma": 0.5})
+    with pytest.raises(rlapp.UsageError, match="has taken 1,280 steps"):
+        rlapp.train(resume=result.run_dir, steps=100)
+    config = result.run_dir / "config.toml"
+    config.write_text(config.read_text().replace("num_envs = 4", "num_envs = 2"))
+    with pytest.raises(rlapp.UsageError, match="cannot change num_envs"):
+        rlapp.train(resume=result.run_dir)
+
+
+def test_an_environment_that_cannot_be_replayed_starts_afresh(train, messages):
+    target = toy_envs.env_id(toy_envs.IgnoresSeed)
+    stopped = train("reinforce", target, [StopAt(100)], reinforce__rollout_steps=5)
+    assert rlapp.train(resume=stopped.run_dir).status == "completed"
+    assert "4 of 4 environments start fresh episodes" in messages.text
+    lengths = {row.get("rollout/ep_len_mean") for row in read_metrics(stopped.run_dir)}
+    assert lengths == {None, toy_envs.HORIZON}  # No episode is joined to an abandoned one.
+
+
+def test_two_local_replicas_resume_exactly(train):
+    settings = {"replicas": 2, "compiled_env": False}
+    stopped = train(callbacks=[StopAt(200)], **settings)
+    assert (stopped.status, stopped.steps) == ("callback", 256)
+    alone = train(name="alone", **settings)
+    assert rlapp.train(resume=stopped.run_dir).weights_sha256 == alone.weights_sha256
+
+
+def test_init_from_takes_the_weights_and_nothing_else(train):
+    source = train()
+    second = train(name="second", init_from=str(source.run_dir), seed=1, steps=64)
+    first = find_checkpoint(second.run_dir / "checkpoints" / "step-000000000")
+    assert first.weights_sha256 == source.weights_sha256 != second.weights_sha256
+    assert not np.any(first.training()["engine/optimizers/actor/moment0"])
+    with pytest.raises(rlapp.CheckpointError, match="other spaces"):
+        train(name="third", target="Acrobot-v1", init_from=str(source.run_dir))
+    with pytest.raises(rlapp.UsageError, match=r"other values of network\.hidden"):
+        train(name="third", network__hidden=[8], init_from=str(source.run_dir))
+    assert not (source.run_dir.parent / "third").exists()
