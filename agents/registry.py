@@ -7,7 +7,11 @@ from rlapp.configs.schema import Config
 from rlapp.core.agent import Agent
 from rlapp.core.spaces import EnvDescription
 
-AGENTS: dict[str, type[Agent]] = {"ppo": PPO, "reinforce": Reinforce, "muzero": MuZero}
+AGENTS: dict[str, type[Agent]] = {
+    "ppo": PPO,
+    "reinforce": Reinforce,
+    "muzero": MuZero,
+}
 
 
 def make_agent(description: EnvDescription, config: Config) -> Agent:

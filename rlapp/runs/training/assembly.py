@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,7 +47,8 @@ def assemble_and_train(
     """`plan` is None on a resuming worker that is not the chief: it may have no run folder."""
     own_config = plan.config if plan else with_overrides(Config(env="?"), request.overrides)
     set_threads(own_config, plan.description if plan else None, in_cluster=cluster is not None)
-    group = make_group(own_config, cluster)
+    with request.signals.suspended() if cluster else nullcontext():
+        group = make_group(own_config, cluster)
     tune_xla()
     resources.enter_context(reporting_lost_workers(group, own_config.cluster_timeout))
     if cluster:

@@ -2,10 +2,7 @@
 
 import contextlib
 import logging
-import socket
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
 
 import tensorflow as tf
 
@@ -13,6 +10,7 @@ from rlapp.configs.schema import Config
 from rlapp.core.group import Group
 from rlapp.errors import UsageError
 from rlapp.runs.training.cluster import Cluster, ClusterError
+from rlapp.runs.training.roll_call import wait_for_everyone
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +80,6 @@ def _join(config: Config, cluster: Cluster, kind: str) -> Group:
             f"GPU, and this one has {len(gpus)}. On CPUs, start more workers instead."
         )
     address = cluster.addresses[cluster.worker]
-    _require_free_port(address)
     logger.info(
         "Joining the cluster in TF_CONFIG as worker %d of %d (%s)%s.",
         *(cluster.worker, len(cluster.addresses), address, "" if cluster.worker else ", the chief"),
@@ -90,40 +87,14 @@ def _join(config: Config, cluster: Cluster, kind: str) -> Group:
     options = tf.distribute.experimental.CommunicationOptions(
         timeout_seconds=config.cluster_timeout
     )
-    joined: Future[Group] = Future()
-
-    def join() -> None:
-        try:
-            tf.config.set_visible_devices(gpus[: config.replicas], "GPU")
-            strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-            devices = strategy.extended.worker_devices
-            group = Group(devices, strategy, cluster.worker, len(cluster.addresses))
-            group.broadcast(b"")  # Only this proves that everyone has come.
-            joined.set_result(group)
-        except Exception as error:
-            joined.set_exception(error)
-
-    # TensorFlow would wait for an absent worker for an hour, and cannot be interrupted.
-    threading.Thread(target=join, daemon=True).start()
+    wait_for_everyone(cluster, config.cluster_timeout)
     try:
-        return joined.result(config.cluster_timeout)
-    except (TimeoutError, tf.errors.OpError) as error:
-        raise ClusterError(
-            f"Not every worker arrived within {config.cluster_timeout:g} s (cluster_timeout). "
-            f"Start one for each of {', '.join(cluster.addresses)}, and let them reach those ports."
-        ) from error
+        tf.config.set_visible_devices(gpus[: config.replicas], "GPU")
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    except tf.errors.OpError as error:
+        raise ClusterError(f"TensorFlow could not form the cluster: {error.message}") from None
     except RuntimeError as error:
         raise UsageError(
             "A cluster can only be joined before any other use of TensorFlow, so once a process."
         ) from error
-
-
-def _require_free_port(address: str) -> None:
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_server(("", int(port))).close()
-    except OSError as error:
-        raise UsageError(
-            f"TF_CONFIG gives this worker the port {port} of {host}, which it cannot open "
-            f"({error.strerror}). Choose another port, or stop what uses it."
-        ) from None
+    return Group(strategy.extended.worker_devices, strategy, cluster.worker, len(cluster.addresses))

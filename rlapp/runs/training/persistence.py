@@ -80,6 +80,11 @@ def roll_back(learner: Learner, weights: Arrays, training: Arrays) -> None:
         assign_variables(engine.state()["optimizers"], optimizers)
         engine.rate_scale.assign(engine.rate_scale * recovery.learning_rate_factor)
         engine.skipped_in_a_row.assign(0)
+        # What diverged networks wrote into the memory and the buffer would spoil these too.
+        written = (replica.collector.state()["memory"], replica.buffer.fields.extras)
+        for variable in tf.nest.flatten(written):
+            if variable.dtype.is_floating:
+                variable.assign(tf.where(tf.math.is_finite(variable), variable, 0.0))
 
 
 def _restore_replica(replica: Replica, env: Environment, own: Arrays) -> int:

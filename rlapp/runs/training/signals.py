@@ -1,9 +1,11 @@
 """Turns SIGINT and SIGTERM into a request to save and stop."""
 
+import contextlib
 import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Self
 
@@ -32,6 +34,17 @@ class StopSignals:
         for number, handler in self._earlier_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For joining a cluster, which blocks Python's handlers and replaces that of SIGTERM."""
+        for number in self._earlier_handlers:
+            signal.signal(number, signal.SIG_DFL)
+        try:
+            yield
+        finally:
+            for number in self._earlier_handlers:
+                signal.signal(number, self._handle)
+
     def check(self, *_: object) -> None:
         if self.number:
             raise StopRequestedError
@@ -47,7 +60,5 @@ class StopSignals:
 
 
 def _say(message: bytes) -> None:
-    try:
+    with contextlib.suppress(OSError):  # Even if nobody is listening, the run must be saved.
         os.write(2, message)
-    except OSError:
-        return  # Nobody is listening, and the run must still be saved.

@@ -75,6 +75,7 @@ class Trainer:
         except Exception:
             self._rescue()
             raise
+        self.learner.group.broadcast(b"")  # No worker leaves before the chief has saved.
         digest = weights_sha256(persistence.read_weights(self.learner))
         result = self.progress.result(self.run.run_dir, status, self.run.steps, digest)
         for callback in self.callbacks:
@@ -112,7 +113,8 @@ class Trainer:
         if self.progress.status:  # A finished cluster run was resumed.
             return self.progress.status
         self.on_progress(self.run)
-        if self._has_diverged() and not self._roll_back("diverged"):
+        diverged = self._has_diverged()
+        if diverged and not self._roll_back("diverged"):
             return "diverged"
         status = "completed" if self.run.steps >= self._config.steps else None
         self._examine(ending=status is not None)
@@ -131,7 +133,7 @@ class Trainer:
             self.logbook.write_row(self._seconds())
             self.progress.logged = self.run.steps
         is_best = self._score is not None and self._score == self.progress.best_score
-        if status or is_best or rolled_back or save_is_due or is_due("saved"):
+        if status or is_best or diverged or rolled_back or save_is_due or is_due("saved"):
             self._save()
         if interrupted and not status:
             raise StopRequestedError

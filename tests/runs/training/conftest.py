@@ -8,11 +8,14 @@ from tests.learners import small_settings
 
 @pytest.fixture
 def train(tmp_path):
-    """Trains a small agent in a new folder. Keyword names spell dots as double underscores."""
+    """Trains a small agent in a new folder, without the wait for XLA.
+
+    Keyword names spell dots as double underscores.
+    """
 
     def run(agent="ppo", target="CartPole-v1", callbacks=(), name="run", **settings):
         quick = {"steps": 640, "eval__every": 0, "eval__episodes": 2, "eval__max_episode_steps": 30}
-        settings = small_settings(agent, **quick | {"num_workers": 0} | settings)
+        settings = small_settings(agent, **quick | {"num_workers": 0, "xla": "never"} | settings)
         return rlapp.train(target, run_dir=tmp_path / name, settings=settings, callbacks=callbacks)
 
     return run

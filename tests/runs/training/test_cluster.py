@@ -40,7 +40,7 @@ def launch():
 
 @pytest.mark.parametrize("agent", ["reinforce", "muzero"])
 def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, agent):
-    settings = small_settings(agent, steps=1280, **QUICK)
+    settings = small_settings(agent, steps=1280, xla="never", **QUICK)
     command = ["CartPole-v1", *flags(settings), "--run-dir", tmp_path / "shared"]
     (chief, said), (other, _) = map(finish, launch(command, command))
     assert "Joining the cluster" in said
@@ -82,9 +82,12 @@ def test_workers_whose_configs_differ_are_refused_by_name(launch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_worker_that_never_arrives(launch, tmp_path):
-    [alone] = launch(["CartPole-v1", "--set", "cluster_timeout=2", "--run-dir", tmp_path])
-    assert "Not every worker arrived within 2 s" in finish(alone, 1)[1]
+@pytest.mark.parametrize(("present", "missing"), [(0, r"127\.0\.0\.1:\d+\."), (1, "the chief")])
+def test_a_worker_that_never_arrives_is_named(monkeypatch, tmp_path, present, missing):
+    monkeypatch.setenv("TF_CONFIG", tf_configs()[present]["TF_CONFIG"])
+    with pytest.raises(rlapp.RlappError, match=rf"within 0\.3 s.*no word from {missing}"):
+        rlapp.train("cartpole", run_dir=tmp_path, settings={"cluster_timeout": 0.3})
+    assert not list(tmp_path.iterdir())
 
 
 PAIR = {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}

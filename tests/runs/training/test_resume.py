@@ -43,6 +43,9 @@ def test_sigterm_then_sigkill_change_nothing(tmp_path, agent, compiled):
         eval__episodes=1,
         eval__max_episode_steps=20,
         log__every=64,
+        xla="auto"
+        if agent == "ppo"
+        else "never",  # Three starts each: compiling takes the longest.
         **extras[agent],
     )
     run_dir, often = tmp_path / "stopped", {"eval.every": 448, "checkpoint.every": 320}

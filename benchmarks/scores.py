@@ -1,0 +1,71 @@
+"""The presets' scores: `python -m benchmarks.scores [NAME...]`, a run on each core.
+
+A score is the mean return of a run's best checkpoint over 100 greedy episodes of the real
+Gymnasium environment, other episodes than those that chose it. Presets are tuned on seeds from 10.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.harness import ONE_CORE, evaluate, print_heading, print_row, train
+
+# By name: the target, the agent and the score to reach.
+JOBS = {
+    "cartpole": ("cartpole", "ppo", 500),
+    "acrobot": ("acrobot", "ppo", -85),
+    "mountaincar": ("mountaincar", "ppo", -115),
+    "mountaincar-continuous": ("mountaincar-continuous", "ppo", 90),
+    "pendulum": ("pendulum", "ppo", -170),
+    "lunarlander": ("lunarlander", "ppo", 250),
+    "lunarlander-continuous": ("lunarlander-continuous", "ppo", 250),
+    "hopper": ("hopper", "ppo", 2400),
+    "halfcheetah": ("halfcheetah", "ppo", 3000),
+    "breakout": ("benchmarks/minatar_breakout.toml", "ppo", 20),
+    "cartpole-reinforce": ("cartpole", "reinforce", 475),
+    "acrobot-reinforce": ("acrobot", "reinforce", -110),
+    "cartpole-muzero": ("cartpole", "muzero", 475),
+    "lunarlander-muzero": ("lunarlander", "muzero", 200),
+    "catch": ("catch", "muzero", 1),
+    "tictactoe": ("tictactoe", "muzero", "at most 2% lost"),
+    "connect4": ("connect4", "muzero", "95% and 50% won"),
+}
+OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}
+
+
+def score(name: str, seed: int, folder: Path) -> tuple[float | str, int, float]:
+    target, agent, _ = JOBS[name]
+    run_dir = folder / f"{name}-{seed}"
+    run = train(target, run_dir, ONE_CORE | {"agent": agent, "seed": seed})
+    if name in OPPONENTS:
+        games = {o: evaluate(run_dir, "--opponent", o, "--episodes", 200) for o in OPPONENTS[name]}
+        value = "; ".join(f"{o}: {g['wins']}-{g['draws']}-{g['losses']}" for o, g in games.items())
+    else:
+        value = round(evaluate(run_dir)["mean"], 2)
+    return value, run.result["steps"], run.seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(JOBS), metavar="NAME")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    args = parser.parse_args()
+    print_heading("preset", "steps", "aim", "median", "each seed", "seconds a run")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
+        runs = {
+            name: [pool.submit(score, name, seed, Path(folder)) for seed in range(args.seeds)]
+            for name in args.names
+        }
+        for name, futures in runs.items():
+            values, steps, seconds = zip(*(future.result() for future in futures), strict=True)
+            median = "" if name in OPPONENTS else statistics.median(values)
+            each = ", ".join(map(str, values))
+            print_row(name, f"{steps[0]:,}", JOBS[name][2], median, each, round(max(seconds)))
+
+
+if __name__ == "__main__":
+    main()
