@@ -94,6 +94,8 @@ class MuZeroSettings(Section):
     """Reward bins span plus and minus this, after the transform: 5 reaches 34."""
     value_weight: NonNegative = 0.5
     """Weight of the value loss."""
+    reward_weight: NonNegative = 1.0
+    """Weight of the reward loss."""
     consistency_weight: NonNegative = 0.0
     """Weight of the pull of unrolled states toward encoded observations."""
     priority_alpha: NonNegative = 0.0
@@ -124,3 +126,6 @@ class MuZeroSettings(Section):
     """Gumbel: scale of sigma(q)."""
     rescale_q: bool = True
     """Gumbel: rescale completed Q to [0, 1]."""
+
+    def updates_per_rollout(self, num_envs: int) -> int:
+        return max(1, round(self.updates_per_step * self.rollout_steps * num_envs))

@@ -186,9 +186,9 @@ class Config(Section):
     cluster_timeout: Positive = 60.0
     """Seconds to wait for a cluster's other workers before giving up."""
     threads: Annotated[PositiveCount, Field(le=1024)] | Auto = "auto"
-    """CPU threads for the networks; `auto` is one for small networks and batches, else all cores."""
+    """CPU threads for the networks; `auto` is one for small layers and batches, else all."""
     xla: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
-    """What XLA compiles; `auto` is everything but convolutions on a CPU."""
+    """Whether XLA compiles the networks; `auto` is always, but for convolutions on a CPU."""
 
     network: NetworkSettings = NetworkSettings()
     normalize: NormalizeSettings = NormalizeSettings()
@@ -212,5 +212,9 @@ class Config(Section):
     def minibatch_size(self) -> int:
         """The samples in one gradient step of one replica."""
         rollout = self.num_envs * self.agent_settings.rollout_steps
-        sizes = {"ppo": rollout // self.ppo.minibatches, "muzero": self.muzero.batch_size}
+        sizes = {
+            "ppo": rollout // self.ppo.minibatches,
+            "reinforce": 2 * rollout,
+            "muzero": self.muzero.batch_size,
+        }
         return sizes.get(self.agent, rollout)

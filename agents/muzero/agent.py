@@ -33,8 +33,7 @@ class MuZero(Agent):
         self.warmup_steps = settings.warmup_steps
         self._codec = ActionCodec(description)
         self._discount = settings.gamma if description.players == 1 else -settings.gamma
-        rollout_size = settings.rollout_steps * config.num_envs
-        self._updates = max(1, round(settings.updates_per_step * rollout_size))
+        self._updates = settings.updates_per_rollout(config.num_envs)
         # The search is compiled even where the encoder around it is not.
         self._search = traced(self._search_from, xla=config.xla != "never")
 

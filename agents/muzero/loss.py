@@ -53,7 +53,9 @@ def muzero_loss(model: Model, batch: Tensors, settings: MuZeroSettings) -> Loss:
         "reward_loss": over_steps(_cross_entropy(reward, predicted.reward_logits), masks.reward),
     }
     total = (
-        terms["policy_loss"] + settings.value_weight * terms["value_loss"] + terms["reward_loss"]
+        terms["policy_loss"]
+        + settings.value_weight * terms["value_loss"]
+        + settings.reward_weight * terms["reward_loss"]
     )
     if settings.consistency_weight:
         encoded = model.represent(merge_axes(_step_major(batch["next_observation"])))

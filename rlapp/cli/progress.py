@@ -33,7 +33,7 @@ class ProgressDisplay:
                 bar_format=_BAR,
                 postfix="compiling",
             )
-        if run.metrics:
+        if "time/fps" in run.metrics:
             self._bar.set_postfix_str(_figures(run.metrics), refresh=False)
             self._bar.update(steps - self._bar.n)
 
@@ -44,7 +44,7 @@ class ProgressDisplay:
     def _print_line(self, run: "RunState", steps: int) -> None:
         now, tenths = time.monotonic(), steps * 10 // run.total_steps
         last_time, last_tenths = self._last_line
-        if run.metrics and (tenths > last_tenths or now - last_time > _LINE_SECONDS):
+        if "time/fps" in run.metrics and (tenths > last_tenths or now - last_time > _LINE_SECONDS):
             self._last_line = (now, tenths)
             left = tqdm.format_interval((run.total_steps - steps) / run.metrics["time/fps"])
             position = f"{run.steps:,}/{run.total_steps:,} steps"

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.priorities import SumTree
-from rlapp.core.records import Nest
+from rlapp.core.records import Nest, merge_axes
 from rlapp.core.state import named_leaves
 
 
@@ -48,15 +48,14 @@ class Buffer:
     def write(self, steps: Nest) -> None:
         """Appends `[T, B, ...]` steps, with `T <= length`, over the oldest."""
         count = tf.nest.flatten(steps)[0].shape[0]
-        slots = self._slots_at(self._steps_written + tf.range(count, dtype=tf.int64))
-        tf.nest.map_structure(
-            lambda field, values: field.scatter_nd_update(slots[..., None], values),
-            self.fields,
-            steps,
-        )
-        if self._priorities is not None:
-            self._priorities.add_at_maximum(tf.reshape(slots, [-1]))
-        self._steps_written.assign_add(count)
+        # Nothing moves until the steps exist: a rollout can fail or be abandoned.
+        with tf.control_dependencies(tf.nest.flatten(steps)):
+            times = self._steps_written + tf.range(count, dtype=tf.int64)
+            slots = tf.reshape(self._slots_at(times), [-1])
+            self.scatter(self.fields, slots, merge_axes(steps))
+            if self._priorities is not None:
+                self._priorities.add_at_maximum(slots)
+            self._steps_written.assign_add(count)
 
     def latest(self, count: int) -> tuple[Nest, tf.Tensor]:
         """The newest `[count, B, ...]` steps in order, and which `[count]` have been written."""
@@ -84,7 +83,13 @@ class Buffer:
     @staticmethod
     def gather(fields: Nest, slots: tf.Tensor) -> Nest:
         """The values at `slots` of `fields`, which is `self.fields` or a part of it."""
-        return tf.nest.map_structure(lambda field: field.gather_nd(slots[..., None]), fields)
+        return tf.nest.map_structure(lambda field: field.sparse_read(slots), fields)
+
+    @staticmethod
+    def scatter(fields: Nest, slots: tf.Tensor, values: Nest) -> None:
+        """Sets `[N]` slots in place. The `_nd` forms of these ops lack GPU kernels for bool."""
+        for field, rows in zip(tf.nest.flatten(fields), tf.nest.flatten(values), strict=True):
+            field.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(rows), slots))
 
     def set_priorities(self, slots: tf.Tensor, priorities: tf.Tensor) -> None:
         assert self._priorities is not None
@@ -103,7 +108,7 @@ class Buffer:
         self._steps_written.assign(arrays["steps_written"])
         slots = tf.range(self._stored())
         for name, field in named_leaves(self.fields, "fields").items():
-            field.scatter_nd_update(slots[:, None], arrays[name])
+            self.scatter(field, slots, arrays[name])
         if self._priorities is not None:
             self._priorities.restore(
                 slots, arrays["priorities/values"], arrays["priorities/maximum"]

@@ -18,7 +18,7 @@ def traced(function: Callable[..., Any], xla: bool) -> Any:
 
 @contextlib.contextmanager
 def without_graph_optimizer() -> Iterator[None]:
-    """Around a graph whose work is all in XLA, TensorFlow's own optimizer only delays the start."""
+    """TensorFlow's optimizer takes seconds, which only convolutions outside XLA win back."""
     before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:

@@ -12,6 +12,7 @@ from rlapp.core.compilation import traced, without_graph_optimizer
 from rlapp.core.group import Group
 from rlapp.core.records import Environment, Nest
 from rlapp.core.replica import Lesson, Replica
+from rlapp.core.vision import convolved_images
 
 PHASES = ("collect", "targets", "update")
 _EPISODE_TAGS = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
@@ -36,6 +37,7 @@ class Learner:
 
         # One replica runs a whole update in one XLA call. Several must leave XLA to all-reduce.
         xla, alone = self.replicas[0].learns_in_xla, group.size == 1
+        self._convolves_in_graph = not xla and convolved_images(self.agent.description, config)
         self.update = traced(self._update, xla and alone)
         self._gradients = Replica.gradients if alone else traced(Replica.gradients, xla)
         self._apply = Replica.apply if alone else traced(Replica.apply, xla)
@@ -52,7 +54,7 @@ class Learner:
 
     def advance(self, iterations: int) -> np.ndarray:
         """Runs `iterations` in one call. Returns the seconds spent in each of `PHASES`."""
-        options = without_graph_optimizer if self.replicas[0].learns_in_xla else nullcontext
+        options = nullcontext if self._convolves_in_graph else without_graph_optimizer
         with tf.device(self.group.devices[0]), options():
             return self.iterate(tf.constant(iterations, tf.int64)).numpy()
 

@@ -111,7 +111,7 @@ class Replica:
         self.collector.forget_episodes(restarted)
         # Their stored steps end in a truncation, so that no target runs into the new episode.
         slots = self.buffer.latest_slots(1)[0][restarted]
-        self.buffer.fields.truncated.scatter_nd_update(slots[:, None], tf.ones_like(slots, tf.bool))
+        self.buffer.scatter(self.buffer.fields.truncated, slots, tf.ones_like(slots, tf.bool))
 
     def metrics(self) -> dict[str, float]:
         """Means over the latest update."""

@@ -1,6 +1,6 @@
 """Gradient scaling, and scalars as distributions over a support of bins."""
 
-import math
+import functools
 
 import tensorflow as tf
 
@@ -25,11 +25,11 @@ def unsquash(y: tf.Tensor) -> tf.Tensor:
     return u * (tf.abs(u) + 2.0)
 
 
+@functools.cache
 def support_limit(support: int) -> float:
     """The largest scalar that bins from `-support` to `support` can hold."""
-    b = 1.0 + 2.0 * _EPSILON
-    u = 2.0 * support / (b + math.sqrt(b * b + 4.0 * _EPSILON * support))
-    return u * (u + 2.0)
+    with tf.init_scope():
+        return float(unsquash(tf.constant(support, tf.float64)))
 
 
 def scalar_to_support(x: tf.Tensor, support: int) -> tf.Tensor:

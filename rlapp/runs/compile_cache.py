@@ -68,7 +68,10 @@ def compile_cache_flag() -> str:
         cache.open()
         atexit.register(cache.publish)
         if shutil.disk_usage(cache.private).free > _LEAST_FREE_BYTES:
-            return f"{_FLAG}='{cache.private}'"  # Quoted, as the path may hold spaces.
+            # Quoted, as the path may hold spaces. The folder's name does not tell GPUs apart.
+            return (
+                f"{_FLAG}='{cache.private}' --tf_xla_persistent_cache_device_types=CPU,XLA_CPU_JIT"
+            )
     return ""
 
 

@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 from rlapp.core.group import Group
 from rlapp.core.replica import Lesson, Replica
@@ -67,6 +68,27 @@ def test_all_state_and_work_is_on_the_chosen_device(trained):
     assert {node.device[-5:] for node in nodes if node.device} == {"CPU:1"}
 
 
+def test_ops_on_variables_have_gpu_kernels(trained):
+    """Other ops can fall back to the host, but these must run where their variable lives."""
+    has_gpu_kernels = False
+    for node in (node for function in functions_of(trained[0]) for node in function.node_def):
+        if node.op.startswith(("Resource", "Assign", "ReadVariable")) and "dtype" in node.attr:
+            on_gpu = [
+                k for k in get_registered_kernels_for_op(node.op).kernel if k.device_type == "GPU"
+            ]
+            has_gpu_kernels |= bool(on_gpu)
+            types = {
+                t
+                for k in on_gpu
+                for c in k.constraint
+                if c.name == "dtype"
+                for t in c.allowed_values.list.type
+            }
+            assert not types or node.attr["dtype"].type in types, node.op
+    if not has_gpu_kernels:
+        pytest.skip("this TensorFlow was built without GPU kernels")
+
+
 def test_the_tapes_equal_one_tape_and_no_gradient_is_all_zero(trained):
     learner, _ = trained
     replica, progress = learner.replicas[0], tf.constant(0.0)
@@ -106,7 +128,7 @@ def test_episode_statistics_span_rollouts():
 
 @pytest.mark.parametrize("agent", ["ppo", "reinforce"])
 def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
-    settings = {"optimizer__name": "sgd", f"{agent}__learning_rate": 0.1}
+    settings = {"xla": "never", "optimizer__name": "sgd", f"{agent}__learning_rate": 0.1}
     pair = make_learner(make_config(agent, **settings), group=two_replicas())
     pair.advance(3)
     single = make_learner(make_config(agent, **settings))
@@ -136,7 +158,7 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_replicas_see_different_steps_and_keep_the_same_weights(agent):
-    stop = {"ppo__target_kl": 1e-5} if agent == "ppo" else {}
+    stop = {"ppo__target_kl": 1e-5} if agent == "ppo" else {"xla": "never"}
     learner = make_learner(make_config(agent, **stop), group=two_replicas())
     learner.advance(4)
     first, second = (read_variables(replica.agent.weights()) for replica in learner.replicas)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlapp.agents.registry import make_agent
-from rlapp.configs.loader import config_from_dict, differences, with_overrides
+from rlapp.configs.loader import config_from_dict, differences
 from rlapp.configs.schema import Config
 from rlapp.core.group import Group
 from rlapp.core.learner import Learner
@@ -24,7 +24,7 @@ from rlapp.runs.storage.run_folder import RunFolder, find_checkpoint
 from rlapp.runs.training import persistence
 from rlapp.runs.training.callbacks import RunState, TrainResult
 from rlapp.runs.training.cluster import Cluster
-from rlapp.runs.training.devices import describe_devices, make_group, reporting_lost_workers
+from rlapp.runs.training.devices import describe_devices, explaining_device_errors, make_group
 from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.memory import format_bytes
 from rlapp.runs.training.plan import MACHINE_KEYS, Plan
@@ -36,25 +36,29 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+# The settings that decide what a set of weights means.
+_SHAPING_KEYS = (
+    *("agent", "network.", "normalize.", "reinforce.baseline"),
+    *("muzero.state_size", "muzero.value_support", "muzero.reward_support"),
+)
+
 
 def assemble_and_train(
     request: "Request",
-    plan: Plan | None,
+    plan: Plan,
     folder: RunFolder | None,
     cluster: Cluster | None,
     resources: ExitStack,
 ) -> TrainResult:
-    """`plan` is None on a resuming worker that is not the chief: it may have no run folder."""
-    own_config = plan.config if plan else with_overrides(Config(env="?"), request.overrides)
-    set_threads(own_config, plan.description if plan else None, in_cluster=cluster is not None)
-    with request.signals.suspended() if cluster else nullcontext():
-        group = make_group(own_config, cluster)
-    tune_xla()
-    resources.enter_context(reporting_lost_workers(group, own_config.cluster_timeout))
-    if cluster:
-        plan = _common_plan(group, plan, own_config, request)
-    assert plan is not None
     config = plan.config
+    set_threads(config, plan.description, in_cluster=cluster is not None)
+    with request.signals.suspended() if cluster else nullcontext():
+        group = make_group(config, cluster)
+    tune_xla()
+    resources.enter_context(explaining_device_errors(group, config.cluster_timeout))
+    if cluster:
+        _require_one_config(group, config, resumes=request.resume is not None)
+        plan.progress = Progress.from_dict(group.from_chief(dataclasses.asdict(plan.progress)))
 
     envs = [_make_env(config, request, group, i, resources) for i in range(len(group.devices))]
     description = envs[0].description
@@ -86,7 +90,7 @@ def assemble_and_train(
         learner,
         envs,
         folder,
-        Logbook(run, log),
+        Logbook(run, log, plan.progress.update),
         plan.progress,
         run,
         request.signals,
@@ -95,15 +99,11 @@ def assemble_and_train(
     ).train()
 
 
-def _common_plan(group: Group, plan: Plan | None, own_config: Config, request: "Request") -> Plan:
-    """Gives every worker the chief's plan, or refuses on all of them if any asked for another."""
-    settings, progress, resumes = group.from_chief(
-        plan and (plan.config.model_dump(), dataclasses.asdict(plan.progress), bool(request.resume))
-    )
-    chief_config = config_from_dict(settings)
-    config = plan.config if plan else with_overrides(chief_config, request.overrides)
+def _require_one_config(group: Group, config: Config, resumes: bool) -> None:
+    """Refuses on every worker if any asked for another run than the chief did."""
+    chief_config = config_from_dict(group.from_chief(config.model_dump()))
     differing = [key for key in differences(chief_config, config) if key not in MACHINE_KEYS]
-    if resumes != bool(request.resume):
+    if resumes != group.from_chief(resumes):
         differing = ["--resume"]
     for worker in range(1, group.workers):
         if keys := group.from_worker(worker, differing):
@@ -111,7 +111,6 @@ def _common_plan(group: Group, plan: Plan | None, own_config: Config, request: "
                 f"Worker {worker} and the chief differ in {', '.join(keys)}. "
                 "Start every worker with the same command and config."
             )
-    return Plan(config, Progress.from_dict(progress), plan.resumed if plan else None)
 
 
 def _make_env(
@@ -142,12 +141,7 @@ def _first_weights(learner: Learner) -> persistence.Arrays:
         return persistence.read_weights(learner)
     source = find_checkpoint(config.init_from)
     source.require_spaces(learner.agent.description)
-    shaping = ("agent", "network.", "normalize.", "reinforce.baseline", "muzero.state_size")
-    differing = [
-        key
-        for key in differences(source.config, config)
-        if key.startswith(shaping) and key != "network.log_std"
-    ]
+    differing = [key for key in differences(source.config, config) if key.startswith(_SHAPING_KEYS)]
     if differing:
         raise UsageError(
             f"The weights in {source.path} were trained with other values of "

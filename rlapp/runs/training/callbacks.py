@@ -41,8 +41,8 @@ class RunState:
     stop_requested: bool = field(default=False, repr=False)
 
     def log(self, tag: str, value: float) -> None:
-        """Adds a value to metrics.jsonl and TensorBoard."""
-        self.logged[str(tag)] = float(value)
+        """Adds a value to the next row of metrics.jsonl and TensorBoard."""
+        self.metrics[str(tag)] = self.logged[str(tag)] = float(value)
 
     def stop(self) -> None:
         """Ends the run, after an evaluation and a checkpoint."""

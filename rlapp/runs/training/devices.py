@@ -1,7 +1,6 @@
 """Chooses the devices of a run, and joins its cluster."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -10,9 +9,6 @@ from rlapp.configs.schema import Config
 from rlapp.core.group import Group
 from rlapp.errors import UsageError
 from rlapp.runs.training.cluster import Cluster, ClusterError
-from rlapp.runs.training.roll_call import wait_for_everyone
-
-logger = logging.getLogger(__name__)
 
 _LOST_PEER_ERRORS = (
     tf.errors.AbortedError,
@@ -44,9 +40,14 @@ def describe_devices(group: Group) -> str:
 
 
 @contextlib.contextmanager
-def reporting_lost_workers(group: Group, timeout: float) -> Iterator[None]:
+def explaining_device_errors(group: Group, timeout: float) -> Iterator[None]:
     try:
         yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise UsageError(
+            f"{describe_devices(group)} is out of memory. Lower num_envs, the size of a minibatch "
+            "or muzero.replay_size, or raise optimizer.chunks."
+        ) from error
     except _LOST_PEER_ERRORS as error:
         if group.workers == 1:
             raise
@@ -79,15 +80,9 @@ def _join(config: Config, cluster: Cluster, kind: str) -> Group:
             f"replicas is {config.replicas}, but in a cluster each replica of a worker needs a "
             f"GPU, and this one has {len(gpus)}. On CPUs, start more workers instead."
         )
-    address = cluster.addresses[cluster.worker]
-    logger.info(
-        "Joining the cluster in TF_CONFIG as worker %d of %d (%s)%s.",
-        *(cluster.worker, len(cluster.addresses), address, "" if cluster.worker else ", the chief"),
-    )
     options = tf.distribute.experimental.CommunicationOptions(
         timeout_seconds=config.cluster_timeout
     )
-    wait_for_everyone(cluster, config.cluster_timeout)
     try:
         tf.config.set_visible_devices(gpus[: config.replicas], "GPU")
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)

@@ -5,7 +5,7 @@ import logging
 
 from rlapp.core.group import Group
 from rlapp.core.randomness import derive_seed
-from rlapp.errors import UsageError
+from rlapp.errors import RlappError
 from rlapp.runs.evaluation.evaluate import evaluate
 from rlapp.runs.evaluation.report import EvalReport
 from rlapp.runs.training.callbacks import RunState
@@ -49,7 +49,7 @@ class Examiner:
             try:
                 path.parent.mkdir(exist_ok=True)
                 self._play(1, video=str(path))
-            except (UsageError, OSError) as error:
+            except (RlappError, OSError) as error:
                 logger.warning("No video at step %s: %s", f"{self._run.steps:,}", error)
 
     def _play(self, episodes: int, video: str | None = None) -> EvalReport:

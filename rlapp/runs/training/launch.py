@@ -1,5 +1,6 @@
 """Starts or resumes a run: `rlapp.train`."""
 
+import json
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,15 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlapp.configs.loader import read_config, with_overrides
+from rlapp.configs.loader import config_from_dict, read_config, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.policy import EnvFactory
 from rlapp.runs.startup import import_tensorflow, prefer_fast_convolutions
 from rlapp.runs.storage.run_folder import CONFIG, RunFolder
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
-from rlapp.runs.training.cluster import read_cluster
-from rlapp.runs.training.plan import Plan, check_fit, describe_env, plan_resume, resolve_config
+from rlapp.runs.training.cluster import Cluster, read_cluster
+from rlapp.runs.training.plan import MACHINE_KEYS, Plan, plan_resume, resolve_config
+from rlapp.runs.training.roll_call import wait_for_everyone
 from rlapp.runs.training.rules import Progress
 from rlapp.runs.training.signals import StopSignals
 
@@ -99,20 +101,24 @@ def launch(request: Request) -> TrainResult:
         plan = folder = None
         if request.resume is None:
             plan = Plan(requested_config(request), Progress())
+            if is_chief:
+                plan.pin_first_weights()
         elif is_chief:
             folder = resources.enter_context(RunFolder.open(request.resume))
             plan = plan_resume(folder, request.overrides)
             if not cluster and (result := plan.earlier_result(folder.path)):
                 return result
         if plan:
-            plan.description = describe_env(plan.config, request.factory)
-            check_fit(plan.config, plan.description)
-            prefer_fast_convolutions(plan.config, plan.description)
+            prefer_fast_convolutions(plan.config, plan.check_env(request.factory))
         if request.run_dir and is_chief:
             RunFolder.require_unused(request.run_dir)
 
         resources.enter_context(request.signals)
         import_tensorflow(request.verbose)
+        if cluster:
+            with request.signals.suspended():
+                plan = _meet(cluster, plan, request)
+        assert plan is not None
         from rlapp.runs.training.assembly import assemble_and_train
 
         return assemble_and_train(request, plan, folder, cluster, resources)
@@ -125,6 +131,24 @@ def requested_config(request: Request) -> Config:
         return with_overrides(read_config(request.resume / CONFIG), request.overrides)
     assert request.target is not None
     return resolve_config(request.target, request.overrides)
+
+
+def _meet(cluster: Cluster, plan: Plan | None, request: Request) -> Plan:
+    """A resuming worker may have no run folder, so it takes its plan from the chief."""
+    config = (
+        plan.config
+        if plan
+        else with_overrides(
+            Config(env="unknown"),
+            {key: value for key, value in request.overrides.items() if key in MACHINE_KEYS},
+        )
+    )
+    greeting = wait_for_everyone(cluster, config.cluster_timeout, json.dumps(config.model_dump()))
+    if plan is None:
+        config = with_overrides(config_from_dict(json.loads(greeting)), request.overrides)
+        plan = Plan(config, Progress())
+        plan.check_env(request.factory)
+    return plan
 
 
 def _check_request(request: Request) -> None:

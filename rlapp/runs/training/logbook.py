@@ -14,10 +14,10 @@ logger = logging.getLogger(__name__)
 class Logbook:
     """Keeps `run.metrics` current. Only the chief of a cluster has a `log` to write to."""
 
-    def __init__(self, run: RunState, log: MetricsLog | None) -> None:
+    def __init__(self, run: RunState, log: MetricsLog | None, update: dict[str, float]) -> None:
         self._run = run
         self._log = log
-        self._update: dict[str, float] = {}
+        self.update = update  # The values of the latest update.
         self._histograms: dict[str, np.ndarray] = {}
         self._totals = np.zeros(2 + len(PHASES))  # Steps, seconds and phases, since the last row.
         self._warnings: set[str] = set()
@@ -27,10 +27,10 @@ class Logbook:
     ) -> None:
         self._totals += [steps, seconds, *phase_seconds]
         all_steps, all_seconds, *phases = self._totals.tolist()
-        self._update = scalars | {"time/fps": all_steps / all_seconds}
+        self.update = scalars | {"time/fps": all_steps / all_seconds}
         for name, spent in zip(PHASES, phases, strict=True):
-            self._update[f"time/{name}_seconds"] = spent
-        self._run.metrics |= self._update
+            self.update[f"time/{name}_seconds"] = spent
+        self._run.metrics |= self.update
 
     def note_evaluation(
         self, scalars: dict[str, float], histograms: dict[str, np.ndarray], seconds: float
@@ -41,7 +41,7 @@ class Logbook:
 
     def write_row(self, seconds: float) -> None:
         if self._log:
-            row = self._update | self._run.logged | {"time/time_elapsed": seconds}
+            row = self.update | self._run.logged | {"time/time_elapsed": seconds}
             self._log.write(self._run.steps, seconds, row, self._histograms)
         self._run.logged, self._histograms = {}, {}
         self._totals[:] = 0

@@ -64,7 +64,7 @@ def estimate_memory(config: Config, description: EnvDescription) -> dict[str, in
     if agent == "muzero":
         muzero = config.muzero
         states = muzero.unroll_steps + 1
-        windows = int(max(1, muzero.updates_per_step * rollout)) * muzero.batch_size
+        windows = muzero.updates_per_rollout(config.num_envs) * muzero.batch_size
         observations: float = 1 + (states if muzero.bootstrap == "network" else 1)
         observations += states * (bool(muzero.consistency_weight) + muzero.reanalyse)
         window = int(observations * observation) + 16 * (states * outputs + muzero.target_steps)

@@ -17,6 +17,7 @@ from rlapp.core.records import Environment
 from rlapp.core.replica import Replica
 from rlapp.core.state import assign_variables, named_leaves, read_variables
 from rlapp.envs.hosted.bridge import HostedEnv
+from rlapp.runs.storage.checkpoints import weights_sha256
 
 Arrays = dict[str, np.ndarray]
 
@@ -44,6 +45,19 @@ def set_weights(learner: Learner, weights: Arrays) -> None:
     weights = _from_chief(learner.group, weights)
     for replica in learner.replicas:
         assign_variables(replica.agent.weights(), weights)
+
+
+def keep_workers_in_step(learner: Learner) -> None:
+    """Workers apply the same gradients, but different processors can round them differently."""
+    group = learner.group
+    if group.workers > 1:
+        weights = read_weights(learner)
+        digest = weights_sha256(weights)
+        differs = digest != group.from_chief(digest)
+        if differs:
+            logger.warning("This worker's weights had drifted, and are set to the chief's.")
+        if group.sum_over_workers(np.array([differs], np.int64))[0]:
+            set_weights(learner, weights)
 
 
 def restore(

@@ -39,6 +39,17 @@ class Plan:
     resumed: Checkpoint | None = None
     description: EnvDescription | None = None
 
+    def pin_first_weights(self) -> None:
+        """Names one checkpoint now: by the time of a resume, its run may have a new best."""
+        if self.config.init_from is not None:
+            source = find_checkpoint(self.config.init_from).path.resolve()
+            self.config = self.config.model_copy(update={"init_from": str(source)})
+
+    def check_env(self, factory: EnvFactory | None) -> EnvDescription:
+        self.description = describe_env(self.config, factory)
+        check_fit(self.config, self.description)
+        return self.description
+
     def earlier_result(self, run_dir: Path) -> TrainResult | None:
         """How the run ended, if it has nothing left to do."""
         if not (self.resumed and self.progress.status):
@@ -56,12 +67,7 @@ def resolve_config(target: str | Path | EnvFactory, overrides: Mapping[str, Any]
         return "muzero" if describe_env(config, factory).players == 2 else "ppo"
 
     name = FACTORY_ENV if callable(target) else target
-    config = resolve(name, overrides=overrides, default_agent=default_agent)
-    if config.init_from is None:
-        return config
-    # Pinned now: by the time of a resume, that run may have a new best.
-    source = find_checkpoint(config.init_from).path.resolve()
-    return config.model_copy(update={"init_from": str(source)})
+    return resolve(name, overrides=overrides, default_agent=default_agent)
 
 
 def describe_env(config: Config, factory: EnvFactory | None) -> EnvDescription:
@@ -82,6 +88,8 @@ def check_fit(config: Config, description: EnvDescription) -> None:
             f"MuZero searches over one discrete choice, and cannot take the action space "
             f"{description.action_space}. Use --agent ppo."
         )
+    if config.agent == "muzero" and config.steps < config.muzero.warmup_steps:
+        logger.warning("The run ends before muzero.warmup_steps, so it will learn nothing.")
     check_memory(config, description)
     check_eval_settings(config, description)
 

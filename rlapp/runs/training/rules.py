@@ -48,6 +48,8 @@ class Progress:
     rollbacks: int = 0
     first_gradient_norm: float | None = None
     gradient_norm: float | None = None  # Smoothed.
+    # The latest update's values, for a log row that a stop left unwritten.
+    update: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -66,8 +68,8 @@ class Progress:
             self.best_score = score
 
     def note_gradient_norm(self, norm: float) -> None:
-        if not math.isfinite(norm):
-            return
+        if not math.isfinite(norm) or (norm == 0 and self.gradient_norm is None):
+            return  # A skipped update, or one with no samples yet.
         if self.gradient_norm is None:
             self.first_gradient_norm = self.gradient_norm = norm
         self.gradient_norm += (1 - _NORM_SMOOTHING) * (norm - self.gradient_norm)

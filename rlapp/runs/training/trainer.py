@@ -19,8 +19,8 @@ import tensorflow as tf
 from rlapp.core.learner import Learner
 from rlapp.core.records import Environment
 from rlapp.envs.hosted.bridge import HostedEnv
-from rlapp.errors import RlappError
-from rlapp.runs.storage.checkpoints import Snapshot, weights_sha256
+from rlapp.errors import CheckpointError, RlappError
+from rlapp.runs.storage.checkpoints import Checkpoint, Snapshot, weights_sha256
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training import persistence
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
@@ -90,9 +90,8 @@ class Trainer:
         try:
             phase_seconds = tensorflow_thread.submit(self.learner.advance, count).result()
         except tf.errors.OpError:
-            for env in self.envs:
-                if isinstance(env, HostedEnv) and env.failure:
-                    raise env.failure from None
+            if failure := self._env_failure():
+                raise failure from None
             raise
         finally:
             self.run.steps = self.run.policy.steps = int(self.learner.env_steps)
@@ -107,6 +106,10 @@ class Trainer:
             self.progress.note_gradient_norm(self.run.metrics.get("gradient_norm/all", math.nan))
         for callback in self.callbacks:
             callback.on_update(self.run)
+
+    def _env_failure(self) -> BaseException | None:
+        failures = (env.failure for env in self.envs if isinstance(env, HostedEnv))
+        return next(filter(None, failures), None)
 
     def _do_chores(self) -> str | None:
         """Does all that is due at this step. Returns why the run ends, if it does."""
@@ -134,6 +137,7 @@ class Trainer:
             self.progress.logged = self.run.steps
         is_best = self._score is not None and self._score == self.progress.best_score
         if status or is_best or diverged or rolled_back or save_is_due or is_due("saved"):
+            persistence.keep_workers_in_step(self.learner)
             self._save()
         if interrupted and not status:
             raise StopRequestedError
@@ -188,7 +192,7 @@ class Trainer:
         allowed = self._config.recovery.rollbacks
         if self.progress.rollbacks >= allowed:
             return False
-        target = self.folder and (self.folder.best() or self.folder.newest_intact())
+        target = self.folder and _checkpoint_to_return_to(self.folder)
         arrays = (target.weights(), target.training()) if target else ({}, {})
         persistence.roll_back(self.learner, *arrays)
         self.progress.rollbacks += 1
@@ -204,6 +208,7 @@ class Trainer:
 
     def _save(self) -> None:
         self.progress.saved, self.progress.seconds = self.run.steps, self._seconds()
+        self.progress.update = {k: v for k, v in self.logbook.update.items() if math.isfinite(v)}
         if self.folder:
             self.logbook.sync()
             path = self.folder.save(
@@ -225,6 +230,8 @@ class Trainer:
         """Saves what was learned before a fault in the user's environment or callback."""
         if not self.folder or self.progress.saved == self.run.steps:
             return
+        if len(self.envs) > 1 and self._env_failure():
+            return  # The other replicas are a rollout ahead, so the state is not of one moment.
         self.callbacks = ()
         try:
             self._save()
@@ -234,3 +241,13 @@ class Trainer:
 
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_origin
+
+
+def _checkpoint_to_return_to(folder: RunFolder) -> Checkpoint | None:
+    try:
+        if best := folder.best():
+            best.verify()
+            return best
+    except CheckpointError as error:
+        logger.warning("%s", error)
+    return folder.newest_intact()

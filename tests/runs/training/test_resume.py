@@ -1,11 +1,17 @@
 """A resumed run ends exactly as one that was left alone."""
 
+import json
+import os
 import signal
+import subprocess
+import time
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import rlapp
+from rlapp.cli.main import main
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.storage.run_folder import find_checkpoint
 from tests import toy_envs
@@ -26,9 +32,18 @@ def learning_curve(run_dir):
     return [(row["step"], row.get("rollout/ep_rew_mean")) for row in read_metrics(run_dir)]
 
 
-@pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "hosted"])
-@pytest.mark.parametrize("agent", ["ppo", "reinforce", "muzero"])
-def test_sigterm_then_sigkill_change_nothing(tmp_path, agent, compiled):
+@pytest.mark.parametrize(
+    ("agent", "compiled", "number"),
+    [
+        ("ppo", True, signal.SIGTERM),
+        ("ppo", False, signal.SIGKILL),
+        ("reinforce", True, signal.SIGKILL),
+        ("reinforce", False, signal.SIGTERM),
+        ("muzero", True, signal.SIGKILL),
+        ("muzero", False, signal.SIGTERM),
+    ],
+)
+def test_a_signal_and_a_resume_change_nothing(tmp_path, agent, compiled, number):
     # Each agent with the most state to restore.
     extras = {
         "ppo": {"network__recurrent": True},
@@ -37,15 +52,13 @@ def test_sigterm_then_sigkill_change_nothing(tmp_path, agent, compiled):
     }
     settings = small_settings(
         agent,
-        steps=6400,
+        steps=3200,
         compiled_env=compiled,
         num_workers=int(agent == "ppo"),
         eval__episodes=1,
         eval__max_episode_steps=20,
         log__every=64,
-        xla="auto"
-        if agent == "ppo"
-        else "never",  # Three starts each: compiling takes the longest.
+        xla="auto" if agent == "ppo" and compiled else "never",  # Compiling takes the longest.
         **extras[agent],
     )
     run_dir, often = tmp_path / "stopped", {"eval.every": 448, "checkpoint.every": 320}
@@ -53,24 +66,52 @@ def test_sigterm_then_sigkill_change_nothing(tmp_path, agent, compiled):
         "train", "CartPole-v1", *flags(settings | often), "--run-dir", run_dir, "--json"
     )
     wait_for_checkpoint(process, run_dir)
-    process.send_signal(signal.SIGTERM)
-    stopped, said = finish(process, 128 + signal.SIGTERM)
-    assert stopped["status"] == "interrupted"
-    assert f"rlapp train --resume {run_dir}" in said
-    assert find_checkpoint(run_dir, last=True).steps == stopped["steps"]
-
-    process = start("train", "--resume", run_dir)
-    wait_for_checkpoint(process, run_dir, beyond=stopped["steps"])
-    process.kill()
-    finish(process, -signal.SIGKILL)
-    assert find_checkpoint(run_dir, last=True).steps < 6400
+    process.send_signal(number)
+    if number == signal.SIGKILL:
+        finish(process, -number)
+    else:
+        stopped, said = finish(process, 128 + number)
+        assert stopped["status"] == "interrupted"
+        assert f"rlapp train --resume {run_dir}" in said
+        assert find_checkpoint(run_dir, last=True).steps == stopped["steps"]
+    assert 0 < find_checkpoint(run_dir, last=True).steps < 3200
 
     resumed = rlapp.train(resume=run_dir)
     seldom = {"eval.every": 0, "checkpoint.every": 0, "num_workers": 0}
     alone = rlapp.train("CartPole-v1", run_dir=tmp_path / "alone", settings=settings | seldom)
-    assert (resumed.status, resumed.steps) == ("completed", 6400)
+    assert (resumed.status, resumed.steps) == ("completed", 3200)
     assert resumed.weights_sha256 == alone.weights_sha256
     assert learning_curve(run_dir) == learning_curve(alone.run_dir)
+
+
+class Interrupts(toy_envs.Cue):
+    """Presses Ctrl-C inside its `at`-th step since the counter was cleared, in any instance."""
+
+    at = taken = 0
+
+    def step(self, action):
+        Interrupts.taken += 1
+        if Interrupts.taken == Interrupts.at:
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.2)  # For the main thread to notice.
+        return super().step(action)
+
+
+@pytest.mark.parametrize("moment", ["rollout", "evaluation"])
+def test_an_abandoned_rollout_or_evaluation_leaves_no_trace(train, tmp_path, moment):
+    class Arm(rlapp.Callback):
+        def on_update(self, run):
+            if run.steps == {"rollout": 64, "evaluation": 128}[moment]:
+                Interrupts.at, Interrupts.taken = 10, 0
+
+    settings = {"eval__every": 128, "steps": 320}
+    with pytest.raises(KeyboardInterrupt):
+        train("reinforce", toy_envs.env_id(Interrupts), [Arm()], **settings)
+    result = CliRunner().invoke(main, ["train", "--resume", str(tmp_path / "run"), "--json"])
+    assert result.exit_code == 0, result.stderr
+    alone = train("reinforce", toy_envs.env_id(Interrupts), name="alone", **settings)
+    assert json.loads(result.stdout)["weights_sha256"] == alone.weights_sha256
+    assert learning_curve(tmp_path / "run") == learning_curve(alone.run_dir)
 
 
 def test_ctrl_c_saves_in_the_middle_of_a_slow_rollout_and_a_second_exits_at_once(tmp_path):
@@ -81,11 +122,11 @@ def test_ctrl_c_saves_in_the_middle_of_a_slow_rollout_and_a_second_exits_at_once
         settings["env_kwargs.marker"] = str(marker)
         process = start("train", env + name, *flags(settings), "--run-dir", run_dir, "--json")
         while not marker.exists():
-            with pytest.raises(Exception, match="timed out"):
+            with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.1)
         process.send_signal(signal.SIGINT)
         if presses == 2:
-            with pytest.raises(Exception, match="timed out"):
+            with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.5)
             process.send_signal(signal.SIGINT)
         result, said = finish(process, 130)

@@ -80,6 +80,16 @@ def test_callbacks_logs_histograms_and_videos(train, messages):
     assert "CPU:0" in messages.text
 
 
+class BrokenScreen(toy_envs.Cue):
+    def render(self):
+        raise RuntimeError("no screen")
+
+
+def test_a_video_that_fails_does_not_cost_the_run(train, messages):
+    assert train(target=BrokenScreen, steps=64, eval__video_every=0).status == "completed"
+    assert "No video at step 64" in messages.text
+
+
 def test_muzero_logs_its_model_and_its_search(train, messages):
     result = train("muzero", muzero__unroll_steps=3, muzero__search="gumbel", steps=128)
     tags = tags_of(result.run_dir)
@@ -121,10 +131,10 @@ def test_a_vanishing_gradient_stops_the_run_and_more_steps_lift_the_rule(train):
 def test_the_gradient_rule_smooths_over_one_small_step():
     config, progress = Config(env="any", stop={"gradient_ratio": 0.5}), Progress()
     verdicts = []
-    for norm in [2.0, np.nan, *[0.0] * 7]:
+    for norm in [0.0, 2.0, np.nan, *[0.0] * 7]:
         progress.note_gradient_norm(norm)
         verdicts.append(progress.rule_met(config, just_scored=False))
-    assert verdicts == [None] * 8 + ["gradient_norm"]  # 0.9^7 is the first power below a half.
+    assert verdicts == [None] * 9 + ["gradient_norm"]  # 0.9^7 is the first power below a half.
 
 
 def test_exhausted_patience_rolls_back_at_a_lower_rate(train):

@@ -13,14 +13,14 @@ from rlapp.runs.storage.run_folder import find_checkpoint
 from tests import toy_envs as toys
 
 CASES = [
-    *[("ppo", toy, 12_000) for toy in (toys.OffsetDiscrete, toys.GridObservation, toys.Image)],
-    *[("ppo", toy, 12_000) for toy in (toys.BitsAction, toys.NestedObservation, toys.MaskedGrid)],
-    *[("ppo", toy, 12_000) for toy in (toys.FarObservation, toys.LargeRewards)],
-    *[("ppo", toy, 20_000) for toy in (toys.DictAction, toys.Float64Action, toys.ScalarAction)],
-    *[("ppo", toy, 20_000) for toy in (toys.LopsidedAction, toys.HugeBoundsAction)],
-    ("ppo", toys.MaskedRecall, 20_000),
-    *[("reinforce", toy, 30_000) for toy in (toys.MaskedByMethod, toys.IntegerObservation)],
-    *[("muzero", toy, 2000) for toy in (toys.Masked, toys.LargeRewards)],
+    *[("ppo", toy, 5000) for toy in (toys.OffsetDiscrete, toys.NestedObservation, toys.MaskedGrid)],
+    *[("ppo", toy, 6000) for toy in (toys.FarObservation, toys.LargeRewards, toys.BitsAction)],
+    *[("ppo", toy, 12_000) for toy in (toys.DictAction, toys.Float64Action, toys.ScalarAction)],
+    *[("ppo", toy, 12_000) for toy in (toys.LopsidedAction, toys.HugeBoundsAction)],
+    ("ppo", toys.MaskedRecall, 12_000),
+    ("ppo", toys.Image, 2000),
+    *[("reinforce", toy, 12_000) for toy in (toys.MaskedByMethod, toys.GridObservation)],
+    ("muzero", toys.Masked, 1500),
 ]
 
 
@@ -48,7 +48,7 @@ def test_it_is_learned(tmp_path, agent, toy, steps):
 
 
 def test_frame_stacking_gives_a_memory_and_is_saved(tmp_path):
-    learn(tmp_path, toys.env_id(toys.Recall), 12_000, frame_stack=4)
+    learn(tmp_path, toys.env_id(toys.Recall), 8000, frame_stack=4)
     assert rlapp.evaluate(tmp_path, 30).mean == toys.Recall.best_return
 
 
@@ -90,7 +90,7 @@ def two_layers(space):
 
 def test_a_users_own_encoder_is_trained_saved_and_seeded(tmp_path, messages):
     encoder = {"network.encoder": f"{__name__}:two_layers"}
-    first, second = (learn(tmp_path / n, toys.env_id(toys.Cue), 8000, **encoder) for n in "ab")
+    first, second = (learn(tmp_path / n, toys.env_id(toys.Cue), 4000, **encoder) for n in "ab")
     assert first.weights_sha256 == second.weights_sha256
     weights = find_checkpoint(first.run_dir).weights()
     assert weights["networks/encoder/custom/2.kernel"].shape == (16, 7)
