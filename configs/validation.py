@@ -79,13 +79,12 @@ def check_together(config: Config) -> None:
     """Refuses settings that are each in range but cannot be used together."""
     problems = []
     rollout = config.num_envs * config.agent_settings.rollout_steps
-    batch = config.muzero.batch_size if config.agent == "muzero" else rollout
     if config.agent == "ppo":
         problems += _check_divides(
             "ppo.minibatches", config.ppo.minibatches, "num_envs x ppo.rollout_steps", rollout
         )
-        batch = rollout // config.ppo.minibatches
     if not problems:
+        batch = config.minibatch_size
         problems += _check_divides(
             "optimizer.chunks", config.optimizer.chunks, "the batch of a gradient step", batch
         )

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.faults import OLD_API, ContractError, explain
 from rlapp.envs.hosted.masks import flatten_mask, read_mask
 from rlapp.envs.hosted.observations import ObservationRows, spell
@@ -15,7 +15,6 @@ from rlapp.errors import EnvError, UsageError
 
 __all__ = ["EnvAdapter", "flatten_mask"]
 
-Arrays = dict[str, np.ndarray]
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 _FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.
 

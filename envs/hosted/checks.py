@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlapp.core.spaces import MASK, EnvDescription
-from rlapp.envs.hosted.adapter import Arrays, EnvAdapter
+from rlapp.core.spaces import MASK, Arrays, EnvDescription
+from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.group import digest
 from rlapp.envs.hosted.pool import available_cores, plan_processes
 from rlapp.envs.hosted.probe import IGNORES_SEED, check_mask_is_known, opened, random_action

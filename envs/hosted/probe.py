@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlapp.core.spaces import MASK, EnvDescription, Leaf
-from rlapp.envs.hosted.adapter import Arrays, EnvAdapter
+from rlapp.core.spaces import MASK, Arrays, EnvDescription, Leaf
+from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.observations import ObservationRows
 from rlapp.envs.hosted.recipe import EnvRecipe
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from rlapp.errors import UsageError
 
+Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {

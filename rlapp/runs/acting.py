@@ -10,9 +10,9 @@ import tensorflow as tf
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced, uses_xla
 from rlapp.core.randomness import make_key
+from rlapp.core.spaces import Arrays
 from rlapp.core.vision import convolved_images
 
-Arrays = dict[str, np.ndarray]
 _NOISE_BLOCK = 256  # Steps of noise drawn in one call.
 
 

@@ -20,6 +20,8 @@ import psutil
 _MOST_BYTES = 32_000_000  # Every entry is checked at each start, so the cache stays small.
 _LEAST_FREE_BYTES = 500_000_000
 _FLAG = "--tf_xla_persistent_cache_directory"
+# The folder's name tells processors apart, but not GPUs.
+_ONLY_CPU = "--tf_xla_persistent_cache_device_types=CPU,XLA_CPU_JIT"
 
 
 class CompileCache:
@@ -68,10 +70,8 @@ def compile_cache_flag() -> str:
         cache.open()
         atexit.register(cache.publish)
         if shutil.disk_usage(cache.private).free > _LEAST_FREE_BYTES:
-            # Quoted, as the path may hold spaces. The folder's name does not tell GPUs apart.
-            return (
-                f"{_FLAG}='{cache.private}' --tf_xla_persistent_cache_device_types=CPU,XLA_CPU_JIT"
-            )
+            # Quoted, as the path may hold spaces.
+            return f"{_FLAG}='{cache.private}' {_ONLY_CPU}"
     return ""
 
 

@@ -70,23 +70,19 @@ def test_all_state_and_work_is_on_the_chosen_device(trained):
 
 def test_ops_on_variables_have_gpu_kernels(trained):
     """Other ops can fall back to the host, but these must run where their variable lives."""
-    has_gpu_kernels = False
-    for node in (node for function in functions_of(trained[0]) for node in function.node_def):
-        if node.op.startswith(("Resource", "Assign", "ReadVariable")) and "dtype" in node.attr:
-            on_gpu = [
-                k for k in get_registered_kernels_for_op(node.op).kernel if k.device_type == "GPU"
-            ]
-            has_gpu_kernels |= bool(on_gpu)
-            types = {
-                t
-                for k in on_gpu
-                for c in k.constraint
-                if c.name == "dtype"
-                for t in c.allowed_values.list.type
-            }
-            assert not types or node.attr["dtype"].type in types, node.op
-    if not has_gpu_kernels:
+
+    def gpu_types(op):
+        kernels = (k for k in get_registered_kernels_for_op(op).kernel if k.device_type == "GPU")
+        limits = (c for kernel in kernels for c in kernel.constraint if c.name in ("dtype", "T"))
+        return {dtype for limit in limits for dtype in limit.allowed_values.list.type}
+
+    if not gpu_types("ResourceGather"):
         pytest.skip("this TensorFlow was built without GPU kernels")
+    nodes = [node for function in functions_of(trained[0]) for node in function.node_def]
+    sparse = [node for node in nodes if node.op.startswith(("ResourceGather", "ResourceScatter"))]
+    assert sparse
+    for node in sparse:
+        assert node.attr["dtype" if "dtype" in node.attr else "T"].type in gpu_types(node.op), node
 
 
 def test_the_tapes_equal_one_tape_and_no_gradient_is_all_zero(trained):

@@ -6,8 +6,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from rlapp.core.spaces import Arrays
 from rlapp.errors import UsageError
-from rlapp.runs.evaluation.episodes import Arrays, EnvMaker, Episode, Match, Player, PolicyPlayer
+from rlapp.runs.evaluation.episodes import EnvMaker, Episode, Match, Player, PolicyPlayer
 from rlapp.runs.evaluation.opponents import as_action, legal_moves, require_numbered_moves
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import gymnasium
 import numpy as np
 
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import CheckpointError, UsageError
@@ -18,7 +18,6 @@ from rlapp.runs.storage.stored_spaces import describe, same_spaces
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
 
-Arrays = dict[str, np.ndarray]
 
 DEFAULT_CAP = 10_000
 

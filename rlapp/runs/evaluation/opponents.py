@@ -14,10 +14,10 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.errors import CheckpointError, EnvError, UsageError
-from rlapp.runs.evaluation.episodes import Arrays, Episode, Player, PolicyPlayer
+from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.run_folder import find_checkpoint
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlapp.core.spaces import MASK
+from rlapp.core.spaces import MASK, Arrays
 from rlapp.errors import RlappError
-from rlapp.runs.export.formats import Arrays, Model
+from rlapp.runs.export.formats import Model
 from rlapp.runs.export.signature import MEMORY, NEXT_MEMORY, Signature
 from rlapp.runs.policy import Policy
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rlapp.core.spaces import Arrays
 from rlapp.runs.startup import import_tensorflow
 
-Arrays: TypeAlias = dict[str, np.ndarray]
 Model: TypeAlias = Callable[[Arrays], Arrays]
 
 _SIGNATURE_KEY = "serving_default"

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlapp.core.spaces import MASK, EnvDescription
-from rlapp.envs.hosted.adapter import Arrays
+from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.masks import element_offsets
 from rlapp.envs.hosted.probe import opened, random_action
 from rlapp.envs.hosted.recipe import EnvRecipe

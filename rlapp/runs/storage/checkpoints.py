@@ -20,7 +20,7 @@ from safetensors import SafetensorError
 from rlapp import __version__
 from rlapp.configs.loader import config_from_dict
 from rlapp.configs.schema import Config
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.errors import CheckpointError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.storage.manifest import (
@@ -43,8 +43,6 @@ TRAINING = "training.safetensors"
 REPLACED_SUFFIX = ".replaced"  # Where a checkpoint waits while its replacement moves in.
 NETWORKS = "networks/"
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "numpy", "safetensors")
-
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass

@@ -12,6 +12,7 @@ from rlapp.configs.schema import Config
 from rlapp.core.group import Group
 from rlapp.core.learner import Learner
 from rlapp.core.records import Environment
+from rlapp.core.spaces import Arrays
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.hosted.bridge import HostedEnv
 from rlapp.envs.hosted.pool import EnvPool, available_cores
@@ -135,7 +136,7 @@ def _make_env(
     return HostedEnv(pool, request.signals.check) if group.size == 1 else HostedEnv(pool)
 
 
-def _first_weights(learner: Learner) -> persistence.Arrays:
+def _first_weights(learner: Learner) -> Arrays:
     config = learner.agent.config
     if config.init_from is None or not learner.group.is_chief:
         return persistence.read_weights(learner)

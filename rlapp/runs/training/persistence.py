@@ -15,11 +15,10 @@ from rlapp.core.group import Group
 from rlapp.core.learner import Learner
 from rlapp.core.records import Environment
 from rlapp.core.replica import Replica
+from rlapp.core.spaces import Arrays
 from rlapp.core.state import assign_variables, named_leaves, read_variables
 from rlapp.envs.hosted.bridge import HostedEnv
 from rlapp.runs.storage.checkpoints import weights_sha256
-
-Arrays = dict[str, np.ndarray]
 
 logger = logging.getLogger(__name__)
 
