@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import ONE_CORE, evaluate, print_heading, print_row, train
 from benchmarks.peer_envs import run_peer
 
-STEPS = 102_400
+STEPS = 51_200
 # The episodes to score, and the cap on their length if the environment has none.
 ENVS = {
     "Taxi-v4": (100, None),

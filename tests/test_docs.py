@@ -54,7 +54,7 @@ def test_adding_an_agent_as_the_page_says(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    text = page.read_text()
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     assert text.startswith("# ")
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
