@@ -15,7 +15,12 @@ def train(tmp_path):
 
     def run(agent="ppo", target="CartPole-v1", callbacks=(), name="run", **settings):
         quick = {"steps": 640, "eval__every": 0, "eval__episodes": 2, "eval__max_episode_steps": 30}
-        settings = small_settings(agent, **quick | {"num_workers": 0, "xla": "never"} | settings)
+        settings = small_settings(
+            agent,
+            **quick
+            | {"log__every": 64, "checkpoint__every": 0, "num_workers": 0, "xla": "never"}
+            | settings,
+        )
         return rlapp.train(target, run_dir=tmp_path / name, settings=settings, callbacks=callbacks)
 
     return run

@@ -105,6 +105,7 @@ def test_an_abandoned_rollout_or_evaluation_leaves_no_trace(train, tmp_path, mom
                 Interrupts.at, Interrupts.taken = 10, 0
 
     settings = {"eval__every": 128, "steps": 320}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     with pytest.raises(KeyboardInterrupt):
         train("reinforce", toy_envs.env_id(Interrupts), [Arm()], **settings)
     result = CliRunner().invoke(main, ["train", "--resume", str(tmp_path / "run"), "--json"])

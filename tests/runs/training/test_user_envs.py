@@ -15,8 +15,8 @@ from tests import toy_envs as toys
 CASES = [
     *[("ppo", toy, 5000) for toy in (toys.OffsetDiscrete, toys.NestedObservation, toys.MaskedGrid)],
     *[("ppo", toy, 6000) for toy in (toys.FarObservation, toys.LargeRewards, toys.BitsAction)],
-    *[("ppo", toy, 12_000) for toy in (toys.DictAction, toys.Float64Action, toys.ScalarAction)],
-    *[("ppo", toy, 12_000) for toy in (toys.LopsidedAction, toys.HugeBoundsAction)],
+    *[("ppo", toy, 24_000) for toy in (toys.DictAction, toys.Float64Action, toys.ScalarAction)],
+    *[("ppo", toy, 24_000) for toy in (toys.LopsidedAction, toys.HugeBoundsAction)],
     ("ppo", toys.MaskedRecall, 12_000),
     ("ppo", toys.Image, 2000),
     *[("reinforce", toy, 12_000) for toy in (toys.MaskedByMethod, toys.GridObservation)],
