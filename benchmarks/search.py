@@ -17,6 +17,7 @@ import tensorflow as tf
 from benchmarks.peer_envs import run_peer
 from rlapp.agents.muzero.search import Expansion, Root, SearchResult, draw_noise, search
 from rlapp.configs.agent_settings import MuZeroSettings
+from rlapp.runs.startup import tune_xla
 
 BATCHES = (16, 64, 256)
 DISCOUNT = 0.997
@@ -100,6 +101,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=15, help="timed calls a round")
     args = parser.parse_args()
     tf.config.threading.set_intra_op_parallelism_threads(1)  # as training does for small networks
+    tune_xla()
     print(f"{args.simulations} simulations, {args.actions} actions, state of {WIDTH}\n")
     print("| rule | batch | rlapp, simulations/s | mctx, simulations/s | ratio | same trees |")
     print("| --- | --- | --- | --- | --- | --- |")

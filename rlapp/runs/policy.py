@@ -28,7 +28,7 @@ EnvFactory = Callable[..., gymnasium.Env]
 
 
 class Policy:
-    """Get one from `rlapp.load`. Its public methods are `act` and `reset`."""
+    """Get one from `rlapp.load`. Only `act` and `reset` are public; the rest is internal."""
 
     def __init__(
         self,

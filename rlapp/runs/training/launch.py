@@ -135,14 +135,8 @@ def requested_config(request: Request) -> Config:
 
 def _meet(cluster: Cluster, plan: Plan | None, request: Request) -> Plan:
     """A resuming worker may have no run folder, so it takes its plan from the chief."""
-    config = (
-        plan.config
-        if plan
-        else with_overrides(
-            Config(env="unknown"),
-            {key: value for key, value in request.overrides.items() if key in MACHINE_KEYS},
-        )
-    )
+    own = {key: value for key, value in request.overrides.items() if key in MACHINE_KEYS}
+    config = plan.config if plan else with_overrides(Config(env="unknown"), own)
     greeting = wait_for_everyone(cluster, config.cluster_timeout, json.dumps(config.model_dump()))
     if plan is None:
         config = with_overrides(config_from_dict(json.loads(greeting)), request.overrides)
