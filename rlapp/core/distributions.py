@@ -157,7 +157,9 @@ def _into_bounds(value: tf.Tensor, leaf: Leaf) -> tf.Tensor:
     largest = float(np.finfo(np.float32).max)
     low, high = (np.clip(b.astype(np.float64).reshape(-1), -largest, largest) for b in leaf.bounds)
     bounded = high - low <= _WIDEST_SCALED_RANGE
-    centre = np.where(bounded, (low + high) / 2, np.clip(0.0, low, high)).astype(np.float32)
+    # A centre on a bound would clip half the samples to one action, and learning can stick there.
+    inside = np.clip(0.0, low + 1.0, high - 1.0)
+    centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)
     scale = np.where(bounded, (high - low) / 2, 1.0).astype(np.float32)
     value = centre + scale * value
     if leaf.space.dtype.kind != "f":

@@ -68,3 +68,9 @@ def test_lopsided_bounds_are_the_image_of_minus_one_to_one():
     codec = codec_of(spaces.Box(10, 50, (4,)))
     action = codec.to_env({"action": tf.constant([[-3.0, -1.0, 0.5, 1.0]])})["action"]
     np.testing.assert_array_equal(action, [[10, 10, 40, 50]])
+
+
+def test_half_bounded_actions_start_one_unit_inside_their_bound():
+    low, high = np.float32([[0, -np.inf, -np.inf], [np.inf, -5, np.inf]])
+    action = codec_of(spaces.Box(low, high)).to_env({"action": tf.zeros([1, 3])})["action"]
+    np.testing.assert_array_equal(action, [[1, -6, 0]])
