@@ -157,11 +157,17 @@ def _into_bounds(value: tf.Tensor, leaf: Leaf) -> tf.Tensor:
     largest = float(np.finfo(np.float32).max)
     low, high = (np.clip(b.astype(np.float64).reshape(-1), -largest, largest) for b in leaf.bounds)
     bounded = high - low <= _WIDEST_SCALED_RANGE
-    # A centre on a bound would clip half the samples to one action, and learning can stick there.
     inside = np.clip(0.0, low + 1.0, high - 1.0)
     centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)
     scale = np.where(bounded, (high - low) / 2, 1.0).astype(np.float32)
     value = centre + scale * value
+    # A lone bound reflects. Were it to clip, wide noise would push the mean out past it, to where
+    # every sample gives the same action and no gradient leads back.
+    has_low, has_high = (np.abs(bound) <= _WIDEST_SCALED_RANGE for bound in (low, high))
+    if (lone := ~bounded & (has_low != has_high)).any():
+        edge = np.where(lone, np.where(has_low, low, high), 0.0).astype(np.float32)
+        inward = np.where(has_low, 1.0, -1.0).astype(np.float32)
+        value = tf.where(lone, edge + inward * tf.abs(value - edge), value)
     if leaf.space.dtype.kind != "f":
         value = tf.round(value)
     return tf.minimum(tf.maximum(value, low.astype(np.float32)), high.astype(np.float32))

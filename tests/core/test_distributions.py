@@ -70,7 +70,8 @@ def test_lopsided_bounds_are_the_image_of_minus_one_to_one():
     np.testing.assert_array_equal(action, [[10, 10, 40, 50]])
 
 
-def test_half_bounded_actions_start_one_unit_inside_their_bound():
+def test_half_bounded_actions_start_inside_their_bound_and_reflect_at_it():
     low, high = np.float32([[0, -np.inf, -np.inf], [np.inf, -5, np.inf]])
-    action = codec_of(spaces.Box(low, high)).to_env({"action": tf.zeros([1, 3])})["action"]
-    np.testing.assert_array_equal(action, [[1, -6, 0]])
+    samples = tf.constant([[0.0, 0.0, 0.0], [-3.0, 3.0, -3.0]])
+    action = codec_of(spaces.Box(low, high)).to_env({"action": samples})["action"]
+    np.testing.assert_array_equal(action, [[1, -6, 0], [2, -7, -3]])
