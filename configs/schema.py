@@ -43,7 +43,7 @@ class NetworkSettings(Section):
     """Give PPO a memory (a GRU)."""
     memory_size: PositiveCount = 64
     """Width of that memory."""
-    log_std: Annotated[Number, Field(ge=-10, le=5)] = 0.0
+    log_std: Annotated[Number, Field(ge=-10, le=5)] = -0.7
     """First log standard deviation of continuous actions, whose bounds are scaled to 1."""
 
 
