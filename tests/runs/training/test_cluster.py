@@ -53,7 +53,7 @@ def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, ag
 
 
 def test_a_killed_worker_ends_the_other_and_the_run_resumes(launch, tmp_path):
-    settings = small_settings("ppo", steps=25_600, checkpoint__every=1280, **QUICK)
+    settings = small_settings("ppo", steps=25_600, checkpoint__every=1280, log__every=256, **QUICK)
     folders = [tmp_path / "chief", tmp_path / "elsewhere"]
     command = ["CartPole-v1", *flags(settings | {"cluster_timeout": 20}), "--run-dir"]
     chief, other = launch(*([*command, folder] for folder in folders))

@@ -163,7 +163,7 @@ def test_resume_falls_back_past_a_flipped_byte_and_extends(train, messages):
 
 def test_an_environment_that_cannot_be_replayed_starts_afresh(train, messages):
     target = toy_envs.env_id(toy_envs.IgnoresSeed)
-    stopped = train("reinforce", target, [StopAt(100)], reinforce__rollout_steps=5)
+    stopped = train("reinforce", target, [StopAt(100)], reinforce__rollout_steps=5, log__every=20)
     assert rlapp.train(resume=stopped.run_dir).status == "completed"
     assert "4 of 4 environments start fresh episodes" in messages.text
     lengths = {row.get("rollout/ep_len_mean") for row in read_metrics(stopped.run_dir)}
