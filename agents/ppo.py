@@ -68,10 +68,9 @@ class PPO(Agent):
         return Targets(tf.nest.map_structure(self._as_sequences, samples), metrics)
 
     def minibatch_order(self, key: tf.Tensor, sample_count: int) -> tf.Tensor:
+        samples = tf.range(sample_count)
         shuffles = [
-            tf.random.experimental.stateless_shuffle(
-                tf.range(sample_count), subkey(key, str(epoch))
-            )
+            tf.random.experimental.stateless_shuffle(samples, subkey(key, str(epoch)))
             for epoch in range(self.settings.epochs)
         ]
         return tf.reshape(shuffles, [-1, sample_count // self.settings.minibatches])

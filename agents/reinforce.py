@@ -42,7 +42,7 @@ class Reinforce(Agent):
         return self.model.act(observation, memory, noise)
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> tuple[Transition, tf.Tensor]:
-        return buffer.latest(self.buffer_length)
+        return buffer.latest(self.buffer_length), buffer.latest_written(self.buffer_length)
 
     def targets(self, steps: tuple[Transition, tf.Tensor]) -> Targets:
         window, written = steps  # [2 T, B]: the rollout before, then the latest

@@ -9,8 +9,6 @@ import tensorflow as tf
 from rlapp.core.records import Outcome, Tensors
 from rlapp.envs.hosted.pool import EnvPool
 
-_SIGNALS = (np.float32, np.bool_, np.bool_, np.float32)  # reward, terminated, truncated, success
-
 
 class HostedEnv:
     """Its state and randomness live in the pool, so TensorFlow's share of both is empty."""
@@ -34,23 +32,32 @@ class HostedEnv:
         return {}
 
     def observe(self, state: Tensors) -> Tensors:
-        arrays = self._on_host(self._start_rollout, [], [*self._fields.values()])
+        results = [((self.num_envs, *shape), dtype) for shape, dtype in self._fields.values()]
+        arrays = self._on_host(self._start_rollout, [], results)
         return dict(zip(self._fields, arrays, strict=True))
 
     def step(self, state: Tensors, action: Tensors, drawn: Tensors) -> tuple[Tensors, Outcome]:
-        results = [*self._fields.values()] * 2 + [((), dtype) for dtype in _SIGNALS]
+        results = [((2, self.num_envs, *shape), dtype) for shape, dtype in self._fields.values()]
         actions = [action[leaf.name] for leaf in self.description.actions.leaves]
-        arrays = iter(self._on_host(self._step, actions, results))
-        observation, final = ({name: next(arrays) for name in self._fields} for _ in range(2))
-        return state, Outcome(observation, final, *arrays)
+        *pairs, signals = self._on_host(self._step, actions, [*results, ((4, self.num_envs), "f4")])
+        observation, final = (
+            dict(zip(self._fields, arrays, strict=True))
+            for arrays in zip(*map(tf.unstack, pairs), strict=True)
+        )
+        reward, terminated, truncated, success = tf.unstack(signals)
+        flags = (tf.cast(flag, tf.bool) for flag in (terminated, truncated))
+        return state, Outcome(observation, final, reward, *flags, success)
 
     def _start_rollout(self) -> list[np.ndarray]:
         self.pool.mark()
         return self.pool.observe()
 
     def _step(self, *actions: np.ndarray) -> list[np.ndarray]:
+        """Stacks what it can, as TensorFlow takes about 10 microseconds to accept each array."""
         self._before_step()
-        return self.pool.step(actions)
+        arrays, count = self.pool.step(actions), len(self._fields)
+        pairs = [np.array((arrays[field], arrays[count + field])) for field in range(count)]
+        return [*pairs, np.array(arrays[2 * count :], np.float32)]
 
     def _on_host(
         self,
@@ -65,8 +72,8 @@ class HostedEnv:
                 self.failure = error
                 raise StopIteration from None  # The one exception that TensorFlow does not log.
 
-        dtypes = [tf.as_dtype(dtype) for _, dtype in results]
+        dtypes = [tf.as_dtype(np.dtype(dtype)) for _, dtype in results]
         outputs = tf.nest.flatten(tf.numpy_function(guarded, inputs, dtypes))
         for output, (shape, _) in zip(outputs, results, strict=True):
-            output.set_shape([self.num_envs, *shape])
+            output.set_shape(shape)
         return outputs

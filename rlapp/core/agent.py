@@ -70,7 +70,7 @@ class Agent(ABC):
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Nest:
         """Takes from the buffer what `targets` needs: by default, the latest rollout."""
-        return buffer.latest(self.config.agent_settings.rollout_steps)[0]
+        return buffer.latest(self.config.agent_settings.rollout_steps)
 
     @abstractmethod
     def targets(self, steps: Nest) -> Targets:

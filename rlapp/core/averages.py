@@ -21,6 +21,7 @@ class Averages:
         row = tf.stack([1.0, *scalars.values()])
         self._count_and_sums.assign_add(tf.pad(row, [[0, _MOST_NAMES - len(scalars)]]))
 
-    def read(self) -> dict[str, float]:
-        count, *sums = self._count_and_sums.numpy().tolist()
-        return {n: s / count for n, s in zip(self._names, sums, strict=False)} if count else {}
+    def means(self) -> Tensors:
+        """Of all that was added since `clear`; NaN if nothing was."""
+        means = self._count_and_sums[1 : 1 + len(self._names)] / self._count_and_sums[0]
+        return dict(zip(self._names, tf.unstack(means), strict=True))

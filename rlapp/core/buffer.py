@@ -26,8 +26,14 @@ class Windows(NamedTuple):
 class Buffer:
     """Holds the latest `length` steps of `num_envs` environments, in one variable a field."""
 
-    def __init__(self, step_spec: Nest, length: int, prioritized: bool = False) -> None:
-        """`step_spec` is a nest of `[B, ...]` tensor specs."""
+    def __init__(
+        self, step_spec: Nest, length: int, prioritized: bool = False, whole_writes: bool = False
+    ) -> None:
+        """`step_spec` is a nest of `[B, ...]` tensor specs.
+
+        `whole_writes` promises that each write fills the ring, so that no step need be copied.
+        """
+        self._whole_writes = whole_writes and not prioritized
         self.length = length
         self.num_envs = tf.nest.flatten(step_spec)[0].shape[0]
         self.capacity = length * self.num_envs
@@ -50,17 +56,28 @@ class Buffer:
         count = tf.nest.flatten(steps)[0].shape[0]
         # Nothing moves until the steps exist: a rollout can fail or be abandoned.
         with tf.control_dependencies(tf.nest.flatten(steps)):
-            times = self._steps_written + tf.range(count, dtype=tf.int64)
-            slots = tf.reshape(self._slots_at(times), [-1])
-            self.scatter(self.fields, slots, merge_axes(steps))
-            if self._priorities is not None:
-                self._priorities.add_at_maximum(slots)
+            if self._whole_writes:
+                tf.nest.map_structure(lambda f, x: f.assign(x), self.fields, merge_axes(steps))
+            else:
+                times = self._steps_written + tf.range(count, dtype=tf.int64)
+                slots = tf.reshape(self._slots_at(times), [-1])
+                self.scatter(self.fields, slots, merge_axes(steps))
+                if self._priorities is not None:
+                    self._priorities.add_at_maximum(slots)
             self._steps_written.assign_add(count)
 
-    def latest(self, count: int) -> tuple[Nest, tf.Tensor]:
-        """The newest `[count, B, ...]` steps in order, and which `[count]` have been written."""
-        written = self._steps_written + tf.range(-count, 0, dtype=tf.int64) >= 0
-        return self.gather(self.fields, self.latest_slots(count)), written
+    def latest(self, count: int) -> Nest:
+        """The newest `[count, B, ...]` steps, in order."""
+        if self._whole_writes and count == self.length:
+            return tf.nest.map_structure(
+                lambda field: tf.reshape(field, [count, self.num_envs, *field.shape[1:]]),
+                self.fields,
+            )
+        return self.gather(self.fields, self.latest_slots(count))
+
+    def latest_written(self, count: int) -> tf.Tensor:
+        """Which of the newest `[count]` steps have been written."""
+        return self._steps_written + tf.range(-count, 0, dtype=tf.int64) >= 0
 
     def latest_slots(self, count: int) -> tf.Tensor:
         return self._slots_at(self._steps_written + tf.range(-count, 0, dtype=tf.int64))

@@ -12,6 +12,7 @@ import tensorflow as tf
 from rlapp.configs.schema import Config
 from rlapp.core.agent import Loss
 from rlapp.core.compilation import traced
+from rlapp.core.dense import quick_kernel_gradients
 from rlapp.core.networks import SubNetwork
 from rlapp.core.optimizers import FlatOptimizer, flatten
 from rlapp.core.pruning import scheduled_sparsity
@@ -140,7 +141,7 @@ class Engine:
     def _chunk_gradients(self, batch: Tensors, progress: tf.Tensor) -> GradientSums:
         tapes = {name: tf.GradientTape(watch_accessed_variables=False) for name in self.optimizers}
         variables = {name: list(self.optimizers[name].variables.values()) for name in tapes}
-        with ExitStack() as recording:
+        with quick_kernel_gradients(self.rate_scale.device), ExitStack() as recording:
             for name, tape in tapes.items():
                 recording.enter_context(tape).watch(variables[name])
             loss = self._loss(batch, progress)

@@ -43,10 +43,11 @@ class EpisodeTracker:
     def forget(self, restarted: tf.Tensor) -> None:
         self._running.assign(tf.where(restarted[:, None], 0.0, self._running))
 
-    def recent_sums(self) -> np.ndarray:
+    def recent_sums(self) -> tf.Tensor:
         """`[2, 3]`: the sums, then the counts, of the latest returns, lengths and successes."""
-        recent = self._recent.numpy().astype(np.float64)
-        return np.stack([np.nansum(recent, axis=0), np.sum(~np.isnan(recent), axis=0)])
+        known = ~tf.math.is_nan(self._recent)
+        terms = tf.stack([tf.where(known, self._recent, 0.0), tf.cast(known, tf.float32)])
+        return tf.reduce_sum(tf.cast(terms, tf.float64), axis=1)
 
     def state(self) -> dict[str, tf.Variable]:
         return {"running": self._running, "recent": self._recent}

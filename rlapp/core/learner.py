@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.agent import Agent
+from rlapp.core.agent import Agent, Targets
 from rlapp.core.compilation import traced, without_graph_optimizer
 from rlapp.core.group import Group
 from rlapp.core.records import Environment, Nest
@@ -16,6 +16,16 @@ from rlapp.core.vision import convolved_images
 
 PHASES = ("collect", "targets", "update")
 _EPISODE_TAGS = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
+_SKIPS_THAT_MEAN_DIVERGENCE = 25  # More than float16 needs to find its loss scale.
+
+
+class Advance(NamedTuple):
+    """Where some iterations have led."""
+
+    env_steps: int
+    phase_seconds: np.ndarray  # Spent in each of `PHASES`.
+    scalars: dict[str, float]  # Of the latest episodes of all replicas, and the latest update.
+    diverged: bool
 
 
 class Learner:
@@ -35,9 +45,11 @@ class Learner:
             config.agent_settings.rollout_steps * config.num_envs * group.size
         )
 
-        # One replica runs a whole update in one XLA call. Several must leave XLA to all-reduce.
+        # One replica runs each stage in one XLA call. Several must leave XLA to all-reduce.
         xla, alone = self.replicas[0].learns_in_xla, group.size == 1
         self._convolves_in_graph = not xla and convolved_images(self.agent.description, config)
+        self._normalize = traced(self._update_normalizers, xla and alone)
+        self._prepare = traced(self._make_targets, xla and alone)
         self.update = traced(self._update, xla and alone)
         self._gradients = Replica.gradients if alone else traced(Replica.gradients, xla)
         self._apply = Replica.apply if alone else traced(Replica.apply, xla)
@@ -47,36 +59,35 @@ class Learner:
             self.iterate = traced(self._iterate, xla=False).get_concrete_function(
                 tf.TensorSpec([], tf.int64)
             )
-            self._weights_are_finite = traced(
-                self._check_weights, xla=False
-            ).get_concrete_function()
+        self.has_diverged = traced(self._has_diverged, xla=False)
         self._histograms = traced(self._first_replicas_histograms, xla=False)
 
-    def advance(self, iterations: int) -> np.ndarray:
-        """Runs `iterations` in one call. Returns the seconds spent in each of `PHASES`."""
+    def advance(self, iterations: int) -> Advance:
+        """Runs `iterations` in one call, which every worker must make."""
         options = nullcontext if self._convolves_in_graph else without_graph_optimizer
         with tf.device(self.group.devices[0]), options():
-            return self.iterate(tf.constant(iterations, tf.int64)).numpy()
+            outputs = self.iterate(tf.constant(iterations, tf.int64))
+        seconds, episodes, metrics, counters = (output.numpy() for output in outputs)
+        env_steps, taken, skipped, diverged = counters.tolist()
+        sums, counts = self.group.sum_over_workers(episodes).tolist()
+        means = zip(_EPISODE_TAGS, sums, counts, strict=True)
+        scalars = {tag: total / count for tag, total, count in means if count}
+        if env_steps >= self.agent.warmup_steps:
+            scalars |= zip(self._metric_tags, metrics.tolist(), strict=True)
+        scalars |= {"train/n_updates": taken, "train/skipped_updates": skipped}
+        return Advance(env_steps, seconds, scalars, bool(diverged))
 
-    def scalars(self) -> dict[str, float]:
-        """The latest episodes of all replicas, and the latest update. Every worker must call it."""
-        local = sum(replica.collector.episodes.recent_sums() for replica in self.replicas)
-        sums, counts = self.group.sum_over_workers(np.asarray(local))
-        episodes = zip(_EPISODE_TAGS, sums.tolist(), counts.tolist(), strict=True)
-        return {
-            **{tag: total / count for tag, total, count in episodes if count},
-            **self.replicas[0].metrics(),
-            "train/n_updates": int(self.engine.steps_taken),
-            "train/skipped_updates": int(self.engine.steps_skipped),
-        }
+    def lessons(
+        self, iteration: tf.Tensor, progress: tf.Tensor, env_steps: tf.Tensor
+    ) -> list[Lesson]:
+        """What each local replica learns from in this iteration."""
+        targets = self._prepare(self._each(Replica.read, shared=(iteration,)), progress, env_steps)
+        return self._each(Replica.deal, targets, shared=(iteration,))
 
     def histograms(self) -> dict[str, np.ndarray]:
         if not self._config.log.histograms and type(self.agent).histograms is Agent.histograms:
             return {}
         return {name: values.numpy() for name, values in self._histograms().items()}
-
-    def weights_are_finite(self) -> bool:
-        return bool(self._weights_are_finite())
 
     def shared_state(self, replica: Replica) -> Nest:
         """Beside the weights, the variables that are the same on all replicas."""
@@ -86,30 +97,32 @@ class Learner:
     def _progress(self) -> tf.Tensor:
         return tf.cast(tf.minimum(self.env_steps / self._config.steps, 1.0), tf.float32)
 
-    def _iterate(self, count: tf.Tensor) -> tf.Tensor:
-        return tf.while_loop(
+    def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
+        """Returns all that `advance` reports: each separate read from Python would cost more."""
+        _, seconds = tf.while_loop(
             lambda done, _: done < count,
             lambda done, seconds: (done + 1, seconds + self._iteration()),
             (tf.zeros_like(count), tf.zeros([len(PHASES)], tf.float64)),
             parallel_iterations=1,
-        )[1]
+        )
+        episodes = self._each(lambda replica: replica.collector.episodes.recent_sums())
+        metrics = self.replicas[0].metrics()
+        self._metric_tags = list(metrics)
+        counters = [self.env_steps, self.engine.steps_taken, self.engine.steps_skipped]
+        counters.append(tf.cast(self._has_diverged(), tf.int64))
+        return [seconds, tf.add_n(episodes), tf.stack(list(metrics.values())), tf.stack(counters)]
 
     def _iteration(self) -> tf.Tensor:
         started, (iteration, progress) = _clock((tf.identity(self.iteration), self._progress()))
-        sums = self.group.sum(self._each(Replica.collect, shared=(iteration, progress)))
-        collected, sums = _clock(sums)
-        self._each(Replica.absorb, sums)
+        collected, rollouts = _clock(self._each(Replica.collect, shared=(iteration, progress)))
+        self._normalize(rollouts)
         # The counters move only once the rollout is whole, so a failed one leaves no trace.
         with tf.control_dependencies([collected]):
             self.iteration.assign_add(1)
             env_steps = tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 
         def learn() -> tf.Tensor:
-            lessons = self._each(Replica.prepare, shared=(iteration, progress, env_steps))
-            if self.agent.standardize_advantages:
-                sums = self.group.sum(self._each(Replica.measure_advantages, lessons))
-                lessons = self._each(Replica.standardize_advantages, lessons, sums)
-            prepared, lessons = _clock(lessons)
+            prepared, lessons = _clock(self.lessons(iteration, progress, env_steps))
             updated, _ = _clock(self.update(lessons, progress))
             return tf.stack([prepared, updated])
 
@@ -119,6 +132,18 @@ class Learner:
         else:
             later = learn()
         return tf.stack([collected - started, later[0] - collected, later[1] - later[0]])
+
+    def _update_normalizers(self, rollouts: list[Nest]) -> None:
+        self._each(Replica.absorb, self.group.sum(self._each(Replica.measure, rollouts)))
+
+    def _make_targets(
+        self, steps: list[Nest], progress: tf.Tensor, env_steps: tf.Tensor
+    ) -> list[Targets]:
+        targets = self._each(Replica.prepare, steps, shared=(progress, env_steps))
+        if not self.agent.standardize_advantages:
+            return targets
+        sums = self.group.sum(self._each(Replica.measure_advantages, targets))
+        return self._each(Replica.standardize_advantages, targets, sums)
 
     def _update(self, lessons: list[Lesson], progress: tf.Tensor) -> tf.Tensor:
         def gradient_step(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -132,10 +157,11 @@ class Learner:
             parallel_iterations=1,
         )[0]
 
-    def _check_weights(self) -> tf.Tensor:
+    def _has_diverged(self) -> tf.Tensor:
         weights = tf.nest.flatten(self.agent.weights())
         finite = [tf.reduce_all(tf.math.is_finite(w)) for w in weights if w.dtype.is_floating]
-        return tf.reduce_all(finite)
+        stuck = self.engine.skipped_in_a_row >= _SKIPS_THAT_MEAN_DIVERGENCE
+        return stuck | ~tf.reduce_all(finite)
 
     def _first_replicas_histograms(self) -> Nest:
         with tf.device(self.group.devices[0]):

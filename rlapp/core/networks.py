@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from rlapp.configs.schema import Config
+from rlapp.core.dense import Dense
 from rlapp.core.randomness import derive_seed
 
 Forward: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
@@ -40,9 +41,7 @@ class SubNetwork:
         self, name: str, units: int, activation: str | None = None, gain: float = _HIDDEN_GAIN
     ) -> Forward:
         initializer = self.initializer(name, gain)
-        layer = keras.layers.Dense(
-            units, activation, kernel_initializer=initializer, dtype=self.dtype_policy
-        )
+        layer = Dense(units, activation, kernel_initializer=initializer, dtype=self.dtype_policy)
         return self.add(name, layer)
 
     def conv(

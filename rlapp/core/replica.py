@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rlapp.core.agent import Agent
+from rlapp.core.agent import Agent, Targets
 from rlapp.core.averages import Averages
 from rlapp.core.buffer import Buffer
 from rlapp.core.collector import Collector
@@ -42,41 +42,59 @@ class Replica:
                 self._key("reset", 0),
                 xla=uses_xla(agent.description, config, device, learning=False),
             )
-            self.buffer = Buffer(self.collector.step_spec, agent.buffer_length, agent.prioritized)
+            self.buffer = Buffer(
+                self.collector.step_spec,
+                agent.buffer_length,
+                agent.prioritized,
+                whole_writes=agent.buffer_length == config.agent_settings.rollout_steps,
+            )
             self.engine = Engine(agent.networks, agent.loss, config)
             self.targets = traced(agent.targets, self.learns_in_xla)
             self._target_metrics, self._step_metrics = Averages(), Averages()
 
     def collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> Nest:
-        """Adds a rollout to the buffer, and returns its sums for the normalisers."""
+        """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
         steps, discounted_return = self.collector.collect(self._key("collect", iteration), progress)
         self.buffer.write(steps)
+        return steps.observation, steps.reward, discounted_return
+
+    def measure(self, collected: Nest) -> Nest:
+        observation, reward, discounted_return = collected
         return (
-            self.agent.observation_normalizer.measure(steps.observation),
-            self.agent.reward_normalizer.measure(steps.reward, discounted_return),
+            self.agent.observation_normalizer.measure(observation),
+            self.agent.reward_normalizer.measure(reward, discounted_return),
         )
 
     def absorb(self, sums: Nest) -> None:
         self.agent.observation_normalizer.absorb(sums[0])
         self.agent.reward_normalizer.absorb(sums[1])
 
-    def prepare(self, iteration: tf.Tensor, progress: tf.Tensor, env_steps: tf.Tensor) -> Lesson:
-        """Sets the schedules, and makes this iteration's targets and minibatches."""
-        targets = self.targets(self.agent.read(self.buffer, self._key("read", iteration)))
-        if targets.priorities is not None:
-            self.buffer.set_priorities(*targets.priorities)
+    def read(self, iteration: tf.Tensor) -> Nest:
+        return self.agent.read(self.buffer, self._key("read", iteration))
+
+    def prepare(self, steps: Nest, progress: tf.Tensor, env_steps: tf.Tensor) -> Targets:
+        """Sets the schedules, and makes targets of what `read` returned."""
+        targets = self.targets(steps)
         self._step_metrics.clear()
         self._target_metrics.clear()
         self._target_metrics.add(targets.metrics | self.engine.begin_update(progress, env_steps))
-        return self._lesson(targets.samples, iteration)
+        return targets._replace(metrics={})
 
-    def measure_advantages(self, lesson: Lesson) -> Sums:
-        advantage = tf.reshape(lesson.samples["advantage"], [-1])
-        return Sums.of(advantage, lesson.samples.get("weight"))
+    def measure_advantages(self, targets: Targets) -> Sums:
+        advantage = tf.reshape(targets.samples["advantage"], [-1])
+        return Sums.of(advantage, targets.samples.get("weight"))
 
-    def standardize_advantages(self, lesson: Lesson, sums: Sums) -> Lesson:
-        advantage = sums.standardize(lesson.samples["advantage"])
-        return lesson._replace(samples=lesson.samples | {"advantage": advantage})
+    def standardize_advantages(self, targets: Targets, sums: Sums) -> Targets:
+        advantage = sums.standardize(targets.samples["advantage"])
+        return targets._replace(samples=targets.samples | {"advantage": advantage})
+
+    def deal(self, targets: Targets, iteration: tf.Tensor) -> Lesson:
+        """Stores the new priorities, if there are any, and draws the minibatches."""
+        if targets.priorities is not None:
+            self.buffer.set_priorities(*targets.priorities)
+        count = tf.nest.flatten(targets.samples)[0].shape[0]
+        order = self.agent.minibatch_order(self._key("order", iteration), count)
+        return Lesson(targets.samples, order)
 
     def gradients(self, lesson: Lesson, step: tf.Tensor, progress: tf.Tensor) -> GradientSums:
         return self.engine.gradients(_minibatch(lesson, step), progress)
@@ -92,12 +110,12 @@ class Replica:
 
     def histograms(self, iteration: tf.Tensor, progress: tf.Tensor) -> Tensors:
         """Distributions on one fresh minibatch. Changes nothing."""
-        samples = self.targets(self.agent.read(self.buffer, self._key("read", iteration))).samples
-        lesson = self._lesson(samples, iteration)
+        targets = self.targets(self.read(iteration))._replace(priorities=None)
+        if self.agent.standardize_advantages:
+            targets = self.standardize_advantages(targets, self.measure_advantages(targets))
+        lesson = self.deal(targets, iteration)
         values = self.agent.histograms(_minibatch(lesson, tf.constant(0)))
         if self.agent.config.log.histograms:
-            if self.agent.standardize_advantages:
-                lesson = self.standardize_advantages(lesson, self.measure_advantages(lesson))
             sums = self.gradients(lesson, tf.constant(0), progress)
             for network, flat in sums.means(sums.gradients).items():
                 optimizer = self.engine.optimizers[network]
@@ -113,13 +131,9 @@ class Replica:
         slots = self.buffer.latest_slots(1)[0][restarted]
         self.buffer.scatter(self.buffer.fields.truncated, slots, tf.ones_like(slots, tf.bool))
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> Tensors:
         """Means over the latest update."""
-        return self._target_metrics.read() | self._step_metrics.read()
-
-    def _lesson(self, samples: Tensors, iteration: tf.Tensor) -> Lesson:
-        count = tf.nest.flatten(samples)[0].shape[0]
-        return Lesson(samples, self.agent.minibatch_order(self._key("order", iteration), count))
+        return self._target_metrics.means() | self._step_metrics.means()
 
     def _key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
         return make_key(self.agent.config.seed, f"replica{self.index}/{purpose}", counter)

@@ -37,9 +37,9 @@ def test_advantages_are_standardised_over_the_due_steps_of_all_episodes():
     learner = make_learner(make_config("reinforce", xla="never"))
     learner.advance(4)
     replica, step = learner.replicas[0], tf.constant(4, tf.int64)
-    lesson = replica.prepare(step, tf.constant(0.0), step)
-    result = replica.standardize_advantages(lesson, replica.measure_advantages(lesson))
-    due = lesson.samples["weight"].numpy() > 0
-    raw = lesson.samples["advantage"].numpy()[due]
+    targets = replica.targets(replica.read(step))
+    [result] = learner.lessons(step, tf.constant(0.0), step)
+    due = targets.samples["weight"].numpy() > 0
+    raw = targets.samples["advantage"].numpy()[due]
     found = result.samples["advantage"].numpy()[due]
     np.testing.assert_allclose(found, (raw - raw.mean()) / raw.std(), atol=1e-4)

@@ -11,12 +11,12 @@ from rlapp.core.randomness import make_key
 KEY = make_key(0, "test")
 
 
-def make_buffer(length, envs, prioritized=False):
+def make_buffer(length, envs, prioritized=False, whole_writes=False):
     spec = {
         "time": tf.TensorSpec([envs], tf.int64),
         "nested": {"env": tf.TensorSpec([envs, 2], tf.uint8)},
     }
-    return Buffer(spec, length, prioritized)
+    return Buffer(spec, length, prioritized, whole_writes)
 
 
 def write(buffer, start, count):
@@ -37,7 +37,7 @@ def test_wrap_around_keeps_the_newest_steps_in_order(data, length, envs, priorit
         buffer.restore(arrays)
     kept = list(range(max(0, total - length), total))
 
-    steps, written = buffer.latest(length)
+    steps, written = buffer.latest(length), buffer.latest_written(length)
     assert steps["time"][written][:, 0].numpy().tolist() == kept
 
     windows = buffer.sample_windows(KEY, 600, 4)
@@ -49,6 +49,18 @@ def test_wrap_around_keeps_the_newest_steps_in_order(data, length, envs, priorit
     assert (env == env[:, :1])[wanted < total].all()
     starts = set(zip(time[:, 0], env[:, 0], strict=True))
     assert starts == {(t, b) for t in kept for b in range(envs)}
+
+
+def test_whole_writes_hold_what_the_ring_would():
+    ring, whole = make_buffer(5, 3), make_buffer(5, 3, whole_writes=True)
+    for start in (0, 5, 10):
+        write(ring, start, 5)
+        write(whole, start, 5)
+        for count in (2, 5):
+            tf.nest.map_structure(
+                np.testing.assert_array_equal, whole.latest(count), ring.latest(count)
+            )
+    assert whole.latest(5)["time"][:, 1].numpy().tolist() == [10, 11, 12, 13, 14]
 
 
 def test_memory_is_what_the_fields_hold():

@@ -1,6 +1,7 @@
 """What every agent's iteration compiles to, and where it runs."""
 
 import gc
+import re
 
 import numpy as np
 import pytest
@@ -8,12 +9,12 @@ import tensorflow as tf
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 from rlapp.core.group import Group
-from rlapp.core.replica import Lesson, Replica
+from rlapp.core.replica import Lesson
 from rlapp.core.state import read_variables
 from tests.learners import Corridor, make_config, make_learner, two_replicas
 
 AGENTS = ["ppo", "reinforce", "muzero"]
-COMPILED_PARTS = ("_unroll", "targets", "_update")
+COMPILED_PARTS = ("_unroll", "_update_normalizers", "_make_targets", "_update")
 
 
 def live_variables():
@@ -44,7 +45,8 @@ def test_collection_and_update_are_xla_programs_with_no_host_call(trained):
     learner, _ = trained
     functions = functions_of(learner)
     for part in COMPILED_PARTS:
-        [function] = [f for f in functions if f.signature.name.startswith(f"__inference_{part}_")]
+        name = re.compile(rf"__inference_{part}_\d+")
+        [function] = [f for f in functions if name.fullmatch(f.signature.name)]
         assert function.attr["_XlaMustCompile"].b
     operations = {node.op for function in functions for node in function.node_def}
     assert "MatMul" in operations
@@ -79,9 +81,10 @@ def test_ops_on_variables_have_gpu_kernels(trained):
     if not gpu_types("ResourceGather"):
         pytest.skip("this TensorFlow was built without GPU kernels")
     nodes = [node for function in functions_of(trained[0]) for node in function.node_def]
-    sparse = [node for node in nodes if node.op.startswith(("ResourceGather", "ResourceScatter"))]
-    assert sparse
-    for node in sparse:
+    kinds = ("ResourceGather", "ResourceScatter", "AssignVariableOp")
+    on_variables = [node for node in nodes if node.op.startswith(kinds)]
+    assert on_variables
+    for node in on_variables:
         assert node.attr["dtype" if "dtype" in node.attr else "T"].type in gpu_types(node.op), node
 
 
@@ -114,10 +117,8 @@ def test_each_optimizer_counts_one_step_a_minibatch(trained):
 
 def test_episode_statistics_span_rollouts():
     learner = make_learner(make_config(), Corridor(4, 21, terminates=True))
-    learner.advance(1)
-    assert "rollout/ep_rew_mean" not in learner.scalars()
-    learner.advance(40)
-    scalars = learner.scalars()
+    assert "rollout/ep_rew_mean" not in learner.advance(1).scalars
+    scalars = learner.advance(40).scalars
     assert (scalars["rollout/ep_rew_mean"], scalars["rollout/ep_len_mean"]) == (21, 21)
     assert "rollout/success_rate" not in scalars
 
@@ -135,7 +136,7 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
     before = read_variables(single.agent.weights())
 
     moment = (tf.constant(3, tf.int64), tf.constant(0.0), tf.constant(1, tf.int64))
-    first, second = lessons = pair._each(Replica.prepare, shared=moment)
+    first, second = lessons = pair.lessons(*moment)
     assert not np.array_equal(first.samples["return"], second.samples["return"])
     joined = Lesson(
         tf.nest.map_structure(lambda *x: tf.concat(x, 0), first.samples, second.samples),

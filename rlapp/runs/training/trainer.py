@@ -32,7 +32,6 @@ from rlapp.runs.training.signals import StopRequestedError, StopSignals
 logger = logging.getLogger(__name__)
 
 _CALL_SECONDS = 0.25  # Short enough for a lively progress bar and a prompt stop.
-_SKIPS_THAT_MEAN_DIVERGENCE = 25  # More than float16 needs to find its loss scale.
 
 
 @dataclasses.dataclass
@@ -52,6 +51,7 @@ class Trainer:
         self._timetable = Timetable(self._config)
         self._examiner = Examiner(self.run, self.learner.group, self.signals)
         self._score: float | None = None  # Of the current weights, if they have been evaluated.
+        self._diverged = False
         self._iterations_per_call = 1
         self._last_save = time.monotonic()
         self._clock_origin = self._last_save - self.progress.seconds
@@ -88,17 +88,17 @@ class Trainer:
         count = 1 if self._watches_each_update else min(count, self._iterations_per_call)
         started, before, self._score = time.monotonic(), self.run.steps, None
         try:
-            phase_seconds = tensorflow_thread.submit(self.learner.advance, count).result()
+            advance = tensorflow_thread.submit(self.learner.advance, count).result()
         except tf.errors.OpError:
+            self.run.steps = self.run.policy.steps = int(self.learner.env_steps)
             if failure := self._env_failure():
                 raise failure from None
             raise
-        finally:
-            self.run.steps = self.run.policy.steps = int(self.learner.env_steps)
+        self.run.steps = self.run.policy.steps = advance.env_steps
         seconds = time.monotonic() - started
         self._iterations_per_call = max(1, int(count * _CALL_SECONDS / max(seconds, 1e-4)))
         self.logbook.note_update(
-            self.learner.scalars(), self.run.steps - before, seconds, phase_seconds
+            advance.scalars, self.run.steps - before, seconds, advance.phase_seconds
         )
         for warning in self.learner.agent.warnings(self.run.metrics):
             self.logbook.warn_once(warning)
@@ -106,6 +106,10 @@ class Trainer:
             self.progress.note_gradient_norm(self.run.metrics.get("gradient_norm/all", math.nan))
         for callback in self.callbacks:
             callback.on_update(self.run)
+        # A callback holds the live policy, and may have changed it.
+        self._diverged = advance.diverged or (
+            self._watches_each_update and bool(self.learner.has_diverged())
+        )
 
     def _env_failure(self) -> BaseException | None:
         failures = (env.failure for env in self.envs if isinstance(env, HostedEnv))
@@ -116,7 +120,7 @@ class Trainer:
         if self.progress.status:  # A finished cluster run was resumed.
             return self.progress.status
         self.on_progress(self.run)
-        diverged = self._has_diverged()
+        diverged = self._diverged
         if diverged and not self._roll_back("diverged"):
             return "diverged"
         status = "completed" if self.run.steps >= self._config.steps else None
@@ -181,11 +185,6 @@ class Trainer:
             self.signals.number = signal.SIGINT if sigint else signal.SIGTERM
         ending = "callback" if by_callback else "time_limit" if out_of_time else None
         return ending, sigint + sigterm > 0, save_is_due > 0
-
-    def _has_diverged(self) -> bool:
-        if int(self.learner.engine.skipped_in_a_row) >= _SKIPS_THAT_MEAN_DIVERGENCE:
-            return True
-        return not self.learner.weights_are_finite()
 
     def _roll_back(self, cause: str) -> bool:
         """Goes back to the best checkpoint, if a rollback is left."""

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from rlapp.core.dense import Dense, quick_kernel_gradients
+
+
+def traced_gradients(layer, device, xla):
+    @tf.function(jit_compile=xla, autograph=False)
+    def gradients(x, upstream):
+        sources = [x, layer.kernel.value, layer.bias.value]
+        with quick_kernel_gradients(device), tf.GradientTape() as tape:
+            tape.watch(sources)
+            y = layer(x)
+        return [y, *tape.gradient(y, sources, upstream)]
+
+    return gradients
+
+
+@pytest.mark.parametrize(("inputs", "units"), [(3, 7), (7, 3), (5, 5), (5, 1)])
+def test_outputs_and_gradients_equal_numpys(inputs, units):
+    rng = np.random.default_rng(0)
+    shapes = [(6, inputs), (6, units), (inputs, units), (units,)]
+    x, upstream, kernel, bias = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    layer = Dense(units, "tanh")
+    layer.build(x.shape)
+    layer.set_weights([kernel, bias])
+
+    y = np.tanh(x @ kernel + bias)
+    inner = upstream * (1 - y**2)
+    expected = [y, inner @ kernel.T, x.T @ inner, inner.sum(axis=0)]
+    found = traced_gradients(layer, "/CPU:0", xla=True)(x, upstream)
+    for mine, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("device", "xla", "expected"),
+    [("/CPU:0", True, True), ("/CPU:0", False, False), ("/GPU:0", True, False)],
+)
+def test_only_xla_on_a_cpu_transposes_first(device, xla, expected):
+    layer, spec = Dense(4), tf.TensorSpec([2, 4])
+    layer.build(spec.shape)
+    graph = traced_gradients(layer, device, xla).get_concrete_function(spec, spec).graph
+    assert ("XlaOptimizationBarrier" in {op.type for op in graph.get_operations()}) == expected
