@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import ONE_CORE, finish, start, train
+from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.storage.run_folder import find_checkpoint
 
 
 def curve(rows: list[dict]) -> list[tuple]:

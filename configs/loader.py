@@ -20,7 +20,6 @@ from rlapp.configs.documents import (
     MAX_BYTES,
     TOO_LARGE,
     looks_like_file,
-    parse_assignments,
     read_document,
 )
 from rlapp.configs.keys import AGENTS, NONE, Table, conform, flatten, merge
@@ -28,17 +27,6 @@ from rlapp.configs.schema import Config
 from rlapp.configs.suggestions import explain_unknown
 from rlapp.configs.validation import check_together, report, validate
 from rlapp.errors import UsageError
-
-__all__ = [
-    "config_from_dict",
-    "differences",
-    "parse_assignments",
-    "read_config",
-    "resolve",
-    "target_file",
-    "to_toml",
-    "with_overrides",
-]
 
 logger = logging.getLogger(__name__)
 

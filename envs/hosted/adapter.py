@@ -9,11 +9,9 @@ import numpy as np
 
 from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.faults import OLD_API, ContractError, explain
-from rlapp.envs.hosted.masks import flatten_mask, read_mask
+from rlapp.envs.hosted.masks import read_mask
 from rlapp.envs.hosted.observations import ObservationRows, spell
 from rlapp.errors import EnvError, UsageError
-
-__all__ = ["EnvAdapter", "flatten_mask"]
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 _FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.

@@ -45,8 +45,8 @@ class HostedEnv:
             for arrays in zip(*map(tf.unstack, pairs), strict=True)
         )
         reward, terminated, truncated, success = tf.unstack(signals)
-        flags = (tf.cast(flag, tf.bool) for flag in (terminated, truncated))
-        return state, Outcome(observation, final, reward, *flags, success)
+        terminated, truncated = tf.cast(terminated, tf.bool), tf.cast(truncated, tf.bool)
+        return state, Outcome(observation, final, reward, terminated, truncated, success)
 
     def _start_rollout(self) -> list[np.ndarray]:
         self.pool.mark()

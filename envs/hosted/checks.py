@@ -1,26 +1,21 @@
 """The full check of an environment: what `rlapp check-env` reports."""
 
 import copy
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlapp.core.spaces import MASK, Arrays, EnvDescription
+from rlapp.core.spaces import MASK, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.group import digest
 from rlapp.envs.hosted.pool import available_cores, plan_processes
-from rlapp.envs.hosted.probe import IGNORES_SEED, check_mask_is_known, opened, random_action
+from rlapp.envs.hosted.probe import IGNORES_SEED, opened
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.walk import Walk, Watcher, random_walk, repeats
 from rlapp.errors import EnvError, RlappError
 
-_STEPS = 2000
-_SECONDS = 5.0  # A slow environment is given fewer steps.
-_REPLAYED_STEPS = 300
 _LARGE_REWARD, _SMALL_REWARD = 1e3, 1e-3
 
 
@@ -30,36 +25,6 @@ class Finding(NamedTuple):
     topic: str
     level: Literal["ok", "warning", "fault"]
     text: str
-
-
-class _Watcher(gym.Wrapper):
-    """Sees the raw observations, and times the steps, beneath the adapter."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self.seconds = 0.0
-        self.latest: Any = None
-
-    def step(self, action: Any) -> Any:
-        began = time.perf_counter()
-        result = self.env.step(action)
-        self.seconds += time.perf_counter() - began
-        self.latest = result
-        return result
-
-
-@dataclass
-class _Walk:
-    """What random play showed."""
-
-    rewards: list[float] = field(default_factory=list)
-    legal_counts: list[int] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)  # Of the episodes that ended.
-    truncated: int = 0
-    reused: set[str] = field(default_factory=set)
-    mismatches: dict[str, str] = field(default_factory=dict)
-    # Each step's seed if it began an episode, its action, and a fingerprint of its result.
-    trace: list[tuple[int | None, Arrays, Any]] = field(default_factory=list)
 
 
 def check_env(
@@ -75,9 +40,9 @@ def check_env(
     try:
         yield from _spaces(EnvDescription(env.observation_space, env.action_space))
         topic = "steps"
-        watcher = _Watcher(env)
+        watcher = Watcher(env)
         adapter = EnvAdapter(watcher, recipe.name)
-        walk = _walk(adapter, watcher)
+        walk = random_walk(adapter, watcher)
         yield Finding(
             topic, "ok", f"{len(walk.rewards):,} random steps, with no NaN, infinity or exception."
         )
@@ -89,7 +54,7 @@ def check_env(
         if adapter.description.players == 2:
             yield _players(env)
         topic = "determinism"
-        repeats_here = _repeats(adapter, walk)
+        repeats_here = repeats(adapter, walk)
     except RlappError as error:
         yield Finding(topic, "fault", str(error))
         return
@@ -107,59 +72,7 @@ def _spaces(description: EnvDescription) -> Iterator[Finding]:
         yield Finding("spaces", "ok", f"{leaf.name}: {space}")
 
 
-def _walk(adapter: EnvAdapter, watcher: _Watcher) -> _Walk:
-    walk, description, rng = _Walk(), adapter.description, np.random.default_rng(0)
-    deadline = time.perf_counter() + _SECONDS
-    earlier: list[Any] = []
-    length = 0
-    while len(walk.rewards) < _STEPS and (time.perf_counter() < deadline or not walk.rewards):
-        seed = None if length else len(walk.lengths)
-        if seed is not None:
-            observation = adapter.reset(seed)
-        if description.masked:
-            walk.legal_counts.append(int(observation[MASK].sum()))
-        action = random_action(description, observation.get(MASK), rng)
-        result = adapter.step(action)
-        check_mask_is_known(adapter)
-        observation, reward, terminated, truncated, _ = result
-        walk.rewards.append(reward)
-        if len(walk.trace) < _REPLAYED_STEPS:
-            walk.trace.append((seed, action, _fingerprint(result)))
-        earlier = _note_raw(walk, description, watcher.latest[0], earlier)
-        length += 1
-        if terminated or truncated:
-            walk.lengths.append(length)
-            walk.truncated += not terminated
-            length = 0
-    return walk
-
-
-def _note_raw(
-    walk: _Walk, description: EnvDescription, observation: Any, earlier: list[Any]
-) -> list[Any]:
-    """Notes what rlapp puts up with in an observation. Returns `earlier` for the next one."""
-    leaves = description.observations.leaves
-    for leaf, (part, kept) in zip(leaves, earlier, strict=False):
-        if not np.array_equal(part, kept):
-            walk.reused.add(leaf.name)
-    parts = description.observations.flatten(observation)
-    for leaf, part in zip(leaves, parts, strict=True):
-        if not isinstance(leaf.space, spaces.Box):
-            continue
-        if np.any(part < leaf.space.low) or np.any(part > leaf.space.high):
-            walk.mismatches[leaf.name] = (
-                "goes outside the bounds of its Box. Widen them, or clip the observation."
-            )
-        elif isinstance(part, np.ndarray) and part.dtype != leaf.space.dtype:
-            walk.mismatches.setdefault(
-                leaf.name,
-                f"has dtype {part.dtype}, but its space declares {leaf.space.dtype}. "
-                f"rlapp converts it; `.astype(np.{leaf.space.dtype})` suits other tools too.",
-            )
-    return [(part, np.array(part)) for part in parts]
-
-
-def _observations(walk: _Walk) -> Iterator[Finding]:
+def _observations(walk: Walk) -> Iterator[Finding]:
     for name, text in walk.mismatches.items():
         yield Finding("observations", "warning", f"`{name}` {text}")
     for name in sorted(walk.reused):
@@ -189,7 +102,7 @@ def _speed(step_seconds: float, num_envs: int) -> Finding:
     )
 
 
-def _masks(adapter: EnvAdapter, walk: _Walk) -> Finding:
+def _masks(adapter: EnvAdapter, walk: Walk) -> Finding:
     description = adapter.description
     if description.masked:
         source = '`info["action_mask"]`' if MASK in adapter.info else "`action_masks()`"
@@ -205,7 +118,7 @@ def _masks(adapter: EnvAdapter, walk: _Walk) -> Finding:
     return Finding("masks", "ok", "None: every action is always allowed.")
 
 
-def _episodes(env: gym.Env, walk: _Walk) -> Finding:
+def _episodes(env: gym.Env, walk: Walk) -> Finding:
     if walk.lengths:
         shortest, longest = min(walk.lengths), max(walk.lengths)
         text = f"{len(walk.lengths) - walk.truncated:,} terminated and {walk.truncated:,} truncated"
@@ -226,7 +139,7 @@ def _episodes(env: gym.Env, walk: _Walk) -> Finding:
     )
 
 
-def _rewards(walk: _Walk) -> Finding:
+def _rewards(walk: Walk) -> Finding:
     text = f"From {min(walk.rewards):.4g} to {max(walk.rewards):.4g} a step."
     largest = max(map(abs, walk.rewards))
     if largest == 0:
@@ -258,26 +171,10 @@ def _players(env: gym.Env) -> Finding:
     return Finding("players", "ok", "Two, and the game can be copied for the minimax opponent.")
 
 
-def _fingerprint(result: tuple[Arrays, float, bool, bool, float]) -> Any:
-    return digest([array[None] for array in result[0].values()], 0), *result[1:4]
-
-
-def _repeats(adapter: EnvAdapter, walk: _Walk) -> bool:
-    try:
-        for seed, action, fingerprint in walk.trace:
-            if seed is not None:
-                adapter.reset(seed)
-            if _fingerprint(adapter.step(action)) != fingerprint:
-                return False
-    except EnvError:  # An action that was legal the first time.
-        return False
-    return True
-
-
-def _determinism(recipe: EnvRecipe, walk: _Walk, repeats_here: bool) -> Finding:
+def _determinism(recipe: EnvRecipe, walk: Walk, repeats_here: bool) -> Finding:
     try:
         with opened(recipe) as adapter:
-            repeats_afresh = _repeats(adapter, walk)
+            repeats_afresh = repeats(adapter, walk)
     except RlappError as error:
         return Finding("determinism", "fault", f"Training needs several instances. {error}")
     if repeats_here and repeats_afresh:

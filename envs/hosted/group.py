@@ -1,8 +1,7 @@
-"""The environments that one process steps, and the arrays that carry their results."""
+"""The environments that one process steps."""
 
 import contextlib
 import hashlib
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,13 +11,8 @@ from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.observations import ObservationRows
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.results import OUTCOME, Results, pack_outcome
 from rlapp.errors import EnvError, UsageError
-
-_OUTCOME = np.dtype(
-    [("reward", "f4"), ("terminated", "?"), ("truncated", "?"), ("success", "f4")], align=True
-)
-_pack_outcome = struct.Struct("f??f").pack_into  # The same record, written sooner than by NumPy.
-_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -51,43 +45,6 @@ def digest(observations: Sequence[np.ndarray], row: int) -> bytes:
     return hashlib.blake2b(data, digest_size=16).digest()
 
 
-class Results:
-    """A step's results for `count` environments, in one buffer that a worker sends as it is.
-
-    Outcomes come first. Final observations come last, and are sent only if an episode ended.
-    """
-
-    def __init__(self, description: EnvDescription, count: int) -> None:
-        fields = list(description.observation_fields.values())
-        specs = [((), _OUTCOME), *fields, *fields]
-        sizes = [count * int(np.prod(shape)) * dtype.itemsize for shape, dtype in specs]
-        offsets = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)])
-        self.whole = np.zeros(offsets[-1], np.uint8).data
-        self.without_finals = self.whole[: offsets[1 + len(fields)]]
-        self._current = self.without_finals[offsets[1] :]
-        self._finals = self.whole[len(self.without_finals) :]
-
-        outcomes, *arrays = (
-            np.ndarray((count, *shape), dtype, self.whole, offset)
-            for (shape, dtype), offset in zip(specs, offsets, strict=False)
-        )
-        self.observations = arrays[: len(fields)]
-        columns = [outcomes[name] for name in _OUTCOME.names or ()]
-        self._columns = {
-            False: [*self.observations, *self.observations, *columns],
-            True: [*arrays, *columns],
-        }
-        self.any_ended = False
-
-    @property
-    def columns(self) -> list[np.ndarray]:
-        """Observations, final observations, reward, terminated, truncated and success."""
-        return self._columns[self.any_ended]
-
-    def keep_finals(self) -> None:
-        self._finals[:] = self._current
-
-
 class EnvGroup:
     """Steps its environments one after another, and resets each as its episode ends.
 
@@ -115,12 +72,12 @@ class EnvGroup:
 
     def step(self, actions: Sequence[np.ndarray]) -> None:
         """Fills `results`, given one `[count, ...]` array for each action leaf."""
-        rows, results, size = self._rows, self.results, _OUTCOME.itemsize
+        rows, results, size = self._rows, self.results, OUTCOME.itemsize
         values = self._actions.unflatten_batch(actions)
         ended = []
         for row, adapter in enumerate(self._adapters):
             reward, terminated, truncated, success = adapter.step_into(rows, row, values[row])
-            _pack_outcome(results.whole, row * size, reward, terminated, truncated, success)
+            pack_outcome(results.whole, row * size, reward, terminated, truncated, success)
             if terminated or truncated:
                 ended.append(row)
         self._check()

@@ -13,11 +13,12 @@ import numpy as np
 
 from rlapp.core.imports import announce_import
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.group import EnvGroup, Results, Share
+from rlapp.envs.hosted.group import EnvGroup, Share
 from rlapp.envs.hosted.journal import Journal
 from rlapp.envs.hosted.probe import IGNORES_SEED, Probe, probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.remote import Worker
+from rlapp.envs.hosted.results import Results
 from rlapp.envs.hosted.shipping import pack
 from rlapp.errors import EnvError, RlappError
 

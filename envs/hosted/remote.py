@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from rlapp.envs.hosted.channel import Channel, Tag
-from rlapp.envs.hosted.group import Results
+from rlapp.envs.hosted.results import Results
 from rlapp.errors import EnvError
 
 _PROGRAM = (

@@ -77,7 +77,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Score a checkpoint in its Gymnasium environment."""
-    from rlapp.runs.evaluation.evaluate import check_outputs, evaluate
+    from rlapp.runs.evaluation.evaluate import evaluate
+    from rlapp.runs.evaluation.outputs import check_outputs
 
     check_outputs(render, video)
     episodes = episodes or (SHOWN_EPISODES if render or video else _EPISODES)

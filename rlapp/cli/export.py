@@ -32,7 +32,7 @@ def command(path: Path, last: bool, format_name: str, output: Path) -> None:
     """
     from rlapp.runs.export.exporter import export
     from rlapp.runs.export.formats import FORMATS
-    from rlapp.runs.storage.run_folder import find_checkpoint
+    from rlapp.runs.storage.lookup import find_checkpoint
 
     checkpoint = find_checkpoint(path, last)
     result = export(checkpoint, format_name, output)

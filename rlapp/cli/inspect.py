@@ -19,7 +19,7 @@ def command(path: Path, last: bool, as_json: bool) -> None:
     PATH is a run folder or one checkpoint.
     """
     from rlapp.runs.storage.checkpoints import NETWORKS
-    from rlapp.runs.storage.run_folder import find_checkpoint
+    from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.storage.stored_spaces import describe
 
     checkpoint = find_checkpoint(path, last, verify=True)

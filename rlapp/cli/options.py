@@ -59,7 +59,7 @@ def collect_overrides(
     assignments: Sequence[str], env_kwargs: Sequence[str], **flags: Any
 ) -> dict[str, Any]:
     """The dotted keys set by `--set`, by `--env-kwarg` and by those of `flags` that were given."""
-    from rlapp.configs.loader import parse_assignments
+    from rlapp.configs.documents import parse_assignments
 
     return {
         **parse_assignments(assignments),

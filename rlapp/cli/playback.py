@@ -34,10 +34,6 @@ seed_option = click.option(
 def load_policy(
     path: Path, last: bool, env: str | None = None, simulations: int | None = None
 ) -> "Policy":
-    from rlapp.runs.storage.run_folder import find_checkpoint
-
-    # Found first, so that a wrong path does not wait for TensorFlow to start.
-    find_checkpoint(path, last)
-    from rlapp.runs.policy import load
+    from rlapp.runs.policy import load  # Slow to import, and `--help` does not need it.
 
     return load(path, last=last, env=env, simulations=simulations)

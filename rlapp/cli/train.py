@@ -85,7 +85,7 @@ def command(
 
 def _summary(result: "TrainResult") -> str:
     from rlapp.errors import RlappError
-    from rlapp.runs.storage.run_folder import find_checkpoint
+    from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.training.rules import ENDINGS
 
     lines = [

@@ -38,7 +38,8 @@ def command(path: Path, last: bool, episodes: int, seed: int, video: Path | None
 
     Close the window or press Esc to stop early.
     """
-    from rlapp.runs.evaluation.evaluate import check_outputs, watch
+    from rlapp.runs.evaluation.evaluate import watch
+    from rlapp.runs.evaluation.outputs import check_outputs
 
     check_outputs(video is None, video)
     with closing(watch(load_policy(path, last), episodes, seed, video)) as results:

@@ -18,7 +18,7 @@ from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
 from rlapp.runs.startup import import_tensorflow, set_threads
 from rlapp.runs.storage.checkpoints import Checkpoint
-from rlapp.runs.storage.run_folder import find_checkpoint
+from rlapp.runs.storage.lookup import find_checkpoint
 
 if TYPE_CHECKING:
     from rlapp.core.agent import Agent

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from gymnasium import spaces
 
 from rlapp.cli.main import main
-from rlapp.envs.hosted import checks
+from rlapp.envs.hosted import checks, walk
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.runs.evaluation.frames import render_frame
 from tests import toy_envs as toys
@@ -17,7 +17,7 @@ from tests import toy_envs as toys
 
 @pytest.fixture(autouse=True)
 def short_walks_and_the_logger_kept(monkeypatch):
-    monkeypatch.setattr(checks, "_STEPS", 250)
+    monkeypatch.setattr(walk, "_STEPS", 250)
     logger = logging.getLogger("rlapp")
     for attribute in ("handlers", "propagate", "level"):
         monkeypatch.setattr(logger, attribute, getattr(logger, attribute))

@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 
-from rlapp.configs.documents import MAX_BYTES
-from rlapp.configs.loader import parse_assignments, resolve
+from rlapp.configs.documents import MAX_BYTES, parse_assignments
+from rlapp.configs.loader import resolve
 from rlapp.errors import UsageError
 
 CLEAN = '# Café\nenv = "Any-v0"\nagent = "ppo"\nsteps = 100000\n[ppo]\nlearning_rate = 0.002\n'

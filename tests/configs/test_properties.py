@@ -6,8 +6,9 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rlapp.configs.documents import parse_assignments
 from rlapp.configs.keys import AGENTS, schema_fields
-from rlapp.configs.loader import config_from_dict, parse_assignments, read_config, resolve, to_toml
+from rlapp.configs.loader import config_from_dict, read_config, resolve, to_toml
 from rlapp.errors import UsageError
 
 seeded = settings(

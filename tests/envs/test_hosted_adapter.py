@@ -6,7 +6,8 @@ import pytest
 from gymnasium import spaces
 
 from rlapp.core.spaces import MASK, EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter, flatten_mask
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.masks import flatten_mask
 from rlapp.envs.hosted.probe import probe, random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError, UsageError

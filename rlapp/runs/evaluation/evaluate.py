@@ -1,8 +1,7 @@
 """Scores or shows a policy in the real Gymnasium environment."""
 
-import logging
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,19 +12,15 @@ from rlapp.configs.schema import Config, EvalSettings
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
-from rlapp.runs.evaluation.episodes import EnvMaker, Episode, Match, PolicyPlayer, Result
-from rlapp.runs.evaluation.frames import frame_rate, render_frame
+from rlapp.runs.evaluation.episodes import EnvMaker, Match, PolicyPlayer, Result
 from rlapp.runs.evaluation.opponents import choose_opponent, make_opponent
+from rlapp.runs.evaluation.outputs import WindowClosedError, check_outputs, open_outputs
 from rlapp.runs.evaluation.report import EvalReport, missing_metric
-from rlapp.runs.evaluation.video import Video, check_video_path
-from rlapp.runs.evaluation.window import Window, require_display
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
 
 EnvSource = str | Callable[..., gymnasium.Env]
-
-logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -88,7 +83,7 @@ def evaluate(
         opponent=opponent,
     )
     with (
-        _outputs(recipe.name, render, video, stop_on_close=False) as on_state,
+        open_outputs(recipe.name, render, video, stop_on_close=False) as on_state,
         closing(match.play(episodes, on_state, on_progress)) as played,
     ):
         results = sorted(played)
@@ -101,18 +96,10 @@ def watch(
     """Yields episodes as they are filmed, or shown until the viewer closes the window."""
     match = _make_match(policy, policy.recipe, "rgb_array", seed=seed)
     with (
-        suppress(_WindowClosedError),
-        _outputs(policy.recipe.name, video is None, video, stop_on_close=True) as on_state,
+        suppress(WindowClosedError),
+        open_outputs(policy.recipe.name, video is None, video, stop_on_close=True) as on_state,
     ):
         yield from match.play(episodes, on_state)
-
-
-def check_outputs(render: bool, video: str | Path | None) -> None:
-    """Refuses a window or a video that cannot be had, before the wait for a policy to load."""
-    if render:
-        require_display()
-    if video is not None:
-        check_video_path(video)
 
 
 def check_eval_settings(config: Config, description: EnvDescription) -> None:
@@ -149,37 +136,6 @@ def _make_match(
         seed,
         max_episode_steps or settings.max_episode_steps,
     )
-
-
-class _WindowClosedError(Exception):
-    pass
-
-
-@contextmanager
-def _outputs(
-    name: str, render: bool, video: str | Path | None, stop_on_close: bool
-) -> Iterator[Callable[[Episode], None] | None]:
-    """Gives the function that sends an episode's current picture to the window and the video."""
-    with ExitStack() as stack:
-        outputs: list[Video | Window] = []
-        if video is not None:
-            outputs.append(stack.enter_context(Video(video)))
-        window = stack.enter_context(Window(f"rlapp: {name}")) if render else None
-        if window:
-            outputs.append(window)
-
-        def show(episode: Episode) -> None:
-            if outputs:
-                frame = render_frame(episode.adapter.env, name)
-                for output in outputs:
-                    output.add(frame, frame_rate(episode.adapter.env))
-            if window and window.closed and window in outputs:
-                if stop_on_close:
-                    raise _WindowClosedError
-                logger.info("The window was closed. Finishing the evaluation without it.")
-                outputs.remove(window)
-
-        yield show if outputs else None
 
 
 def _report(results: list[Result], stochastic: bool, is_game: bool) -> EvalReport:

@@ -19,7 +19,7 @@ from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
 from rlapp.runs.storage.checkpoints import Checkpoint
-from rlapp.runs.storage.run_folder import find_checkpoint
+from rlapp.runs.storage.lookup import find_checkpoint
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy

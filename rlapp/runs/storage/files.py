@@ -2,9 +2,13 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+
+from rlapp.errors import UsageError
 
 TEMPORARY_PREFIX = ".tmp-"
 
@@ -54,6 +58,26 @@ def clear_temporaries(folder: Path) -> None:
 def reason(error: Exception) -> str:
     """The system's words for a failure, without its number and path."""
     return getattr(error, "strerror", None) or str(error)
+
+
+@contextlib.contextmanager
+def as_usage_error(failure: str) -> Iterator[None]:
+    """For work on a path that the user chose. `failure` starts the message."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            f"{failure}: {reason(error)}. Check the path, its permissions and the free space."
+        ) from None
+
+
+def writing_in(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return as_usage_error(f"Cannot write in {folder}")
+
+
+def safe_name(text: str) -> str:
+    """`text` as a part of a folder's name."""
+    return re.sub(r"[^\w.-]+", "_", text).strip("._")[:80]
 
 
 def _remove(path: Path) -> None:

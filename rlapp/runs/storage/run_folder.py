@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,24 +16,16 @@ from rlapp.configs.schema import Config
 from rlapp.errors import CheckpointError, RlappError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.storage.checkpoints import (
-    REPLACED_SUFFIX,
-    TRAINING,
-    WEIGHTS,
     Checkpoint,
     Snapshot,
     finish_replacement,
-    open_checkpoint,
-    surviving_path,
     weights_sha256,
     write_checkpoint,
 )
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, best_of, open_all, step_paths
 from rlapp.runs.storage.manifest import MANIFEST, DamagedCheckpointError
 
-CONFIG = "config.toml"
-CHECKPOINTS = "checkpoints"
 _LOCK = ".lock"
-_STEP = re.compile(rf"(step-(\d+))(?:{re.escape(REPLACED_SUFFIX)})?")
-_READ_ATTEMPTS = 20
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +49,7 @@ class RunFolder:
     def create(cls, config: Config, path: str | Path | None = None) -> Self:
         """Starts a run in a new or empty folder."""
         content = to_toml(config)  # First, so that a config that cannot be stored leaves nothing.
-        with _as_usage_error(f"Cannot create the run folder {path or 'under runs/'}"):
+        with files.as_usage_error(f"Cannot create the run folder {path or 'under runs/'}"):
             path = _new_default_folder(config) if path is None else Path(path)
             path.mkdir(parents=True, exist_ok=True)
             if not (path / _LOCK).exists():
@@ -74,7 +65,7 @@ class RunFolder:
     @staticmethod
     def require_unused(path: Path) -> None:
         """Refuses early what `create` would refuse. Changes nothing."""
-        with _as_usage_error(f"Cannot create the run folder {path}"):
+        with files.as_usage_error(f"Cannot create the run folder {path}"):
             if (path / _LOCK).exists():
                 RunFolder(path).close()
             if path.exists():
@@ -84,12 +75,12 @@ class RunFolder:
     def open(cls, path: str | Path) -> Self:
         """Takes over an earlier run, and tidies what its end left half done."""
         path = Path(path)
-        with _as_usage_error(f"Cannot open the run folder {path}"):
+        with files.as_usage_error(f"Cannot open the run folder {path}"):
             if not (path / CONFIG).is_file():
                 raise UsageError(_not_a_run(path))
             folder = cls(path)
             with folder._closed_on_failure():
-                for checkpoint in _step_paths(folder._checkpoints):
+                for checkpoint in step_paths(folder._checkpoints):
                     finish_replacement(checkpoint)
                 files.clear_temporaries(path)
                 files.clear_temporaries(folder._checkpoints)
@@ -119,7 +110,7 @@ class RunFolder:
     def save(self, snapshot: Snapshot) -> Path:
         """Writes a checkpoint, then prunes to the newest few and the best."""
         path = self._checkpoints / f"step-{snapshot.steps:09d}"
-        earlier, _ = _open_all(self._checkpoints)
+        earlier, _ = open_all(self._checkpoints)
         for checkpoint in earlier:
             # Saving evaluated weights again, say at a stop, must not cost them their score.
             unscored_again = checkpoint.path == path and snapshot.score is None
@@ -133,12 +124,12 @@ class RunFolder:
 
     def best(self) -> Checkpoint | None:
         """The checkpoint with the highest score, the later on a tie."""
-        return _best(_open_all(self._checkpoints)[0])
+        return best_of(open_all(self._checkpoints)[0])
 
     def newest_intact(self) -> Checkpoint | None:
         """The checkpoint to resume from, fully verified. Newer, damaged ones are set aside."""
         damaged: list[DamagedCheckpointError] = []
-        for path in reversed(_step_paths(self._checkpoints)):
+        for path in reversed(step_paths(self._checkpoints)):
             try:
                 checkpoint = Checkpoint(path)
                 checkpoint.verify()
@@ -158,8 +149,8 @@ class RunFolder:
         return None
 
     def _prune(self, keep: int, just_saved: Path) -> None:
-        checkpoints, _ = _open_all(self._checkpoints)
-        best = _best(checkpoints)
+        checkpoints, _ = open_all(self._checkpoints)
+        best = best_of(checkpoints)
         for checkpoint in checkpoints[:-keep]:
             if checkpoint is not best and checkpoint.path != just_saved:
                 try:
@@ -176,84 +167,9 @@ class RunFolder:
             raise
 
 
-def find_checkpoint(path: str | Path, last: bool = False, *, verify: bool = False) -> Checkpoint:
-    """One checkpoint folder, or a run's best (its newest with `last`, or if none is scored).
-
-    The weights are read at once, so a live run may prune the folder afterwards. With `verify`,
-    the training state's checksum is checked too.
-    """
-    path = Path(path).expanduser()
-    folder = path if path.name == CHECKPOINTS else path / CHECKPOINTS
-    with _as_usage_error(f"Cannot open {path}"):
-        for attempts_left in reversed(range(_READ_ATTEMPTS)):
-            before = _fingerprint(folder)
-            try:
-                checkpoint = _choose(path, folder, last)
-                checkpoint.verify() if verify else checkpoint.weights()
-                break
-            except RlappError:
-                if not attempts_left or _fingerprint(folder) == before:
-                    raise
-    return checkpoint
-
-
-def _choose(path: Path, folder: Path, last: bool) -> Checkpoint:
-    if not path.is_dir() or any((path / name).exists() for name in (MANIFEST, WEIGHTS, TRAINING)):
-        return open_checkpoint(path)
-    paths = _step_paths(folder)
-    if not paths:
-        if (path / CONFIG).exists():
-            raise UsageError(
-                f"The run {path} has no checkpoint yet. Wait for its first, or continue it with "
-                f"`rlapp train --resume {path}`."
-            )
-        runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
-        mend = f"Give one run, such as {runs[-1]}." if runs else "Give the folder of a run."
-        raise UsageError(f"{path} is neither a run folder nor a checkpoint. {mend}")
-    if not last:
-        checkpoints, errors = _open_all(folder)
-        if errors and not all(error.folder.exists() for error in errors):
-            raise errors[0]  # Pruned under our eyes, so a better one has just arrived.
-        if best := _best(checkpoints):
-            for error in errors:
-                logger.warning("Passing over %s: %s.", error.folder, error.fault)
-            return best
-    return open_checkpoint(paths[-1])
-
-
-def _step_paths(folder: Path) -> list[Path]:
-    """Oldest first."""
-    matches = (_STEP.fullmatch(path.name) for path in folder.glob("step-*"))
-    found = {(int(match[2]), match[1]) for match in matches if match}
-    return [folder / name for _, name in sorted(found)]
-
-
-def _fingerprint(folder: Path) -> object:
-    """Changes whenever a checkpoint arrives, is replaced or is pruned."""
-    try:
-        return {(path.name, path.lstat().st_ino) for path in folder.glob("step-*")}
-    except FileNotFoundError:
-        return object()
-
-
-def _open_all(folder: Path) -> tuple[list[Checkpoint], list[DamagedCheckpointError]]:
-    checkpoints, errors = [], []
-    for path in _step_paths(folder):
-        try:
-            checkpoints.append(Checkpoint(surviving_path(path)))
-        except DamagedCheckpointError as error:
-            errors.append(error)
-    return checkpoints, errors
-
-
-def _best(checkpoints: list[Checkpoint]) -> Checkpoint | None:
-    scored = (checkpoint for checkpoint in checkpoints if checkpoint.score is not None)
-    return max(scored, key=lambda checkpoint: (checkpoint.score, checkpoint.steps), default=None)
-
-
 def _set_aside(error: DamagedCheckpointError, intact: Checkpoint) -> None:
     aside = next(path for path in _numbered(f"{error.folder}.damaged") if not path.exists())
-    with _as_usage_error(f"Cannot set the damaged checkpoint {error.folder} aside"):
+    with files.as_usage_error(f"Cannot set the damaged checkpoint {error.folder} aside"):
         error.folder.rename(aside)
     logger.warning(
         "The checkpoint %s is damaged: %s. Falling back to %s; the damaged one is kept as %s.",
@@ -267,7 +183,7 @@ def _numbered(stem: str) -> Iterator[Path]:
 
 
 def _new_default_folder(config: Config) -> Path:
-    env = re.sub(r"[^\w.-]+", "_", config.env).strip("._")[:80]
+    env = files.safe_name(config.env)
     Path("runs").mkdir(exist_ok=True)
     candidates = _numbered(f"runs/{env}-{config.agent}-{time.strftime('%Y%m%d-%H%M%S')}")
     while True:
@@ -297,13 +213,3 @@ def _not_a_run(path: Path) -> str:
             "or start a new run from its weights with --init-from."
         )
     return f"{path} is not a run folder: it has no {CONFIG}. Give the folder of one run."
-
-
-@contextmanager
-def _as_usage_error(action: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(
-            f"{action}: {files.reason(error)}. Check the path, its permissions and the free space."
-        ) from None

@@ -14,8 +14,8 @@ import numpy as np
 from rlapp.configs.keys import flatten
 from rlapp.configs.loader import read_config
 from rlapp.errors import UsageError
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
 from rlapp.runs.storage.metrics import METRICS, read_metrics
-from rlapp.runs.storage.run_folder import CHECKPOINTS, CONFIG
 from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean
 from rlapp.runs.studies.names import describe
 

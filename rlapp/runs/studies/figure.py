@@ -26,7 +26,7 @@ from rlapp.runs.studies.curves import (
     group_runs,
     logged_tags,
 )
-from rlapp.runs.studies.jobs import EVAL_RETURN, writing_in
+from rlapp.runs.studies.jobs import EVAL_RETURN
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def plot(folders: Sequence[Path], output: Path, metrics: Sequence[str], x_axis: 
     image = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
         draw(groups, metrics, x_axis).savefig(image, format=kind, dpi=200, bbox_inches="tight")
-    with writing_in(output.parent):
+    with files.writing_in(output.parent):
         output.parent.mkdir(parents=True, exist_ok=True)
         files.replace_file(output, image.getvalue())
     return groups

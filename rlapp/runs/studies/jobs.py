@@ -2,8 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +10,9 @@ from rlapp.configs.loader import differences, read_config, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
 from rlapp.runs.storage.metrics import METRICS, read_metrics
-from rlapp.runs.storage.run_folder import CHECKPOINTS, CONFIG, RunFolder
+from rlapp.runs.storage.run_folder import RunFolder
 
 EVAL_RETURN = "eval/mean_reward"
 
@@ -78,19 +77,8 @@ def seeded_jobs(config: Config, seeds: int, folder: Path) -> list[Job]:
 
 
 def make_study_folder(folder: Path) -> None:
-    with writing_in(folder):
+    with files.writing_in(folder):
         if (folder / METRICS).exists():
             raise UsageError(f"{folder} is the folder of a single run. Choose another --run-dir.")
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()  # Fails now if nothing can be written.
-
-
-@contextmanager
-def writing_in(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write in {folder}: {files.reason(error)}. "
-            "Check the path, its permissions and the free space."
-        ) from None

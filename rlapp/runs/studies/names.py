@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from rlapp.runs.storage.files import safe_name
 
 
 def describe(settings: Mapping[str, Any]) -> list[str]:
@@ -25,5 +26,4 @@ def digest(text: str) -> str:
 
 def default_folder(kind: str, env: str, identity: str) -> Path:
     """The same command finds the same folder again, and any other gets its own."""
-    name = re.sub(r"[^\w.-]+", "_", env)[:80]
-    return Path("runs", f"{kind}-{name}-{digest(identity)}")
+    return Path("runs", f"{kind}-{safe_name(env)}-{digest(identity)}")

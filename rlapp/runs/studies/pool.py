@@ -18,7 +18,7 @@ from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.envs.hosted.pool import available_cores
 from rlapp.runs.storage import files
-from rlapp.runs.studies.jobs import Job, writing_in
+from rlapp.runs.studies.jobs import Job
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class Pool:
             **os.environ,
             "PYTHONPATH": os.pathsep.join(sys.path),  # It finds the modules that we find.
         }
-        with writing_in(job.folder), job.log_path.open("ab") as log:
+        with files.writing_in(job.folder), job.log_path.open("ab") as log:
             output = tempfile.TemporaryFile()  # noqa: SIM115
             log_start = log.tell()
             # In its own session, a trainer hears of Ctrl-C once, from us, and so saves.
@@ -139,7 +139,7 @@ class Pool:
         return Progress(stage, total, finished, partial, len(self._trainers), failed)
 
     def _record(self, job: Job, trainer: _Trainer) -> None:
-        with writing_in(job.folder):
+        with files.writing_in(job.folder):
             lines = job.log_path.read_bytes()[trainer.log_start :].decode(errors="replace")
             self._relay_warnings(job, lines.splitlines())
             trainer.output.seek(0)

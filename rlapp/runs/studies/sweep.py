@@ -16,7 +16,7 @@ from rlapp.configs.loader import to_toml
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean, median_to_target
-from rlapp.runs.studies.jobs import EVAL_RETURN, Job, make_study_folder, seeded_jobs, writing_in
+from rlapp.runs.studies.jobs import EVAL_RETURN, Job, make_study_folder, seeded_jobs
 from rlapp.runs.studies.names import default_folder, show_value
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, train_all
 from rlapp.runs.studies.variants import MAX_RUNS, Variant
@@ -104,7 +104,7 @@ def run_sweep(
             train_all(queue, size, "Sweep", on_progress)
             rows = [score_variant(x, runs) for x, runs in zip(variants, jobs, strict=True)]
             result = SweepResult(str(folder), rows)
-            with writing_in(folder):
+            with files.writing_in(folder):
                 files.replace_file(folder / "sweep.json", result.to_json().encode() + b"\n")
                 files.replace_file(folder / "sweep.csv", result.to_csv().encode())
     except Timeout:

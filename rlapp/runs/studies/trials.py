@@ -18,7 +18,8 @@ from optuna.trial import FrozenTrial, TrialState
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
-from rlapp.runs.studies.jobs import EVAL_RETURN, Job, writing_in
+from rlapp.runs.storage import files
+from rlapp.runs.studies.jobs import EVAL_RETURN, Job
 from rlapp.runs.studies.names import describe
 from rlapp.runs.studies.pool import DIVERGED, OnProgress, Pool, on_one_core, warn_of_failure
 from rlapp.runs.studies.search_space import SearchSpace, settings_of, suggest
@@ -134,7 +135,7 @@ class TrialRunner:
         if sum(trial.state != TrialState.WAITING for trial in trials) >= total:
             return None
         trial = self._study.ask()
-        with writing_in(self._folder):
+        with files.writing_in(self._folder):
             self._trial_folder(trial.number).mkdir(parents=True, exist_ok=True)
         lock = self._try_lock(trial.number)
         return _Claim(trial, lock) if lock else None

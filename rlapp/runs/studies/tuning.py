@@ -22,7 +22,7 @@ from rlapp.configs.schema import Config
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import interquartile_mean
-from rlapp.runs.studies.jobs import Job, make_study_folder, seeded_jobs, writing_in
+from rlapp.runs.studies.jobs import Job, make_study_folder, seeded_jobs
 from rlapp.runs.studies.names import default_folder, digest
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, on_one_core, train_all
 from rlapp.runs.studies.search_space import SearchSpace, settings_of
@@ -80,7 +80,7 @@ def tune(
     with FileLock(folder / ".trials.lock"):
         _check_folder(folder, identity)
         storage, study = _open_study(storage_url or _embedded_url(folder), name)
-        with writing_in(folder):
+        with files.writing_in(folder):
             files.replace_file(folder / ".study", identity.encode())
     logger.info(f"Study {name}: {trials} trials, {size} at a time, in {folder}")
     try:
@@ -103,7 +103,7 @@ def tune(
     with FileLock(folder / ".finalists.lock"):
         finalists = _check(config, space, best, seeds, folder / "finalists", size, on_progress)
         path = folder / "best.toml"
-        with writing_in(folder):
+        with files.writing_in(folder):
             files.replace_file(
                 path, to_toml(with_overrides(config, finalists[0].settings)).encode()
             )

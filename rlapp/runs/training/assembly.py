@@ -20,8 +20,9 @@ from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
 from rlapp.runs.policy import Policy
 from rlapp.runs.startup import set_threads, tune_xla
+from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import MetricsLog
-from rlapp.runs.storage.run_folder import RunFolder, find_checkpoint
+from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training import persistence
 from rlapp.runs.training.callbacks import RunState, TrainResult
 from rlapp.runs.training.cluster import Cluster

@@ -13,7 +13,8 @@ from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.policy import EnvFactory
 from rlapp.runs.startup import import_tensorflow, prefer_fast_convolutions
-from rlapp.runs.storage.run_folder import CONFIG, RunFolder
+from rlapp.runs.storage.lookup import CONFIG
+from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
 from rlapp.runs.training.cluster import Cluster, read_cluster
 from rlapp.runs.training.plan import MACHINE_KEYS, Plan, plan_resume, resolve_config

@@ -15,7 +15,8 @@ from rlapp.errors import UsageError
 from rlapp.runs.evaluation.evaluate import check_eval_settings
 from rlapp.runs.policy import EnvFactory
 from rlapp.runs.storage.checkpoints import Checkpoint
-from rlapp.runs.storage.run_folder import RunFolder, find_checkpoint
+from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import TrainResult
 from rlapp.runs.training.memory import check_memory
 from rlapp.runs.training.rules import RULE_SETTINGS, Progress

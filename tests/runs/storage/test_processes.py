@@ -11,7 +11,8 @@ import pytest
 
 from rlapp.configs.loader import with_overrides
 from rlapp.errors import UsageError
-from rlapp.runs.storage.run_folder import RunFolder, find_checkpoint
+from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.runs.storage.run_folder import RunFolder
 from tests.runs.storage.samples import CONFIG, names, snapshot
 
 KEEP_ONE = with_overrides(CONFIG, {"checkpoint.keep": 1})

@@ -6,8 +6,9 @@ import pytest
 
 from rlapp.configs.loader import with_overrides
 from rlapp.errors import CheckpointError, RlappError, UsageError
-from rlapp.runs.storage import run_folder
-from rlapp.runs.storage.run_folder import RunFolder, find_checkpoint
+from rlapp.runs.storage import lookup, run_folder
+from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.runs.storage.run_folder import RunFolder
 from tests.runs.storage.samples import CONFIG, files_limited_to, flip_byte, names, snapshot
 
 
@@ -20,7 +21,8 @@ def run(tmp_path):
 @pytest.fixture
 def warnings(monkeypatch):
     said = []
-    monkeypatch.setattr(run_folder.logger, "warning", lambda text, *args: said.append(text % args))
+    for module in (lookup, run_folder):
+        monkeypatch.setattr(module.logger, "warning", lambda text, *args: said.append(text % args))
     return said
 
 

@@ -7,8 +7,8 @@ import socket
 import pytest
 
 import rlapp
+from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.storage.run_folder import find_checkpoint
 from rlapp.runs.training.cluster import Cluster, read_cluster
 from tests.learners import small_settings
 from tests.processes import finish, flags, start, wait_for_checkpoint

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 import rlapp
 from rlapp.cli.main import main
+from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.storage.run_folder import find_checkpoint
 from tests import toy_envs
 from tests.learners import small_settings
 from tests.processes import finish, flags, start, wait_for_checkpoint

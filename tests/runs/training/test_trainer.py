@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlapp
 from rlapp.configs.schema import Config
+from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.storage.run_folder import find_checkpoint
 from rlapp.runs.training.rules import Progress
 from tests import toy_envs
 from tests.toy_envs import env_id

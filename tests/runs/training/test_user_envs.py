@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rlapp
+from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.storage.run_folder import find_checkpoint
 from tests import toy_envs as toys
 
 CASES = [

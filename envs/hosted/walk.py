@@ -1,0 +1,117 @@
+"""Plays an environment at random, and keeps what `rlapp check-env` reports on."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rlapp.core.spaces import MASK, Arrays, EnvDescription
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.group import digest
+from rlapp.envs.hosted.probe import check_mask_is_known, random_action
+from rlapp.errors import EnvError
+
+_STEPS = 2000
+_SECONDS = 5.0  # A slow environment is given fewer steps.
+_REPLAYED_STEPS = 300
+
+
+class Watcher(gym.Wrapper):
+    """Sees the raw observations, and times the steps, beneath the adapter."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.seconds = 0.0
+        self.latest: Any = None
+
+    def step(self, action: Any) -> Any:
+        began = time.perf_counter()
+        result = self.env.step(action)
+        self.seconds += time.perf_counter() - began
+        self.latest = result
+        return result
+
+
+@dataclass
+class Walk:
+    """What random play showed."""
+
+    rewards: list[float] = field(default_factory=list)
+    legal_counts: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)  # Of the episodes that ended.
+    truncated: int = 0
+    reused: set[str] = field(default_factory=set)
+    mismatches: dict[str, str] = field(default_factory=dict)
+    # Each step's seed if it began an episode, its action, and a fingerprint of its result.
+    trace: list[tuple[int | None, Arrays, Any]] = field(default_factory=list)
+
+
+def random_walk(adapter: EnvAdapter, watcher: Watcher) -> Walk:
+    walk, description, rng = Walk(), adapter.description, np.random.default_rng(0)
+    deadline = time.perf_counter() + _SECONDS
+    earlier: list[Any] = []
+    length = 0
+    while len(walk.rewards) < _STEPS and (time.perf_counter() < deadline or not walk.rewards):
+        seed = None if length else len(walk.lengths)
+        if seed is not None:
+            observation = adapter.reset(seed)
+        if description.masked:
+            walk.legal_counts.append(int(observation[MASK].sum()))
+        action = random_action(description, observation.get(MASK), rng)
+        result = adapter.step(action)
+        check_mask_is_known(adapter)
+        observation, reward, terminated, truncated, _ = result
+        walk.rewards.append(reward)
+        if len(walk.trace) < _REPLAYED_STEPS:
+            walk.trace.append((seed, action, _fingerprint(result)))
+        earlier = _note_raw(walk, description, watcher.latest[0], earlier)
+        length += 1
+        if terminated or truncated:
+            walk.lengths.append(length)
+            walk.truncated += not terminated
+            length = 0
+    return walk
+
+
+def _note_raw(
+    walk: Walk, description: EnvDescription, observation: Any, earlier: list[Any]
+) -> list[Any]:
+    """Notes what rlapp puts up with in an observation. Returns `earlier` for the next one."""
+    leaves = description.observations.leaves
+    for leaf, (part, kept) in zip(leaves, earlier, strict=False):
+        if not np.array_equal(part, kept):
+            walk.reused.add(leaf.name)
+    parts = description.observations.flatten(observation)
+    for leaf, part in zip(leaves, parts, strict=True):
+        if not isinstance(leaf.space, spaces.Box):
+            continue
+        if np.any(part < leaf.space.low) or np.any(part > leaf.space.high):
+            walk.mismatches[leaf.name] = (
+                "goes outside the bounds of its Box. Widen them, or clip the observation."
+            )
+        elif isinstance(part, np.ndarray) and part.dtype != leaf.space.dtype:
+            walk.mismatches.setdefault(
+                leaf.name,
+                f"has dtype {part.dtype}, but its space declares {leaf.space.dtype}. "
+                f"rlapp converts it; `.astype(np.{leaf.space.dtype})` suits other tools too.",
+            )
+    return [(part, np.array(part)) for part in parts]
+
+
+def _fingerprint(result: tuple[Arrays, float, bool, bool, float]) -> Any:
+    return digest([array[None] for array in result[0].values()], 0), *result[1:4]
+
+
+def repeats(adapter: EnvAdapter, walk: Walk) -> bool:
+    try:
+        for seed, action, fingerprint in walk.trace:
+            if seed is not None:
+                adapter.reset(seed)
+            if _fingerprint(adapter.step(action)) != fingerprint:
+                return False
+    except EnvError:  # An action that was legal the first time.
+        return False
+    return True

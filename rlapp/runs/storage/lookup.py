@@ -1,0 +1,99 @@
+"""Finds the checkpoint that a path stands for, even while its run is writing and pruning."""
+
+import logging
+import re
+from pathlib import Path
+
+from rlapp.errors import RlappError, UsageError
+from rlapp.runs.storage import files
+from rlapp.runs.storage.checkpoints import (
+    REPLACED_SUFFIX,
+    TRAINING,
+    WEIGHTS,
+    Checkpoint,
+    open_checkpoint,
+    surviving_path,
+)
+from rlapp.runs.storage.manifest import MANIFEST, DamagedCheckpointError
+
+CONFIG = "config.toml"
+CHECKPOINTS = "checkpoints"
+_STEP = re.compile(rf"(step-(\d+))(?:{re.escape(REPLACED_SUFFIX)})?")
+_READ_ATTEMPTS = 20
+
+logger = logging.getLogger(__name__)
+
+
+def find_checkpoint(path: str | Path, last: bool = False, *, verify: bool = False) -> Checkpoint:
+    """One checkpoint folder, or a run's best (its newest with `last`, or if none is scored).
+
+    The weights are read at once, so a live run may prune the folder afterwards. With `verify`,
+    the training state's checksum is checked too.
+    """
+    path = Path(path).expanduser()
+    folder = path if path.name == CHECKPOINTS else path / CHECKPOINTS
+    with files.as_usage_error(f"Cannot open {path}"):
+        for attempts_left in reversed(range(_READ_ATTEMPTS)):
+            before = _fingerprint(folder)
+            try:
+                checkpoint = _choose(path, folder, last)
+                checkpoint.verify() if verify else checkpoint.weights()
+                break
+            except RlappError:
+                if not attempts_left or _fingerprint(folder) == before:
+                    raise
+    return checkpoint
+
+
+def _choose(path: Path, folder: Path, last: bool) -> Checkpoint:
+    if not path.is_dir() or any((path / name).exists() for name in (MANIFEST, WEIGHTS, TRAINING)):
+        return open_checkpoint(path)
+    paths = step_paths(folder)
+    if not paths:
+        if (path / CONFIG).exists():
+            raise UsageError(
+                f"The run {path} has no checkpoint yet. Wait for its first, or continue it with "
+                f"`rlapp train --resume {path}`."
+            )
+        runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
+        mend = f"Give one run, such as {runs[-1]}." if runs else "Give the folder of a run."
+        raise UsageError(f"{path} is neither a run folder nor a checkpoint. {mend}")
+    if not last:
+        checkpoints, errors = open_all(folder)
+        if errors and not all(error.folder.exists() for error in errors):
+            raise errors[0]  # Pruned under our eyes, so a better one has just arrived.
+        if best := best_of(checkpoints):
+            for error in errors:
+                logger.warning("Passing over %s: %s.", error.folder, error.fault)
+            return best
+    return open_checkpoint(paths[-1])
+
+
+def step_paths(folder: Path) -> list[Path]:
+    """Oldest first."""
+    matches = (_STEP.fullmatch(path.name) for path in folder.glob("step-*"))
+    found = {(int(match[2]), match[1]) for match in matches if match}
+    return [folder / name for _, name in sorted(found)]
+
+
+def _fingerprint(folder: Path) -> object:
+    """Changes whenever a checkpoint arrives, is replaced or is pruned."""
+    try:
+        return {(path.name, path.lstat().st_ino) for path in folder.glob("step-*")}
+    except FileNotFoundError:
+        return object()
+
+
+def open_all(folder: Path) -> tuple[list[Checkpoint], list[DamagedCheckpointError]]:
+    checkpoints, errors = [], []
+    for path in step_paths(folder):
+        try:
+            checkpoints.append(Checkpoint(surviving_path(path)))
+        except DamagedCheckpointError as error:
+            errors.append(error)
+    return checkpoints, errors
+
+
+def best_of(checkpoints: list[Checkpoint]) -> Checkpoint | None:
+    scored = (checkpoint for checkpoint in checkpoints if checkpoint.score is not None)
+    return max(scored, key=lambda checkpoint: (checkpoint.score, checkpoint.steps), default=None)
