@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from importlib import metadata
@@ -53,12 +54,23 @@ def finish(process: subprocess.Popen) -> tuple[dict, int]:
 def train(target: object, run_dir: Path, settings: dict, env: dict | None = None) -> Run:
     started = time.perf_counter()
     arguments = ("train", target, "--run-dir", run_dir)
-    result, peak = finish(start(*arguments, settings=settings, env=env, stderr=subprocess.DEVNULL))
+    result, peak = _quietly(*arguments, settings=settings, env=env)
     return Run(result, read_metrics(run_dir), time.perf_counter() - started, peak)
 
 
 def evaluate(run_dir: Path, *arguments: object) -> dict:
-    return finish(start("eval", "--checkpoint", run_dir, *arguments, stderr=subprocess.DEVNULL))[0]
+    return _quietly("eval", "--checkpoint", run_dir, *arguments)[0]
+
+
+def _quietly(*arguments: object, **options) -> tuple[dict, int]:
+    """Shows the command's messages only if it fails."""
+    with tempfile.TemporaryFile("w+") as messages:
+        try:
+            return finish(start(*arguments, stderr=messages, **options))
+        except RuntimeError as error:
+            messages.seek(0)
+            error.add_note(messages.read())
+            raise
 
 
 def print_heading(*columns: str) -> None:

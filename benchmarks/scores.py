@@ -5,6 +5,7 @@ Gymnasium environment, other episodes than those that chose it. Presets are tune
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
 import tempfile
@@ -54,6 +55,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args()
+    if unknown := set(args.names) - set(JOBS):
+        parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(JOBS)}.")
+    if "breakout" in args.names and not importlib.util.find_spec("minatar"):
+        parser.error("breakout needs `pip install minatar`.")
     print_heading("preset", "steps", "aim", "median", "each seed", "seconds a run")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
         runs = {

@@ -1,6 +1,6 @@
 """Environments without a preset, beside Stable-Baselines3: `python -m benchmarks.untuned`.
 
-Both run PPO with their defaults, on seed 0, and are scored by their final weights.
+Both run PPO with their defaults, on each seed, and are scored by their final weights.
 """
 
 import json
@@ -11,6 +11,7 @@ from benchmarks.harness import ONE_CORE, evaluate, print_heading, print_row, tra
 from benchmarks.peer_envs import run_peer
 
 STEPS = 51_200
+SEEDS = range(3)
 # The episodes to score, and the cap on their length if the environment has none.
 ENVS = {
     "Taxi-v4": (100, None),
@@ -20,15 +21,29 @@ ENVS = {
     "InvertedPendulum-v5": (20, None),
 }
 
+
+def our_score(env: str, seed: int) -> float:
+    episodes, cap = ENVS[env]
+    settings = {
+        "steps": STEPS,
+        "seed": seed,
+        "eval.every": 0,
+        "eval.max_episode_steps": cap or "None",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        train(env, Path(folder), ONE_CORE | settings)
+        return evaluate(Path(folder), "--last", "--episodes", episodes)["mean"]
+
+
+def sb3_score(env: str, seed: int) -> float:
+    episodes, cap = ENVS[env]
+    job = {"job": "defaults", "threads": 1, "seed": seed, "steps": STEPS}
+    job |= {"env": env, "episodes": episodes, "cap": cap}
+    return run_peer("sb3", "sb3_ppo.py", json.dumps(job))["score"]
+
+
 if __name__ == "__main__":
     print_heading("environment", "episodes", "rlapp", "Stable-Baselines3")
-    with tempfile.TemporaryDirectory() as folder:
-        for env, (episodes, cap) in ENVS.items():
-            run_dir = Path(folder) / env
-            limit = {"eval.max_episode_steps": cap} if cap else {}
-            train(env, run_dir, ONE_CORE | limit | {"steps": STEPS, "eval.every": 0})
-            ours = evaluate(run_dir, "--last", "--episodes", episodes)["mean"]
-            job = {"job": "defaults", "threads": 1, "seed": 0, "steps": STEPS}
-            job |= {"env": env, "episodes": episodes, "cap": cap}
-            theirs = run_peer("sb3", "sb3_ppo.py", json.dumps(job))["score"]
-            print_row(env, episodes, f"{ours:.4g}", f"{theirs:.4g}")
+    for env, (episodes, _) in ENVS.items():
+        scores = [[f"{score(env, seed):.4g}" for seed in SEEDS] for score in (our_score, sb3_score)]
+        print_row(env, episodes, *map(", ".join, scores))
