@@ -78,7 +78,7 @@ class MuZeroSettings(Section):
     """Windows in each gradient step."""
     replay_size: PositiveCount = 100_000
     """Steps that the replay holds."""
-    warmup_steps: Count = 500
+    learning_starts: Count = 500
     """Steps collected before learning starts."""
     unroll_steps: Annotated[PositiveCount, Field(le=50)] = 5
     """Steps that the model is unrolled in training (K)."""

@@ -76,6 +76,12 @@ def resolve(
         logger.info(remark)
     if preset and agent not in preset.agents:
         logger.info(f"The {preset.name} preset has no tuned settings for {agent}.")
+    written_for = str(document.get("agent", agent)).lower()
+    if written_for != agent and str(document.get("preset")).lower() == "false":
+        logger.warning(
+            f"{path} was written out for {written_for}, so its networks, optimizer and other "
+            f"shared settings replace the defaults of {agent}."
+        )
     _warn_of_other_agents(flags, agent)
     return config
 

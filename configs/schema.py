@@ -50,7 +50,7 @@ class NetworkSettings(Section):
 class NormalizeSettings(Section):
     observations: bool = True
     """Standardise observations by running statistics."""
-    returns: bool = True
+    rewards: bool = True
     """Scale rewards by running statistics. Logged returns stay raw."""
 
 

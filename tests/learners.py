@@ -21,7 +21,7 @@ SMALL = {
         "muzero.unroll_steps": 2,
         "muzero.batch_size": 16,
         "muzero.state_size": 8,
-        "muzero.warmup_steps": 0,
+        "muzero.learning_starts": 0,
         "muzero.replay_size": 256,
     },
 }

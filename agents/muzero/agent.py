@@ -30,7 +30,7 @@ class MuZero(Agent):
         self.networks = self.model.networks
         self.buffer_length = settings.replay_size // config.num_envs
         self.prioritized = settings.priority_alpha > 0
-        self.warmup_steps = settings.warmup_steps
+        self.learning_starts = settings.learning_starts
         self._codec = ActionCodec(description)
         self._discount = settings.gamma if description.players == 1 else -settings.gamma
         self._updates = settings.updates_per_rollout(config.num_envs)

@@ -153,7 +153,7 @@ def _rewards(walk: Walk) -> Finding:
         return Finding(
             "rewards",
             "warning",
-            f"{text} Keep `normalize.returns` on, or scale them to about 1.",
+            f"{text} Keep `normalize.rewards` on, or scale them to about 1.",
         )
     return Finding("rewards", "ok", text)
 

@@ -113,7 +113,11 @@ class EnvRecipe:
         if unexpected and unexpected[1] in self.env_kwargs:
             hint = _nearest(unexpected[1], _parameters(creator))
             return UsageError(f"{self.name} takes no keyword argument `{unexpected[1]}`. {hint}")
-        if unexpected and unexpected[1] == "render_mode":
+        # A class with no `__init__` does not name the argument.
+        takes_none = re.search(r"^\w+\(\) takes no arguments", str(error))
+        if takes_none and self.env_kwargs:
+            return UsageError(f"{self.name} takes no keyword arguments. Drop `env_kwargs`.")
+        if takes_none or (unexpected and unexpected[1] == "render_mode"):
             return UsageError(
                 f"{self.name} cannot render. Let its `__init__` take `render_mode`, list "
                 '"rgb_array" in `metadata["render_modes"]`, and return a frame from `render`.'

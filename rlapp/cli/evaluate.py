@@ -40,7 +40,8 @@ _EPISODES = 100
     "--max-episode-steps",
     type=COUNT,
     metavar="N",
-    help="Stop each episode here.  [default: the environment's time limit, or 10,000]",
+    help="Stop each episode here.  [default: the run's eval.max_episode_steps, else the "
+    "environment's time limit, else 10,000]",
 )
 @click.option(
     "--opponent",
@@ -120,7 +121,8 @@ def _summary(report: "EvalReport", opponent: str) -> dict[str, str]:
         low, high = map(_number, report.ci95)
         lines["Mean return"] += f" (95% interval {low} to {high})"
         least, most = _number(min(report.returns)), _number(max(report.returns))
-        lines["Spread"] = f"standard deviation {_number(report.std)}, from {least} to {most}"
+        spread = f"standard deviation {_number(report.std)}, from {least} to {most}"
+        lines["Spread"] = spread if len(set(report.returns)) > 1 else "none"
     lines["Mean length"] = f"{sum(report.lengths) / report.episodes:,.1f} steps"
     if report.success_rate is not None:
         lines["Success rate"] = f"{report.success_rate:.1%}"

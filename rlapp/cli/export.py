@@ -19,6 +19,7 @@ from rlapp.cli.playback import checkpoint_option, last_option
 )
 @click.option(
     "--output",
+    "-o",
     type=click.Path(path_type=Path),
     required=True,
     metavar="PATH",

@@ -104,6 +104,7 @@ def _summary(result: "TrainResult") -> str:
         lines.append(f"{'Best':<13}{metric} {best.score:,.5g}, at step {best.steps:,}")
     if result.status == "diverged":
         lines.append("Train again with a lower learning rate, or with --set recovery.rollbacks=3.")
+        return "\n".join(lines)
     folder = shlex.quote(str(result.run_dir))
     commands = [f"rlapp train --resume {folder}"] if result.status == "interrupted" else []
     looks = ["eval", "watch", *["play"] * (best.description.players == 2)]

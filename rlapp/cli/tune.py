@@ -95,7 +95,7 @@ def command(
         )
 
     click.echo(result.to_json() if as_json else _summary(result))
-    click.echo(f"\nNext:\n  rlapp train {shlex.quote(result.config)}", err=True)
+    click.echo(f"\nNext:\n  rlapp train {shlex.quote(result.config_path)}", err=True)
 
 
 def _summary(result: "TuneResult") -> str:

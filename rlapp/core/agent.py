@@ -40,7 +40,7 @@ class Agent(ABC):
     buffer_length: int  # Steps of each environment that the buffer keeps.
     memory_size = 0
     prioritized = False
-    warmup_steps = 0  # Steps to collect before the first update.
+    learning_starts = 0  # Steps to collect before the first update.
     standardize_advantages = False  # Of `samples["advantage"]`, by `samples["weight"]` if any.
     normalizes_rewards_by = "returns"
 
@@ -51,7 +51,7 @@ class Agent(ABC):
             description, config.normalize.observations
         )
         self.reward_normalizer = RewardNormalizer(
-            self.normalizes_rewards_by if config.normalize.returns else None
+            self.normalizes_rewards_by if config.normalize.rewards else None
         )
 
     @abstractmethod

@@ -48,8 +48,10 @@ class Learner:
         # One replica runs each stage in one XLA call. Several must leave XLA to all-reduce.
         xla, alone = self.replicas[0].learns_in_xla, group.size == 1
         self._convolves_in_graph = not xla and convolved_images(self.agent.description, config)
-        self._normalize = traced(self._update_normalizers, xla and alone)
-        self._prepare = traced(self._make_targets, xla and alone)
+        self._normalize = (
+            traced(self._update_normalizers, xla) if alone else self._update_normalizers
+        )
+        self._prepare = traced(self._make_targets, xla) if alone else self._make_targets
         self.update = traced(self._update, xla and alone)
         self._gradients = Replica.gradients if alone else traced(Replica.gradients, xla)
         self._apply = Replica.apply if alone else traced(Replica.apply, xla)
@@ -72,7 +74,7 @@ class Learner:
         sums, counts = self.group.sum_over_workers(episodes).tolist()
         means = zip(_EPISODE_TAGS, sums, counts, strict=True)
         scalars = {tag: total / count for tag, total, count in means if count}
-        if env_steps >= self.agent.warmup_steps:
+        if env_steps >= self.agent.learning_starts:
             scalars |= zip(self._metric_tags, metrics.tolist(), strict=True)
         scalars |= {"train/n_updates": taken, "train/skipped_updates": skipped}
         return Advance(env_steps, seconds, scalars, bool(diverged))
@@ -113,8 +115,10 @@ class Learner:
         return [seconds, tf.add_n(episodes), tf.stack(list(metrics.values())), tf.stack(counters)]
 
     def _iteration(self) -> tf.Tensor:
-        started, (iteration, progress) = _clock((tf.identity(self.iteration), self._progress()))
-        collected, rollouts = _clock(self._each(Replica.collect, shared=(iteration, progress)))
+        moment = (tf.identity(self.iteration), self._progress())
+        started = _time_when_ready(moment)
+        iteration, progress = _usable_after(started, moment)
+        collected, rollouts = self._clock(self._each(Replica.collect, shared=(iteration, progress)))
         self._normalize(rollouts)
         # The counters move only once the rollout is whole, so a failed one leaves no trace.
         with tf.control_dependencies([collected]):
@@ -122,12 +126,12 @@ class Learner:
             env_steps = tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 
         def learn() -> tf.Tensor:
-            prepared, lessons = _clock(self.lessons(iteration, progress, env_steps))
-            updated, _ = _clock(self.update(lessons, progress))
+            prepared, lessons = self._clock(self.lessons(iteration, progress, env_steps))
+            updated = _time_when_ready(self.update(lessons, progress))
             return tf.stack([prepared, updated])
 
-        if self.agent.warmup_steps:
-            warm = env_steps >= self.agent.warmup_steps
+        if self.agent.learning_starts:
+            warm = env_steps >= self.agent.learning_starts
             later = tf.cond(warm, learn, lambda: tf.stack([collected, collected]))
         else:
             later = learn()
@@ -167,6 +171,11 @@ class Learner:
         with tf.device(self.group.devices[0]):
             return self.replicas[0].histograms(tf.identity(self.iteration), self._progress())
 
+    def _clock(self, per_replica: list[Nest]) -> tuple[tf.Tensor, list[Nest]]:
+        """The time at which all are ready, and each again, on its own device and only from then."""
+        now = _time_when_ready(per_replica)
+        return now, self._each(lambda _, nest: _usable_after(now, nest), per_replica)
+
     def _each(
         self, step: Callable[..., Any], *per_replica: list[Any], shared: tuple[Any, ...] = ()
     ) -> list[Any]:
@@ -178,9 +187,11 @@ class Learner:
         return results
 
 
-def _clock(nest: Nest) -> tuple[tf.Tensor, Nest]:
-    """The time at which `nest` is ready, and `nest` again, which is usable only after that."""
+def _time_when_ready(nest: Nest) -> tf.Tensor:
     with tf.control_dependencies(tf.nest.flatten(nest)):
-        now = tf.timestamp()
-    with tf.control_dependencies([now]):
-        return now, tf.nest.map_structure(tf.identity, nest)
+        return tf.timestamp()
+
+
+def _usable_after(moment: tf.Tensor, nest: Nest) -> Nest:
+    with tf.control_dependencies([moment]):
+        return tf.nest.map_structure(tf.identity, nest)

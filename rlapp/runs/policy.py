@@ -127,7 +127,9 @@ def load(
         config = config.model_copy(update={"env": env})
     if simulations is not None:
         if config.agent != "muzero":
-            raise UsageError(f"Only MuZero searches, and this is {config.agent}. Drop simulations.")
+            raise UsageError(
+                f"Only MuZero searches, and this is {config.agent}. Drop --simulations."
+            )
         with_overrides(config, {"muzero.simulations": simulations or 1})  # Checks the range.
         muzero = config.muzero.model_copy(update={"simulations": simulations})
         config = config.model_copy(update={"muzero": muzero})

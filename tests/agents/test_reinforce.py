@@ -12,7 +12,7 @@ def test_each_step_is_used_once_with_its_return_as_far_as_it_is_known(length):
         num_envs=1,
         reinforce__baseline=False,
         reinforce__gamma=0.9,
-        normalize__returns=False,
+        normalize__rewards=False,
         xla="never",
     )
     learner = make_learner(config, Corridor(1, length, terminates=True))

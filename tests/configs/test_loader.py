@@ -188,3 +188,11 @@ def test_a_run_folder_is_no_target(write):
 def test_a_damaged_manifests_config_is_refused(data):
     with pytest.raises(UsageError):
         config_from_dict(data)
+
+
+def test_a_file_written_out_for_another_agent_gets_a_warning(write, messages):
+    path = write(to_toml(resolve("Any-v0")))
+    resolve(path)
+    assert "written out" not in messages.text
+    resolve(path, overrides={"agent": "muzero"})
+    assert "written out for ppo" in messages.text

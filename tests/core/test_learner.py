@@ -153,6 +153,16 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
             np.testing.assert_allclose(array, expected[name], atol=1e-6)
 
 
+def test_a_replicas_rollout_and_samples_stay_on_its_device():
+    learner = make_learner(make_config(), group=two_replicas())
+    [loop] = [op for op in learner.iterate.graph.get_operations() if op.type == "While"]
+    body = learner.iterate.graph._get_function(loop.get_attr("body").name).graph
+    copies = [op for op in body.get_operations() if op.type == "Identity"]
+    copies = [op for op in copies if (op.inputs[0].shape.num_elements() or 0) >= 4 * 16]
+    assert {op.device[-5:] for op in copies} == {"CPU:0", "CPU:1"}
+    assert [op.name for op in copies if op.device != op.inputs[0].device] == []
+
+
 @pytest.mark.parametrize("agent", AGENTS)
 def test_replicas_see_different_steps_and_keep_the_same_weights(agent):
     stop = {"ppo__target_kl": 1e-5} if agent == "ppo" else {"xla": "never"}

@@ -1,4 +1,5 @@
 import sys
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -134,3 +135,18 @@ def test_a_failing_constructor_shows_the_users_traceback():
     with pytest.raises(EnvError, match=r"(?s)test_hosted_recipe.py.*ZeroDivisionError") as caught:
         EnvRecipe("Toy", factory=lambda: 1 / 0).make()
     assert "hosted/recipe.py" not in str(caught.value)
+
+
+class WithoutInit(gym.Env):
+    metadata: ClassVar = {"render_modes": []}
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+def test_a_class_without_init_is_told_how_to_render_or_take_arguments(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("WithoutInit-v0", WithoutInit)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    with pytest.raises(UsageError, match="cannot render"):
+        make(spec.id, "rgb_array")
+    with pytest.raises(UsageError, match="takes no keyword arguments"):
+        make(spec.id, env_kwargs={"size": 3})

@@ -47,7 +47,7 @@ class Finalist:
 class TuneResult:
     run_dir: str
     study: str
-    config: str
+    config_path: str
     completed: int
     pruned: int
     failed: int

@@ -89,8 +89,8 @@ def check_fit(config: Config, description: EnvDescription) -> None:
             f"MuZero searches over one discrete choice, and cannot take the action space "
             f"{description.action_space}. Use --agent ppo."
         )
-    if config.agent == "muzero" and config.steps < config.muzero.warmup_steps:
-        logger.warning("The run ends before muzero.warmup_steps, so it will learn nothing.")
+    if config.agent == "muzero" and config.steps < config.muzero.learning_starts:
+        logger.warning("The run ends before muzero.learning_starts, so it will learn nothing.")
     check_memory(config, description)
     check_eval_settings(config, description)
 

@@ -69,10 +69,12 @@ class Trainer:
                     self._advance(tensorflow_thread)
         except StopRequestedError:
             status = "interrupted"
+            self._note_steps(int(self.learner.env_steps))
             self._save()
         except tf.errors.OpError:
             raise  # The variables may be half updated.
         except Exception:
+            self._note_steps(int(self.learner.env_steps))  # The broken call may have taken some.
             self._rescue()
             raise
         self.learner.group.broadcast(b"")  # No worker leaves before the chief has saved.
@@ -90,11 +92,10 @@ class Trainer:
         try:
             advance = tensorflow_thread.submit(self.learner.advance, count).result()
         except tf.errors.OpError:
-            self.run.steps = self.run.policy.steps = int(self.learner.env_steps)
             if failure := self._env_failure():
                 raise failure from None
             raise
-        self.run.steps = self.run.policy.steps = advance.env_steps
+        self._note_steps(advance.env_steps)
         seconds = time.monotonic() - started
         self._iterations_per_call = max(1, int(count * _CALL_SECONDS / max(seconds, 1e-4)))
         self.logbook.note_update(
@@ -110,6 +111,9 @@ class Trainer:
         self._diverged = advance.diverged or (
             self._watches_each_update and bool(self.learner.has_diverged())
         )
+
+    def _note_steps(self, steps: int) -> None:
+        self.run.steps = self.run.policy.steps = steps
 
     def _env_failure(self) -> BaseException | None:
         failures = (env.failure for env in self.envs if isinstance(env, HostedEnv))

@@ -45,7 +45,7 @@ def test_tuning_improves_a_poor_config_and_can_be_extended(rlapp):
     best, start = result["finalists"][0], result["finalists"][-1]
     assert (start["trial"], start["eval_return"]) == (None, pytest.approx(20.5))
     assert best["eval_return"] > 80
-    assert resolve(result["config"]) == with_overrides(resolve("poor.toml"), best["settings"])
+    assert resolve(result["config_path"]) == with_overrides(resolve("poor.toml"), best["settings"])
 
     def seeds(pattern):
         return {

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlapp
 from rlapp.configs.schema import Config
+from rlapp.core.learner import Learner
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.training.rules import Progress
@@ -183,6 +184,19 @@ def test_a_faulty_environment_leaves_a_checkpoint_and_no_process(
     # Its 500th step is in the 32nd rollout of 16.
     assert find_checkpoint(tmp_path / "run", last=True, verify=True).steps == 31 * 64
     assert set(psutil.Process().children()) <= children
+
+
+def test_a_rescued_checkpoint_counts_the_steps_of_the_broken_call(train, tmp_path, monkeypatch):
+    def advance_and_fail(learner, iterations):
+        advance(learner, iterations)
+        raise TimeoutError
+
+    advance = Learner.advance
+    monkeypatch.setattr(Learner, "advance", advance_and_fail)
+    with pytest.raises(TimeoutError):
+        train()
+    saved = find_checkpoint(tmp_path / "run", last=True)
+    assert saved.steps == saved.training()["counters/env_steps"] == 64
 
 
 def test_a_full_disk_ends_the_run_and_loses_nothing(train, tmp_path, monkeypatch):
