@@ -17,7 +17,7 @@ import tensorflow as tf
 from benchmarks.peer_envs import run_peer
 from rlapp.agents.muzero.search import Expansion, Root, SearchResult, draw_noise, search
 from rlapp.configs.agent_settings import MuZeroSettings
-from rlapp.runs.startup import tune_xla
+from rlapp.runs.cpu_tuning import tune_xla
 
 BATCHES = (16, 64, 256)
 DISCOUNT = 0.997

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rlapp.errors import CheckpointError, EnvError, RlappError, UsageError
+from rlapp.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rlapp.runs.evaluation.evaluate import evaluate
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
     from rlapp.runs.training.launch import train
 
-__version__ = "0.1.0"
 __all__ = [
     "Callback",
     "CheckpointError",

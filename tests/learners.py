@@ -6,9 +6,9 @@ from gymnasium import spaces
 
 from rlapp.agents.registry import make_agent
 from rlapp.configs.loader import resolve
-from rlapp.core.group import Group
 from rlapp.core.learner import Learner
 from rlapp.core.records import Outcome
+from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.compiled.registry import find_twin
 
@@ -38,14 +38,14 @@ def make_config(agent="ppo", **more):
 
 
 def make_learner(config, env=None, group=None):
-    group = group or Group(["/CPU:0"])
+    group = group or ReplicaGroup(["/CPU:0"])
     envs = [env or find_twin("CartPole-v1", {}, config.num_envs) for _ in group.devices]
     return Learner(lambda: make_agent(envs[0].description, config), envs, group)
 
 
 def two_replicas():
     devices = ["/CPU:0", "/CPU:1"]
-    return Group(devices, tf.distribute.MirroredStrategy(devices))
+    return ReplicaGroup(devices, tf.distribute.MirroredStrategy(devices))
 
 
 class Corridor:

@@ -3,7 +3,7 @@
 import re
 import traceback
 
-from rlapp.core.imports import user_traceback
+from rlapp.system.tracebacks import user_traceback
 
 OLD_API = (
     "This is the old `gym` API. Subclass `gymnasium.Env` and use `gymnasium.spaces`; let "

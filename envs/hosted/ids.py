@@ -6,8 +6,8 @@ import importlib
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from rlapp.core.imports import import_user_module
 from rlapp.errors import UsageError
+from rlapp.system.user_imports import import_user_module
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.group import Episode, digest
+from rlapp.envs.hosted.serial import Episode, digest
 from rlapp.errors import CheckpointError
 
 MOST_STEPS = 50_000  # Longer episodes are not replayed.

@@ -11,16 +11,16 @@ from typing import Literal
 
 import numpy as np
 
-from rlapp.core.imports import announce_import
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.group import EnvGroup, Share
 from rlapp.envs.hosted.journal import Journal
+from rlapp.envs.hosted.pickling import pack
 from rlapp.envs.hosted.probe import IGNORES_SEED, Probe, probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.remote import Worker
 from rlapp.envs.hosted.results import Results
-from rlapp.envs.hosted.shipping import pack
+from rlapp.envs.hosted.serial import SerialEnvs, Shard
 from rlapp.errors import EnvError, RlappError
+from rlapp.system.user_imports import announce_import
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def describe(recipe: EnvRecipe, in_worker: bool, timeout: float = 300.0) -> EnvD
 
 
 def plan_processes(step_seconds: float, num_envs: int, cores: int) -> tuple[int, bool]:
-    """The quickest number of workers, and whether this process steps a share beside them."""
+    """The quickest number of workers, and whether this process steps a shard beside them."""
 
     def seconds(processes: int) -> float:
         return step_seconds * math.ceil(num_envs / processes) + _WORKER_SECONDS * (processes - 1)
@@ -82,12 +82,12 @@ class EnvPool:
         cores: int | None = None,
     ) -> None:
         self.num_envs = num_envs
-        self._whole = Share(recipe, seed, stream, range(num_envs))
+        self._whole = Shard(recipe, seed, stream, range(num_envs))
         self._automatic = num_workers == "auto"
-        self._local: list[EnvGroup] = []  # This process's share, if it has one. It comes first.
+        self._local: list[SerialEnvs] = []  # This process's shard, if it has one. It comes first.
         self._workers: list[Worker] = []
         self._worker_slices: list[slice] = []
-        self._in_step = False  # Stays True if a step fails, which leaves the shares out of step.
+        self._in_step = False  # Stays True if a step fails, which leaves the shards out of step.
         self._finalizer = weakref.finalize(self, _close, self._local, self._workers)
         self._found = probe(recipe) if num_workers in ("auto", 0) else None
         cores = cores or available_cores()
@@ -141,17 +141,17 @@ class EnvPool:
         self._in_step = True
         for worker, rows in zip(self._workers, self._worker_slices, strict=True):
             worker.step(records[rows].tobytes())
-        for group in self._local:
-            count = len(group.share.indices)
-            group.step([records[name][:count] for name in self._action_names])
+        for envs in self._local:
+            count = len(envs.shard.indices)
+            envs.step([records[name][:count] for name in self._action_names])
         for worker, results in zip(self._workers, self._mirrors, strict=True):
             worker.answer(results)
 
         if len(self._results) == 1:
             arrays = [column.copy() for column in self._results[0].columns]
         else:
-            shares = [results.columns for results in self._results]
-            arrays = [np.concatenate(parts) for parts in zip(*shares, strict=True)]
+            shards = [results.columns for results in self._results]
+            arrays = [np.concatenate(parts) for parts in zip(*shards, strict=True)]
         any_ended = any(results.any_ended for results in self._results)
         journal.commit(arrays[: self._num_fields], arrays[-3] | arrays[-2] if any_ended else None)
         self._in_step = False
@@ -172,8 +172,8 @@ class EnvPool:
             worker.drain()
             worker.call("restore", episodes[rows])
         fresh = []
-        for group in self._local:
-            fresh += group.restore(episodes[: len(group.share.indices)])
+        for envs in self._local:
+            fresh += envs.restore(episodes[: len(envs.shard.indices)])
         for worker, results in zip(self._workers, self._mirrors, strict=True):
             flags, results.without_finals[:] = worker.answer()
             fresh += flags
@@ -186,7 +186,7 @@ class EnvPool:
 
     def _start(self, workers: int, local: bool, timeout: float, spin: bool) -> None:
         whole, parts = self._whole, workers + local
-        # Workers wake later than this process starts, so it takes the larger share.
+        # Workers wake later than this process starts, so it takes the larger shard.
         edges = [math.ceil(part * self.num_envs / parts) for part in range(parts + 1)]
         slices = list(itertools.starmap(slice, itertools.pairwise(edges)))
         self._worker_slices = slices[local:]
@@ -196,8 +196,8 @@ class EnvPool:
             worker.call("load", packed, self._found)
             worker.call("open", whole.seed, whole.stream, whole.indices[rows])
         if local:
-            share = Share(whole.recipe, whole.seed, whole.stream, whole.indices[slices[0]])
-            self._local.append(EnvGroup(share, self.description))
+            shard = Shard(whole.recipe, whole.seed, whole.stream, whole.indices[slices[0]])
+            self._local.append(SerialEnvs(shard, self.description))
 
     def _step_here_instead(self, error: RlappError) -> None:
         """Nobody asked for workers, so an environment that cannot run in one is no failure."""
@@ -205,7 +205,7 @@ class EnvPool:
         if not (self._automatic and self._worker_slices):
             raise error
         self._worker_slices = []
-        self._local.append(EnvGroup(self._whole, self.description))
+        self._local.append(SerialEnvs(self._whole, self.description))
         logger.info("Stepping the environments in this process, as workers failed: %s", error)
 
     @cached_property
@@ -223,14 +223,14 @@ class EnvPool:
         except RlappError as error:
             self._mirrors.clear()
             self._step_here_instead(error)
-        self._results = [group.results for group in self._local] + self._mirrors
+        self._results = [envs.results for envs in self._local] + self._mirrors
         self._num_fields = len(description.observation_fields)
         self._action_names = [leaf.name for leaf in description.actions.leaves]
         return Journal(description, self._gather_observations())
 
     def _gather_observations(self) -> list[np.ndarray]:
-        shares = (results.observations for results in self._results)
-        return [np.concatenate(parts) for parts in zip(*shares, strict=True)]
+        shards = (results.observations for results in self._results)
+        return [np.concatenate(parts) for parts in zip(*shards, strict=True)]
 
 
 def _loaded(worker: Worker) -> Probe:
@@ -241,10 +241,10 @@ def _loaded(worker: Worker) -> Probe:
     return found
 
 
-def _close(groups: list[EnvGroup], workers: list[Worker]) -> None:
+def _close(local: list[SerialEnvs], workers: list[Worker]) -> None:
     for worker in workers:
         worker.hang_up()
-    while groups:
-        groups.pop().close()
+    while local:
+        local.pop().close()
     while workers:
         workers.pop().end()

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from rlapp.core.imports import import_user_object, user_traceback
 from rlapp.envs.hosted.faults import OLD_API
 from rlapp.envs.hosted.frame_stack import FrameStack
 from rlapp.envs.hosted.ids import find_spec, install_hint
 from rlapp.errors import EnvError, RlappError, UsageError
+from rlapp.system.tracebacks import user_traceback
+from rlapp.system.user_imports import import_user_object
 
 if TYPE_CHECKING:  # Workers start sooner without pydantic.
     from rlapp.configs.schema import Config

@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.group import digest
 from rlapp.envs.hosted.probe import check_mask_is_known, random_action
+from rlapp.envs.hosted.serial import digest
 from rlapp.errors import EnvError
 
 _STEPS = 2000

@@ -1,4 +1,4 @@
-"""The program that a worker process runs: one group of environments behind a channel."""
+"""The program that a worker process runs: one shard of environments behind a channel."""
 
 import contextlib
 import faulthandler
@@ -14,13 +14,14 @@ from collections.abc import Sequence
 import cloudpickle
 import numpy as np
 
-from rlapp.core import imports
 from rlapp.envs.hosted.channel import Channel, Tag
-from rlapp.envs.hosted.group import EnvGroup, Episode, Share
 from rlapp.envs.hosted.journal import action_record
+from rlapp.envs.hosted.pickling import NO_WORKERS, unpack
 from rlapp.envs.hosted.probe import Probe, probe
-from rlapp.envs.hosted.shipping import NO_WORKERS, unpack
+from rlapp.envs.hosted.serial import Episode, SerialEnvs, Shard
 from rlapp.errors import EnvError, RlappError
+from rlapp.system import user_imports
+from rlapp.system.tracebacks import user_traceback
 
 _PROGRESS_SECONDS = 0.1
 
@@ -30,7 +31,7 @@ class _Server:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._group: EnvGroup | None = None
+        self._envs: SerialEnvs | None = None
         self._found: Probe | None = None
         self._last_progress = 0.0
 
@@ -50,8 +51,8 @@ class _Server:
         except (EOFError, ConnectionError):
             pass  # The pool has closed.
         finally:
-            if self._group is not None:
-                self._group.close()
+            if self._envs is not None:
+                self._envs.close()
 
     def load(self, packed: bytes, found: Probe | None) -> tuple[Probe, dict[str, str]]:
         """Takes the recipe, and makes the quick check unless the pool has."""
@@ -59,33 +60,32 @@ class _Server:
             self._recipe = unpack(packed)
         except Exception as error:
             raise EnvError(
-                f"A worker could not load the environment:\n{imports.user_traceback(error)}\n"
-                + NO_WORKERS
+                f"A worker could not load the environment:\n{user_traceback(error)}\n" + NO_WORKERS
             ) from error
         self._found = found or probe(self._recipe)
-        return self._found, imports.imported
+        return self._found, user_imports.imported
 
     def open(self, seed: int, stream: int, indices: range) -> bytes:
         """Makes the environments, and returns their first observations."""
         if self._found is None:  # The pool sent this before it heard that `load` failed.
             raise EnvError("The environment could not be loaded.")
         description = self._found.description
-        share = Share(self._recipe, seed, stream, indices)
-        self._group = EnvGroup(share, description, self._report_progress)
+        shard = Shard(self._recipe, seed, stream, indices)
+        self._envs = SerialEnvs(shard, description, self._report_progress)
         records = np.zeros(len(indices), action_record(description))
         self._action_bytes = records.view(np.uint8).data
         self._actions = [records[leaf.name] for leaf in description.actions.leaves]
-        return bytes(self._group.results.without_finals)
+        return bytes(self._envs.results.without_finals)
 
     def restore(self, episodes: Sequence[Episode]) -> tuple[list[bool], bytes]:
-        assert self._group is not None
-        return self._group.restore(episodes), bytes(self._group.results.without_finals)
+        assert self._envs is not None
+        return self._envs.restore(episodes), bytes(self._envs.results.without_finals)
 
     def _step(self) -> None:
-        assert self._group is not None
+        assert self._envs is not None
         self._channel.receive_into(self._action_bytes)
-        self._group.step(self._actions)
-        results = self._group.results
+        self._envs.step(self._actions)
+        results = self._envs.results
         self._channel.send(
             Tag.RESULTS, results.whole if results.any_ended else results.without_finals
         )

@@ -11,8 +11,8 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from rlapp import __version__
 from rlapp.errors import RlappError
+from rlapp.version import __version__
 
 # Each command's module holds a `command`, and imports what is slow only when it runs.
 _MODULES = {

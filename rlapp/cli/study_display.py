@@ -10,7 +10,7 @@ import click
 from tqdm import tqdm
 
 if TYPE_CHECKING:
-    from rlapp.runs.studies.pool import OnProgress, Progress
+    from rlapp.runs.studies.pool import OnProgress, StudyStatus
 
 AGENT_CHOICE = click.Choice(["ppo", "reinforce", "muzero"], case_sensitive=False)
 jobs_option = click.option(
@@ -28,7 +28,7 @@ class _Display:
         self._bar: tqdm | None = None
         self._shown: tuple[str, int] | None = None
 
-    def show(self, progress: "Progress") -> None:
+    def show(self, progress: "StudyStatus") -> None:
         counts = f"{progress.finished}/{progress.total} done, {progress.running} running"
         counts += f", {progress.failed} failed" if progress.failed else ""
         done = min(progress.finished + progress.partial, progress.total)

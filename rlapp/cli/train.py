@@ -1,6 +1,7 @@
 """`rlapp train`."""
 
 import json
+import logging
 import shlex
 import sys
 from contextlib import closing, redirect_stdout
@@ -61,9 +62,11 @@ def command(
     """
     from rlapp.runs.training.launch import Request, launch, requested_config
 
+    if verbose:
+        logging.getLogger("rlapp").setLevel(logging.DEBUG)
     display = ProgressDisplay()
     overrides = collect_overrides(assignments, env_kwargs, **flags)
-    request = Request(target, overrides, run_dir, resume, on_progress=display, verbose=verbose)
+    request = Request(target, overrides, run_dir, resume, on_progress=display)
     if print_config:
         from rlapp.configs.loader import to_toml
 

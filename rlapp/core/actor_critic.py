@@ -42,7 +42,7 @@ class ActorCritic:
         if with_critic:
             self._critic = chain(critic.hidden("hidden"), critic.head("output", 1, gain=1.0))
         self.networks = {net.name: net for net in (encoder, actor, critic) if net.layers}
-        # A shared encoder is too dear to run twice, so values are then recorded while acting.
+        # A shared encoder is too costly to run twice, so values are then recorded while acting.
         self._records_values = with_critic and bool(encoder.layers)
 
         features, _ = self.features(blank_observation(description), tf.zeros([1, self.memory_size]))

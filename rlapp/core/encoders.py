@@ -5,12 +5,12 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.configs.schema import Config, NetworkSettings
-from rlapp.core.imports import import_user_object
 from rlapp.core.networks import Forward, SubNetwork, chain
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import EnvDescription, Leaf
 from rlapp.core.vision import ImageForm, convolved_images
 from rlapp.errors import UsageError
+from rlapp.system.user_imports import import_user_object
 
 _RESIDUAL_SIDE = 12  # Larger images are halved before the residual blocks.
 _FEATURES_PER_CHANNEL = 8

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.compilation import traced, without_graph_optimizer
-from rlapp.core.group import Group
 from rlapp.core.records import Environment, Nest
 from rlapp.core.replica import Lesson, Replica
+from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.vision import convolved_images
 
 PHASES = ("collect", "targets", "update")
@@ -30,7 +30,7 @@ class Advance(NamedTuple):
 
 class Learner:
     def __init__(
-        self, make_agent: Callable[[], Agent], envs: Sequence[Environment], group: Group
+        self, make_agent: Callable[[], Agent], envs: Sequence[Environment], group: ReplicaGroup
     ) -> None:
         """`envs` holds one batch of environments for each of the group's local devices."""
         self.group = group
@@ -138,7 +138,7 @@ class Learner:
         return tf.stack([collected - started, later[0] - collected, later[1] - later[0]])
 
     def _update_normalizers(self, rollouts: list[Nest]) -> None:
-        self._each(Replica.absorb, self.group.sum(self._each(Replica.measure, rollouts)))
+        self._each(Replica.update_statistics, self.group.sum(self._each(Replica.measure, rollouts)))
 
     def _make_targets(
         self, steps: list[Nest], progress: tf.Tensor, env_steps: tf.Tensor

@@ -1,6 +1,6 @@
 """Running statistics that standardise observations and scale rewards.
 
-Each has `measure`, whose sums can be added across replicas, and `absorb`, which takes them in.
+Each has `measure`, whose sums can be added across replicas, and `update`, which takes them in.
 Only the learner calls these, so evaluation leaves the statistics alone.
 """
 
@@ -43,7 +43,7 @@ class Sums(NamedTuple):
 
 
 class RunningMoments:
-    """The mean and variance of all that it has absorbed."""
+    """The mean and variance of all that it has seen."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape = shape
@@ -56,7 +56,7 @@ class RunningMoments:
         x = tf.reshape(tf.cast(x, tf.float64), [-1, *self._shape]) - self.mean
         return Sums.of(x, None if weight is None else tf.reshape(weight, [-1]))
 
-    def absorb(self, sums: Sums) -> None:
+    def update(self, sums: Sums) -> None:
         count = self.count + sums.weight
         shift = tf.math.divide_no_nan(sums.first, count)
         spread = tf.math.divide_no_nan(self.variance * self.count + sums.second, count)
@@ -79,8 +79,8 @@ class _Standardizer(RunningMoments):
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value((x - self._offset) * self._scale, -_CLIP, _CLIP)
 
-    def absorb(self, sums: Sums) -> None:
-        super().absorb(sums)
+    def update(self, sums: Sums) -> None:
+        super().update(sums)
         self._offset.assign(tf.cast(self.mean, tf.float32))
         self._scale.assign(tf.cast(tf.math.rsqrt(self.variance + _VARIANCE_FLOOR), tf.float32))
 
@@ -111,9 +111,9 @@ class ObservationNormalizer:
     def measure(self, observation: Tensors) -> dict[str, Sums]:
         return {name: leaf.measure(observation[name]) for name, leaf in self._leaves.items()}
 
-    def absorb(self, sums: dict[str, Sums]) -> None:
+    def update(self, sums: dict[str, Sums]) -> None:
         for name, leaf in self._leaves.items():
-            leaf.absorb(sums[name])
+            leaf.update(sums[name])
 
     def state(self) -> dict[str, dict[str, tf.Variable]]:
         return {name: leaf.state() for name, leaf in self._leaves.items()}
@@ -147,8 +147,8 @@ class RewardNormalizer:
             return self._moments.measure(reward, weight=reward != 0.0)
         return self._moments.measure(discounted_return)
 
-    def absorb(self, sums: Sums) -> None:
-        self._moments.absorb(sums)
+    def update(self, sums: Sums) -> None:
+        self._moments.update(sums)
 
     def state(self) -> dict[str, tf.Variable]:
         return self._moments.state()

@@ -65,9 +65,9 @@ class Replica:
             self.agent.reward_normalizer.measure(reward, discounted_return),
         )
 
-    def absorb(self, sums: Nest) -> None:
-        self.agent.observation_normalizer.absorb(sums[0])
-        self.agent.reward_normalizer.absorb(sums[1])
+    def update_statistics(self, sums: Nest) -> None:
+        self.agent.observation_normalizer.update(sums[0])
+        self.agent.reward_normalizer.update(sums[1])
 
     def read(self, iteration: tf.Tensor) -> Nest:
         return self.agent.read(self.buffer, self._key("read", iteration))

@@ -27,7 +27,7 @@ class Actor:
 
     def batch(self, stochastic: bool, width: int | None = None) -> "PolicyBatch":
         images = convolved_images(self.agent.description, self.agent.config).values()
-        # Idle slots are computed too, so dear networks get few.
+        # Idle slots are computed too, so costly networks get few.
         default_width = 2 if any(image.large for image in images) else 16
         return PolicyBatch(self, stochastic, width or default_width)
 

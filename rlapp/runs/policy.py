@@ -16,9 +16,10 @@ from rlapp.envs.hosted.masks import flatten_mask
 from rlapp.envs.hosted.observations import ObservationRows
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
-from rlapp.runs.startup import import_tensorflow, set_threads
+from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.system.tensorflow_import import import_tensorflow
 
 if TYPE_CHECKING:
     from rlapp.core.agent import Agent

@@ -168,6 +168,6 @@ def test_saturated_targets_bring_a_warning():
     agent = make_agent()
     assert agent.warnings({k: float(v) for k, v in targets_of(agent).metrics.items()}) == []
     agent = make_agent(value_support=1, gamma=1.0, target_steps=30)
-    agent.reward_normalizer.absorb(agent.reward_normalizer.measure(tf.constant([0.2]), None))
+    agent.reward_normalizer.update(agent.reward_normalizer.measure(tf.constant([0.2]), None))
     [warning] = agent.warnings({k: float(v) for k, v in targets_of(agent).metrics.items()})
     assert "muzero.value_support" in warning

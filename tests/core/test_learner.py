@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
-from rlapp.core.group import Group
 from rlapp.core.replica import Lesson
+from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.state import read_variables
 from tests.learners import Corridor, make_config, make_learner, two_replicas
 
@@ -31,7 +31,7 @@ def trained(request):
         "muzero__reanalyse": 0.5,
     }
     config = make_config(request.param, **extras if request.param == "muzero" else {})
-    learner = make_learner(config, group=Group(["/CPU:1"]))
+    learner = make_learner(config, group=ReplicaGroup(["/CPU:1"]))
     learner.advance(1)
     learner.advance(4)
     return learner, [v for key, v in live_variables().items() if key not in earlier]

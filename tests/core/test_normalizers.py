@@ -12,7 +12,7 @@ def test_running_moments_match_numpy_far_from_zero():
     data = 1e5 + np.random.default_rng(0).normal(size=(600, 3)) * [0.1, 1, 10]
     moments = RunningMoments((3,))
     for part in np.split(data, [100, 101]):
-        moments.absorb(moments.measure(tf.constant(part)))
+        moments.update(moments.measure(tf.constant(part)))
     np.testing.assert_allclose(moments.mean.numpy(), data.mean(axis=0), rtol=1e-12)
     np.testing.assert_allclose(moments.variance.numpy(), data.var(axis=0), rtol=1e-3)
 
@@ -30,7 +30,7 @@ def test_only_quantities_are_standardised():
         name: tf.ones([2, *shape], dtype)
         for name, (shape, dtype) in description.observation_fields.items()
     } | {"observation.speed": tf.constant([[2.0], [6.0]])}
-    normalizer.absorb(normalizer.measure(batch))
+    normalizer.update(normalizer.measure(batch))
     result = normalizer(batch)
     np.testing.assert_allclose(result.pop("observation.speed"), [[-1], [1]])
     assert all(result[name] is batch[name] for name in result)
@@ -41,7 +41,7 @@ def test_reward_scales(by, scale):
     normalizer = RewardNormalizer(by)
     assert float(normalizer.scale()) == 1
     rewards, returns = tf.constant([0, 1e3, 0, -1e3]), tf.constant([3e3, -3e3, 3e3, -3e3])
-    normalizer.absorb(normalizer.measure(rewards, returns))
+    normalizer.update(normalizer.measure(rewards, returns))
     np.testing.assert_allclose(normalizer(rewards), rewards / scale)
 
 

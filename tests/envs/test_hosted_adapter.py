@@ -174,7 +174,7 @@ def test_harmless_slips_are_accepted():
         (toys.OutOfRange, r"`observation` is 2, which is outside Discrete\(4, start=-2\)"),
         (toys.EmptyMask, "allows no action"),
         (toys.OldStep, r"old `gym` API.*terminated, truncated"),
-        (toys.Raises, r'(?s)toy_envs.py", line \d+, in spoil.*RuntimeError: the simulator'),
+        (toys.Raises, r'(?s)faults.py", line \d+, in spoil.*RuntimeError: the simulator'),
     ],
 )
 def test_a_fault_names_the_environment_the_step_and_the_field(toy, message):

@@ -4,9 +4,9 @@ import pytest
 import safetensors.numpy
 
 from rlapp.envs.hosted import journal
-from rlapp.envs.hosted.group import Share
 from rlapp.envs.hosted.pool import plan_processes
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.serial import Shard
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from tests import toy_envs as toys
 from tests.envs.pools import assert_same, open_pool, run, toy_recipe
@@ -18,7 +18,7 @@ def test_each_row_is_a_plain_gymnasium_loop(name):
     with open_pool(recipe, 3, seed=4) as pool:
         (first,), actions = pool.observe(), []
         steps = run(pool, 60, taken=actions)
-    seeds = Share(recipe, 4, 0, range(3))
+    seeds = Shard(recipe, 4, 0, range(3))
     for row in range(3):
         env, episode = gym.make(name, max_episode_steps=15), 0
         np.testing.assert_array_equal(first[row], env.reset(seed=seeds.episode_seed(row, 0))[0])
@@ -63,7 +63,7 @@ def test_success_is_reported_only_where_the_environment_says():
 
 def test_adjacent_seeds_streams_and_environments_share_no_episode():
     seeds = [
-        Share(EnvRecipe("any"), seed, stream, range(8)).episode_seed(index, episode)
+        Shard(EnvRecipe("any"), seed, stream, range(8)).episode_seed(index, episode)
         for seed, stream, index, episode in np.ndindex(4, 2, 12, 12)
     ]
     assert len(set(seeds)) == len(seeds)

@@ -79,7 +79,7 @@ def test_large_nested_observations_and_masks_cross_intact():
 @pytest.mark.parametrize(
     ("toy", "message"),
     [
-        (toys.Raises, r'(?s)Raises-v0 failed at step 5 .*toy_envs.py", line .*is on fire'),
+        (toys.Raises, r'(?s)Raises-v0 failed at step 5 .*faults.py", line .*is on fire'),
         (toys.Dies, "Dies-v0 died with exit status 3"),
         (toys.Hangs, "Hangs-v0 hung: it gave no answer in 2 seconds.*env_timeout"),
     ],

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlapp import __version__
 from rlapp.configs.loader import with_overrides
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.export.check import Agreement, MismatchError, compare
@@ -21,9 +20,10 @@ from rlapp.runs.export.formats import FORMATS, Format
 from rlapp.runs.export.samples import gather
 from rlapp.runs.export.signature import Signature
 from rlapp.runs.policy import Policy, restore
-from rlapp.runs.startup import silenced_stderr
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.files import TEMPORARY_PREFIX, reason
+from rlapp.system.tensorflow_import import silenced_stderr
+from rlapp.version import __version__
 
 logger = logging.getLogger(__name__)
 

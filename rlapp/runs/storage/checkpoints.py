@@ -17,7 +17,6 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from rlapp import __version__
 from rlapp.configs.loader import config_from_dict
 from rlapp.configs.schema import Config
 from rlapp.core.spaces import Arrays, EnvDescription
@@ -36,6 +35,7 @@ from rlapp.runs.storage.stored_spaces import (
     encode_description,
     same_spaces,
 )
+from rlapp.version import __version__
 
 # The only files ever opened: a manifest gives their checksums, never their paths.
 WEIGHTS = "weights.safetensors"

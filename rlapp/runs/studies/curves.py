@@ -53,7 +53,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Group:
+class SeedGroup:
     """Runs that differ only in their seeds."""
 
     env: str
@@ -99,7 +99,7 @@ def check_logged(runs: Sequence[Run], metric: str) -> None:
         raise UsageError(f"No run has logged {metric}.{guess}\nLogged: {', '.join(logged)}")
 
 
-def group_runs(runs: Sequence[Run]) -> list[Group]:
+def group_runs(runs: Sequence[Run]) -> list[SeedGroup]:
     groups = [
         group
         for alike in _split(runs, lambda run: _identity(run, _INCIDENTAL))
@@ -111,7 +111,9 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         for group, detail in zip(peers, _details(peers), strict=True):
             settings = group[0].settings
             labelled.append(
-                Group(settings["env"], ", ".join([_AGENT_NAMES[settings["agent"]], *detail]), group)
+                SeedGroup(
+                    settings["env"], ", ".join([_AGENT_NAMES[settings["agent"]], *detail]), group
+                )
             )
     return labelled
 

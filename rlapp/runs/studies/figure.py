@@ -17,8 +17,8 @@ from matplotlib.ticker import EngFormatter
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.curves import (
-    Group,
     Run,
+    SeedGroup,
     at_steps,
     check_logged,
     common_band,
@@ -58,7 +58,9 @@ _BAND_NOTE = "Interquartile mean with 95% bootstrap interval"
 _FORMATS = ("png", "svg", "pdf")
 
 
-def plot(folders: Sequence[Path], output: Path, metrics: Sequence[str], x_axis: str) -> list[Group]:
+def plot(
+    folders: Sequence[Path], output: Path, metrics: Sequence[str], x_axis: str
+) -> list[SeedGroup]:
     """Writes the figure of the runs under `folders`, and returns how they were grouped."""
     kind = output.suffix.lower().lstrip(".")
     if kind not in _FORMATS:
@@ -83,7 +85,7 @@ def _default_metric(runs: Sequence[Run]) -> str:
     return _TRAINING_RETURN if _TRAINING_RETURN in tags and _WIN_RATE not in tags else EVAL_RETURN
 
 
-def draw(groups: Sequence[Group], metrics: Sequence[str], x_axis: str) -> Figure:
+def draw(groups: Sequence[SeedGroup], metrics: Sequence[str], x_axis: str) -> Figure:
     envs = list(dict.fromkeys(group.env for group in groups))
     looks = itertools.cycle(itertools.product(_DASHES, _COLOURS))
     styles: dict[str, dict[str, Any]] = {
@@ -131,7 +133,9 @@ def _runs(counts: set[int]) -> str:
     return "1 run" if counts == {1} else f"{min(counts)} runs"
 
 
-def _draw_group(panel: Axes, group: Group, metric: str, x_axis: str, style: dict[str, Any]) -> int:
+def _draw_group(
+    panel: Axes, group: SeedGroup, metric: str, x_axis: str, style: dict[str, Any]
+) -> int:
     """Returns how many of the group's runs have the metric."""
     series = [xy for xy in (run.series(metric, x_axis) for run in group.runs) if xy.size]
     if len(series) < len(group.runs):

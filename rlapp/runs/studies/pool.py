@@ -29,7 +29,7 @@ _BYTES_PER_TRAINER = 2**30
 
 
 @dataclass(frozen=True)
-class Progress:
+class StudyStatus:
     """One stage of a study, counted in runs."""
 
     stage: str
@@ -40,7 +40,7 @@ class Progress:
     failed: int
 
 
-OnProgress = Callable[[Progress], None]
+OnProgress = Callable[[StudyStatus], None]
 
 
 def on_one_core(config: Config) -> Config:
@@ -134,9 +134,9 @@ class Pool:
                 self._record(job, trainer)
         return ended
 
-    def progress(self, stage: str, total: int, finished: int, failed: int) -> Progress:
+    def progress(self, stage: str, total: int, finished: int, failed: int) -> StudyStatus:
         partial = sum(job.share_done() for job in self._trainers)
-        return Progress(stage, total, finished, partial, len(self._trainers), failed)
+        return StudyStatus(stage, total, finished, partial, len(self._trainers), failed)
 
     def _record(self, job: Job, trainer: _Trainer) -> None:
         with files.writing_in(job.folder):

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 from rlapp.agents.registry import make_agent
 from rlapp.configs.loader import config_from_dict, differences
 from rlapp.configs.schema import Config
-from rlapp.core.group import Group
 from rlapp.core.learner import Learner
 from rlapp.core.records import Environment
+from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import Arrays
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.hosted.bridge import HostedEnv
 from rlapp.envs.hosted.pool import EnvPool, available_cores
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
+from rlapp.runs.cpu_tuning import set_threads, tune_xla
 from rlapp.runs.policy import Policy
-from rlapp.runs.startup import set_threads, tune_xla
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.storage.run_folder import RunFolder
@@ -30,7 +30,7 @@ from rlapp.runs.training.devices import describe_devices, explaining_device_erro
 from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.memory import format_bytes
 from rlapp.runs.training.plan import MACHINE_KEYS, Plan
-from rlapp.runs.training.rules import Progress
+from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def assemble_and_train(
     resources.enter_context(explaining_device_errors(group, config.cluster_timeout))
     if cluster:
         _require_one_config(group, config, resumes=request.resume is not None)
-        plan.progress = Progress.from_dict(group.from_chief(dataclasses.asdict(plan.progress)))
+        plan.state = TrainerState.from_dict(group.from_chief(dataclasses.asdict(plan.state)))
 
     envs = [_make_env(config, request, group, i, resources) for i in range(len(group.devices))]
     description = envs[0].description
@@ -92,8 +92,8 @@ def assemble_and_train(
         learner,
         envs,
         folder,
-        Logbook(run, log, plan.progress.update),
-        plan.progress,
+        Logbook(run, log, plan.state.update),
+        plan.state,
         run,
         request.signals,
         request.callbacks,
@@ -101,7 +101,7 @@ def assemble_and_train(
     ).train()
 
 
-def _require_one_config(group: Group, config: Config, resumes: bool) -> None:
+def _require_one_config(group: ReplicaGroup, config: Config, resumes: bool) -> None:
     """Refuses on every worker if any asked for another run than the chief did."""
     chief_config = config_from_dict(group.from_chief(config.model_dump()))
     differing = [key for key in differences(chief_config, config) if key not in MACHINE_KEYS]
@@ -116,7 +116,7 @@ def _require_one_config(group: Group, config: Config, resumes: bool) -> None:
 
 
 def _make_env(
-    config: Config, request: "Request", group: Group, local_index: int, resources: ExitStack
+    config: Config, request: "Request", group: ReplicaGroup, local_index: int, resources: ExitStack
 ) -> Environment:
     unwrapped = not (request.factory or config.wrappers or config.frame_stack > 1)
     if config.compiled_env and unwrapped:

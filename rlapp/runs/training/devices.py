@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from rlapp.configs.schema import Config
-from rlapp.core.group import Group
+from rlapp.core.replica_group import ReplicaGroup
 from rlapp.errors import UsageError
 from rlapp.runs.training.cluster import Cluster, ClusterError
 
@@ -19,7 +19,7 @@ _LOST_PEER_ERRORS = (
 )
 
 
-def make_group(config: Config, cluster: Cluster | None) -> Group:
+def make_group(config: Config, cluster: Cluster | None) -> ReplicaGroup:
     gpus = len(tf.config.get_visible_devices("GPU"))
     if config.device == "gpu" and not gpus:
         raise UsageError(
@@ -30,17 +30,17 @@ def make_group(config: Config, cluster: Cluster | None) -> Group:
         return _join(config, cluster, kind)
     devices = _local_devices(kind, config.replicas)
     if config.replicas == 1:
-        return Group(devices)
-    return Group(devices, tf.distribute.MirroredStrategy(devices))
+        return ReplicaGroup(devices)
+    return ReplicaGroup(devices, tf.distribute.MirroredStrategy(devices))
 
 
-def describe_devices(group: Group) -> str:
+def describe_devices(group: ReplicaGroup) -> str:
     specs = map(tf.DeviceSpec.from_string, group.devices)
     return ", ".join(f"{spec.device_type}:{spec.device_index}" for spec in specs)
 
 
 @contextlib.contextmanager
-def explaining_device_errors(group: Group, timeout: float) -> Iterator[None]:
+def explaining_device_errors(group: ReplicaGroup, timeout: float) -> Iterator[None]:
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
@@ -72,7 +72,7 @@ def _local_devices(kind: str, count: int) -> list[str]:
     return found[:count]
 
 
-def _join(config: Config, cluster: Cluster, kind: str) -> Group:
+def _join(config: Config, cluster: Cluster, kind: str) -> ReplicaGroup:
     """The strategy takes every visible GPU of a worker, or else its one CPU device."""
     gpus = tf.config.get_visible_devices("GPU") if kind == "GPU" else []
     if config.replicas > max(len(gpus), 1):
@@ -92,4 +92,6 @@ def _join(config: Config, cluster: Cluster, kind: str) -> Group:
         raise UsageError(
             "A cluster can only be joined before any other use of TensorFlow, so once a process."
         ) from error
-    return Group(strategy.extended.worker_devices, strategy, cluster.worker, len(cluster.addresses))
+    return ReplicaGroup(
+        strategy.extended.worker_devices, strategy, cluster.worker, len(cluster.addresses)
+    )

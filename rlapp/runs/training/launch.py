@@ -11,16 +11,17 @@ from typing import Any
 from rlapp.configs.loader import config_from_dict, read_config, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
+from rlapp.runs.cpu_tuning import prefer_fast_convolutions
 from rlapp.runs.policy import EnvFactory
-from rlapp.runs.startup import import_tensorflow, prefer_fast_convolutions
 from rlapp.runs.storage.lookup import CONFIG
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
 from rlapp.runs.training.cluster import Cluster, read_cluster
 from rlapp.runs.training.plan import MACHINE_KEYS, Plan, plan_resume, resolve_config
 from rlapp.runs.training.roll_call import wait_for_everyone
-from rlapp.runs.training.rules import Progress
+from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.signals import StopSignals
+from rlapp.system.tensorflow_import import import_tensorflow
 
 
 @dataclass
@@ -33,7 +34,6 @@ class Request:
     resume: Path | None = None
     callbacks: Sequence[Callback] = ()
     on_progress: Callable[[RunState], None] = lambda run: None
-    verbose: bool = False
     signals: StopSignals = field(default_factory=StopSignals)
 
     @property
@@ -101,7 +101,7 @@ def launch(request: Request) -> TrainResult:
     with ExitStack() as resources:
         plan = folder = None
         if request.resume is None:
-            plan = Plan(requested_config(request), Progress())
+            plan = Plan(requested_config(request), TrainerState())
             if is_chief:
                 plan.pin_first_weights()
         elif is_chief:
@@ -115,7 +115,7 @@ def launch(request: Request) -> TrainResult:
             RunFolder.require_unused(request.run_dir)
 
         resources.enter_context(request.signals)
-        import_tensorflow(request.verbose)
+        import_tensorflow()
         if cluster:
             with request.signals.suspended():
                 plan = _meet(cluster, plan, request)
@@ -141,7 +141,7 @@ def _meet(cluster: Cluster, plan: Plan | None, request: Request) -> Plan:
     greeting = wait_for_everyone(cluster, config.cluster_timeout, json.dumps(config.model_dump()))
     if plan is None:
         config = with_overrides(config_from_dict(json.loads(greeting)), request.overrides)
-        plan = Plan(config, Progress())
+        plan = Plan(config, TrainerState())
         plan.check_env(request.factory)
     return plan
 

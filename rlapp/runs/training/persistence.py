@@ -11,10 +11,10 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from rlapp.core.group import Group
 from rlapp.core.learner import Learner
 from rlapp.core.records import Environment
 from rlapp.core.replica import Replica
+from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import Arrays
 from rlapp.core.state import assign_variables, named_leaves, read_variables
 from rlapp.envs.hosted.bridge import HostedEnv
@@ -122,7 +122,7 @@ def _under(arrays: Mapping[str, np.ndarray], folder: str) -> Arrays:
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
-def _from_chief(group: Group, arrays: Arrays) -> Arrays:
+def _from_chief(group: ReplicaGroup, arrays: Arrays) -> Arrays:
     if group.workers == 1:
         return arrays
     return safetensors.numpy.load(group.broadcast(safetensors.numpy.save(arrays)))

@@ -19,7 +19,7 @@ from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import TrainResult
 from rlapp.runs.training.memory import check_memory
-from rlapp.runs.training.rules import RULE_SETTINGS, Progress
+from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _RESUMABLE = (
 @dataclass
 class Plan:
     config: Config
-    progress: Progress
+    state: TrainerState
     resumed: Checkpoint | None = None
     description: EnvDescription | None = None
 
@@ -53,11 +53,11 @@ class Plan:
 
     def earlier_result(self, run_dir: Path) -> TrainResult | None:
         """How the run ended, if it has nothing left to do."""
-        if not (self.resumed and self.progress.status):
+        if not (self.resumed and self.state.status):
             return None
         logger.info("This run has ended already. To train it further, give a larger --steps.")
         last = self.resumed
-        return self.progress.result(run_dir, self.progress.status, last.steps, last.weights_sha256)
+        return self.state.result(run_dir, self.state.status, last.steps, last.weights_sha256)
 
 
 def resolve_config(target: str | Path | EnvFactory, overrides: Mapping[str, Any]) -> Config:
@@ -109,9 +109,9 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
             f"from these weights with `rlapp train TARGET --init-from {folder.path}`."
         )
     if checkpoint is None:
-        return Plan(config, Progress())
+        return Plan(config, TrainerState())
 
-    progress = Progress.from_dict(checkpoint.progress)
+    state = TrainerState.from_dict(checkpoint.progress)
     if "steps" in changed:
         if config.steps <= checkpoint.steps:
             raise UsageError(
@@ -122,16 +122,14 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
             f"The total goes from {before.steps:,} to {config.steps:,} steps, and the schedules "
             "are recomputed over the new total."
         )
-    rule, off = RULE_SETTINGS.get(progress.status or "", (None, None))
+    rule, off = RULE_SETTINGS.get(state.status or "", (None, None))
     if rule and rule not in changed and ("steps" in changed or "steps" in overrides):
         logger.info(f"{rule} ended this run, and is now off.")
         config = with_overrides(config, {rule: off})
         changed.append(rule)
-    if checkpoint.steps < config.steps and (
-        progress.status not in RULE_SETTINGS or rule in changed
-    ):
-        progress.status = None
-    return Plan(config, progress, checkpoint)
+    if checkpoint.steps < config.steps and (state.status not in RULE_SETTINGS or rule in changed):
+        state.status = None
+    return Plan(config, state, checkpoint)
 
 
 def _is_within(key: str, names: tuple[str, ...]) -> bool:

@@ -32,7 +32,7 @@ _NORM_SMOOTHING = 0.9
 
 
 @dataclass
-class Progress:
+class TrainerState:
     """The trainer's own state, which every checkpoint holds."""
 
     status: str | None = None  # Why the run ended; None if it can go on.
@@ -90,14 +90,14 @@ class Progress:
 
 
 class Timetable:
-    """A chore is due at the first rollout's end on or after each multiple of its interval."""
+    """A task is due at the first rollout's end on or after each multiple of its interval."""
 
     def __init__(self, config: Config) -> None:
         def interval(every: int | Literal["auto"], auto: int) -> int:
             return max(auto, 1) if every == "auto" else every
 
         self._total = total = config.steps
-        self._intervals = {  # By the field of `Progress`. 0 is only at the end.
+        self._intervals = {  # By the field of `TrainerState`. 0 is only at the end.
             "evaluated": interval(config.eval.every, total // 10),
             "saved": interval(config.checkpoint.every, total // 10),
             "logged": interval(config.log.every, min(total // 100, _LONGEST_AUTO_LOG_INTERVAL)),
@@ -105,16 +105,16 @@ class Timetable:
         if config.eval.video_every is not None:
             self._intervals["filmed"] = config.eval.video_every
 
-    def is_due(self, chore: str, progress: Progress, steps: int, ending: bool) -> bool:
-        if chore not in self._intervals:
+    def is_due(self, task: str, state: TrainerState, steps: int, ending: bool) -> bool:
+        if task not in self._intervals:
             return False
-        last = getattr(progress, chore)
-        return last < steps and (ending or self._next(chore, last) <= steps)
+        last = getattr(state, task)
+        return last < steps and (ending or self._next(task, last) <= steps)
 
-    def next_chore(self, steps: int) -> int:
+    def next_due(self, steps: int) -> int:
         """The next step count at which anything is due."""
-        return min(self._next(chore, steps) for chore in self._intervals)
+        return min(self._next(task, steps) for task in self._intervals)
 
-    def _next(self, chore: str, after: int) -> int:
-        every = self._intervals[chore]
+    def _next(self, task: str, after: int) -> int:
+        every = self._intervals[task]
         return min((after // every + 1) * every, self._total) if every else self._total

@@ -1,6 +1,6 @@
-"""The training loop: runs the learner in short calls, and does the chores between them.
+"""The training loop: runs the learner in short calls, and evaluates and saves between them.
 
-Chores fall due by step count and change no learning state, so a run learns the same weights
+Those fall due by step count and change no learning state, so a run learns the same weights
 however often it evaluates, saves or is resumed. Every worker of a cluster runs this same loop;
 only the chief has a run folder.
 """
@@ -24,9 +24,9 @@ from rlapp.runs.storage.checkpoints import Checkpoint, Snapshot, weights_sha256
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training import persistence
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
-from rlapp.runs.training.examiner import Examiner
+from rlapp.runs.training.evaluator import Evaluator
 from rlapp.runs.training.logbook import Logbook
-from rlapp.runs.training.rules import ENDINGS, Progress, Timetable
+from rlapp.runs.training.rules import ENDINGS, Timetable, TrainerState
 from rlapp.runs.training.signals import StopRequestedError, StopSignals
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Trainer:
     envs: Sequence[Environment]
     folder: RunFolder | None
     logbook: Logbook
-    progress: Progress
+    state: TrainerState
     run: RunState
     signals: StopSignals
     callbacks: Sequence[Callback]
@@ -49,12 +49,12 @@ class Trainer:
     def __post_init__(self) -> None:
         self._config = self.learner.agent.config
         self._timetable = Timetable(self._config)
-        self._examiner = Examiner(self.run, self.learner.group, self.signals)
+        self._evaluator = Evaluator(self.run, self.learner.group, self.signals)
         self._score: float | None = None  # Of the current weights, if they have been evaluated.
         self._diverged = False
         self._iterations_per_call = 1
         self._last_save = time.monotonic()
-        self._clock_origin = self._last_save - self.progress.seconds
+        self._clock_origin = self._last_save - self.state.seconds
         self._watches_each_update = self._config.stop.gradient_ratio > 0 or any(
             type(callback).on_update is not Callback.on_update for callback in self.callbacks
         )
@@ -65,7 +65,7 @@ class Trainer:
         try:
             # Python runs signal handlers only on the main thread, and not during a TensorFlow call.
             with ThreadPoolExecutor(1) as tensorflow_thread:
-                while not (status := self._do_chores()):
+                while not (status := self._do_periodic_tasks()):
                     self._advance(tensorflow_thread)
         except StopRequestedError:
             status = "interrupted"
@@ -79,13 +79,13 @@ class Trainer:
             raise
         self.learner.group.broadcast(b"")  # No worker leaves before the chief has saved.
         digest = weights_sha256(persistence.read_weights(self.learner))
-        result = self.progress.result(self.run.run_dir, status, self.run.steps, digest)
+        result = self.state.result(self.run.run_dir, status, self.run.steps, digest)
         for callback in self.callbacks:
             callback.on_end(self.run, result)
         return result
 
     def _advance(self, tensorflow_thread: ThreadPoolExecutor) -> None:
-        steps_left = self._timetable.next_chore(self.run.steps) - self.run.steps
+        steps_left = self._timetable.next_due(self.run.steps) - self.run.steps
         count = math.ceil(steps_left / self.learner.steps_per_iteration)
         count = 1 if self._watches_each_update else min(count, self._iterations_per_call)
         started, before, self._score = time.monotonic(), self.run.steps, None
@@ -104,7 +104,7 @@ class Trainer:
         for warning in self.learner.agent.warnings(self.run.metrics):
             self.logbook.warn_once(warning)
         if self._config.stop.gradient_ratio:
-            self.progress.note_gradient_norm(self.run.metrics.get("gradient_norm/all", math.nan))
+            self.state.note_gradient_norm(self.run.metrics.get("gradient_norm/all", math.nan))
         for callback in self.callbacks:
             callback.on_update(self.run)
         # A callback holds the live policy, and may have changed it.
@@ -119,31 +119,31 @@ class Trainer:
         failures = (env.failure for env in self.envs if isinstance(env, HostedEnv))
         return next(filter(None, failures), None)
 
-    def _do_chores(self) -> str | None:
+    def _do_periodic_tasks(self) -> str | None:
         """Does all that is due at this step. Returns why the run ends, if it does."""
-        if self.progress.status:  # A finished cluster run was resumed.
-            return self.progress.status
+        if self.state.status:  # A finished cluster run was resumed.
+            return self.state.status
         self.on_progress(self.run)
         diverged = self._diverged
         if diverged and not self._roll_back("diverged"):
             return "diverged"
         status = "completed" if self.run.steps >= self._config.steps else None
-        self._examine(ending=status is not None)
-        status = status or self.progress.rule_met(self._config, self._score is not None)
+        self._evaluate(ending=status is not None)
+        status = status or self.state.rule_met(self._config, self._score is not None)
         rolled_back = status == "patience" and self._roll_back(status)
         requested, interrupted, save_is_due = self._agree()
         status = (None if rolled_back else status) or requested
         if status:
-            self._examine(ending=True)
-            self.progress.status = status
+            self._evaluate(ending=True)
+            self.state.status = status
 
-        def is_due(chore: str) -> bool:
-            return self._timetable.is_due(chore, self.progress, self.run.steps, bool(status))
+        def is_due(task: str) -> bool:
+            return self._timetable.is_due(task, self.state, self.run.steps, bool(status))
 
-        if self.progress.logged < self.run.steps and (is_due("logged") or self.run.logged):
+        if self.state.logged < self.run.steps and (is_due("logged") or self.run.logged):
             self.logbook.write_row(self._seconds())
-            self.progress.logged = self.run.steps
-        is_best = self._score is not None and self._score == self.progress.best_score
+            self.state.logged = self.run.steps
+        is_best = self._score is not None and self._score == self.state.best_score
         if status or is_best or diverged or rolled_back or save_is_due or is_due("saved"):
             persistence.keep_workers_in_step(self.learner)
             self._save()
@@ -151,20 +151,20 @@ class Trainer:
             raise StopRequestedError
         return status
 
-    def _examine(self, ending: bool) -> None:
-        progress, steps = self.progress, self.run.steps
-        if self._timetable.is_due("filmed", progress, steps, ending):
-            self._examiner.film()
-            progress.filmed = steps
-        if self._timetable.is_due("evaluated", progress, steps, ending):
+    def _evaluate(self, ending: bool) -> None:
+        state, steps = self.state, self.run.steps
+        if self._timetable.is_due("filmed", state, steps, ending):
+            self._evaluator.film()
+            state.filmed = steps
+        if self._timetable.is_due("evaluated", state, steps, ending):
             started = time.monotonic()
-            report, score = self._examiner.evaluate()
-            progress.evaluated, progress.eval_return = steps, report.mean
+            report, score = self._evaluator.evaluate()
+            state.evaluated, state.eval_return = steps, report.mean
             # A denser network must not be kept as the best of a run that asked for a sparse one.
             pruning = self._config.pruning
             if not pruning.sparsity or steps >= pruning.end * self._config.steps:
                 self._score = score
-                progress.note_score(score)
+                state.note_score(score)
             self.logbook.note_evaluation(
                 report.scalars(), self.learner.histograms(), time.monotonic() - started
             )
@@ -193,25 +193,25 @@ class Trainer:
     def _roll_back(self, cause: str) -> bool:
         """Goes back to the best checkpoint, if a rollback is left."""
         allowed = self._config.recovery.rollbacks
-        if self.progress.rollbacks >= allowed:
+        if self.state.rollbacks >= allowed:
             return False
         target = self.folder and _checkpoint_to_return_to(self.folder)
         arrays = (target.weights(), target.training()) if target else ({}, {})
         persistence.roll_back(self.learner, *arrays)
-        self.progress.rollbacks += 1
-        self.progress.stale_evaluations = 0
+        self.state.rollbacks += 1
+        self.state.stale_evaluations = 0
         self._score = None
-        self.run.log("train/rollbacks", self.progress.rollbacks)
+        self.run.log("train/rollbacks", self.state.rollbacks)
         logger.warning(
             "At step %s, %s. Rolled back to %s with the learning rate times %g (%d of %d).",
             *(f"{self.run.steps:,}", ENDINGS[cause], target.path.name if target else "the best"),
-            *(float(self.learner.engine.rate_scale), self.progress.rollbacks, allowed),
+            *(float(self.learner.engine.rate_scale), self.state.rollbacks, allowed),
         )
         return True
 
     def _save(self) -> None:
-        self.progress.saved, self.progress.seconds = self.run.steps, self._seconds()
-        self.progress.update = {k: v for k, v in self.logbook.update.items() if math.isfinite(v)}
+        self.state.saved, self.state.seconds = self.run.steps, self._seconds()
+        self.state.update = {k: v for k, v in self.logbook.update.items() if math.isfinite(v)}
         if self.folder:
             self.logbook.sync()
             path = self.folder.save(
@@ -220,7 +220,7 @@ class Trainer:
                     self.learner.agent.description,
                     self.run.steps,
                     self._score,
-                    dataclasses.asdict(self.progress),
+                    dataclasses.asdict(self.state),
                     persistence.read_weights(self.learner),
                     persistence.read_training(self.learner, self.envs),
                 )
@@ -231,7 +231,7 @@ class Trainer:
 
     def _rescue(self) -> None:
         """Saves what was learned before a fault in the user's environment or callback."""
-        if not self.folder or self.progress.saved == self.run.steps:
+        if not self.folder or self.state.saved == self.run.steps:
             return
         if len(self.envs) > 1 and self._env_failure():
             return  # The other replicas are a rollout ahead, so the state is not of one moment.

@@ -13,7 +13,7 @@ from rlapp.configs.schema import Config
 from rlapp.core.learner import Learner
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.training.rules import Progress
+from rlapp.runs.training.rules import TrainerState
 from tests import toy_envs
 from tests.toy_envs import env_id
 
@@ -130,7 +130,7 @@ def test_a_vanishing_gradient_stops_the_run_and_more_steps_lift_the_rule(train):
 
 
 def test_the_gradient_rule_smooths_over_one_small_step():
-    config, progress = Config(env="any", stop={"gradient_ratio": 0.5}), Progress()
+    config, progress = Config(env="any", stop={"gradient_ratio": 0.5}), TrainerState()
     verdicts = []
     for norm in [0.0, 2.0, np.nan, *[0.0] * 7]:
         progress.note_gradient_norm(norm)
@@ -171,7 +171,7 @@ def test_gradients_that_stay_non_finite_are_divergence(train):
     ("toy", "workers", "cause"),
     [
         (toy_envs.NanObservation, 0, r"NanObservation-v0.*step.*`observation\[2\]` is NaN"),
-        (toy_envs.Raises, 0, r"(?s)toy_envs\.py.*the simulator is on fire"),
+        (toy_envs.Raises, 0, r"(?s)faults.py.*the simulator is on fire"),
         (toy_envs.Dies, 1, "status 3"),
     ],
 )

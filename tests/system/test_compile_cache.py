@@ -1,7 +1,7 @@
 import os
 import platform
 
-from rlapp.runs.compile_cache import CompileCache, compile_cache_flag
+from rlapp.system.compile_cache import CompileCache, compile_cache_flag
 
 
 def opened(shared):

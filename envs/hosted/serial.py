@@ -16,8 +16,8 @@ from rlapp.errors import EnvError, UsageError
 
 
 @dataclass(frozen=True)
-class Share:
-    """Which of a pool's environments a group holds."""
+class Shard:
+    """Which of a pool's environments one process holds."""
 
     recipe: EnvRecipe
     seed: int
@@ -45,7 +45,7 @@ def digest(observations: Sequence[np.ndarray], row: int) -> bytes:
     return hashlib.blake2b(data, digest_size=16).digest()
 
 
-class EnvGroup:
+class SerialEnvs:
     """Steps its environments one after another, and resets each as its episode ends.
 
     `on_progress` is called all through work that takes longer than a step.
@@ -53,15 +53,15 @@ class EnvGroup:
 
     def __init__(
         self,
-        share: Share,
+        shard: Shard,
         description: EnvDescription,
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
-        self.share = share
-        self.results = Results(description, len(share.indices))
+        self.shard = shard
+        self.results = Results(description, len(shard.indices))
         self._actions = description.actions
         self._rows = ObservationRows(description, self.results.observations)
-        self._episodes = [0] * len(share.indices)
+        self._episodes = [0] * len(shard.indices)
         self._on_progress = on_progress
         self._adapters: list[EnvAdapter] = []
         try:
@@ -104,8 +104,8 @@ class EnvGroup:
                 self._adapters.pop().close()
 
     def _make_environments(self, description: EnvDescription) -> None:
-        recipe = self.share.recipe
-        for row in range(len(self.share.indices)):
+        recipe = self.shard.recipe
+        for row in range(len(self.shard.indices)):
             env = recipe.make()
             if row and env.unwrapped is self._adapters[-1].env.unwrapped:
                 raise UsageError(
@@ -119,7 +119,7 @@ class EnvGroup:
 
     def _start(self, row: int, episode: int) -> None:
         self._episodes[row] = episode
-        seed = self.share.episode_seed(self.share.indices[row], episode)
+        seed = self.shard.episode_seed(self.shard.indices[row], episode)
         self._adapters[row].reset_into(self._rows, row, seed)
 
     def _replay(self, row: int, episode: Episode) -> bool:

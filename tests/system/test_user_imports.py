@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from rlapp.core.imports import import_user_module, import_user_object
 from rlapp.errors import RlappError, UsageError
+from rlapp.system.user_imports import import_user_module, import_user_object
 
 
 @pytest.fixture(autouse=True)

@@ -1,27 +1,19 @@
-"""Imports the user's own code: environments, wrappers and encoders named in a config."""
+"""Imports the user's own code: the environments, wrappers, encoders and agents in a config."""
 
 import importlib
 import logging
 import sys
-import traceback
 from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rlapp.errors import RlappError, UsageError
+from rlapp.system.tracebacks import user_traceback
 
 logger = logging.getLogger(__name__)
 
 imported: dict[str, str] = {}  # The file of each module imported here, by its name.
-_PLUMBING = (
-    "importlib",
-    "rlapp.core",
-    "rlapp.envs.hosted",
-    "gymnasium.core",
-    "gymnasium.envs.registration",
-    "gymnasium.wrappers.common",
-)
 
 
 def import_user_module(name: str) -> ModuleType:
@@ -54,19 +46,6 @@ def import_user_object(path: str) -> Any:
 def announce_import(name: str, file: str) -> None:
     """Says, once, that a module was imported by this process or one of its workers."""
     logger.info("Imported `%s` from %s", name, file)
-
-
-def user_traceback(error: BaseException) -> str:
-    """The traceback of `error`, without the frames that only lead to the user's code."""
-    report = traceback.TracebackException.from_exception(error)
-    frames = traceback.walk_tb(error.__traceback__)
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
-    report.stack[:] = [
-        summary
-        for summary, module in zip(report.stack, modules, strict=False)
-        if not module.startswith(_PLUMBING)
-    ]
-    return "".join(report.format()).rstrip()
 
 
 def _import_from_current_folder_first(name: str) -> ModuleType:

@@ -11,9 +11,9 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from rlapp.core.imports import import_user_object
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
+from rlapp.system.user_imports import import_user_object
 
 _SCRIPT = "__main__:"
 NO_WORKERS = "Set `num_workers=0`, or define the environment in a module of its own."

@@ -3,8 +3,8 @@
 import dataclasses
 import logging
 
-from rlapp.core.group import Group
 from rlapp.core.randomness import derive_seed
+from rlapp.core.replica_group import ReplicaGroup
 from rlapp.errors import RlappError
 from rlapp.runs.evaluation.evaluate import evaluate
 from rlapp.runs.evaluation.report import EvalReport
@@ -14,14 +14,14 @@ from rlapp.runs.training.signals import StopSignals
 logger = logging.getLogger(__name__)
 
 
-class Examiner:
-    def __init__(self, run: RunState, group: Group, signals: StopSignals) -> None:
+class Evaluator:
+    def __init__(self, run: RunState, group: ReplicaGroup, signals: StopSignals) -> None:
         self._run = run
         self._group = group
         self._settings = run.policy.config.eval
         # Not the episodes of `rlapp eval`, whose score would then favour the chosen checkpoint.
         self._seed = derive_seed(run.policy.config.seed, "evaluation", bits=31)
-        # The workers of a cluster stop only together, between chores.
+        # The workers of a cluster stop only together, between the learner's calls.
         self._check_signals = signals.check if group.workers == 1 else None
         self._warned_of_no_success = False
 

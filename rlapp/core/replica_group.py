@@ -16,7 +16,7 @@ from rlapp.core.compilation import traced
 from rlapp.core.records import Nest
 
 
-class Group:
+class ReplicaGroup:
     def __init__(
         self,
         devices: Sequence[str],

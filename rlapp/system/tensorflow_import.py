@@ -1,0 +1,76 @@
+"""Imports TensorFlow quickly and quietly, with XLA's compile cache in place."""
+
+import contextlib
+import gc
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+
+from rlapp.system.compile_cache import compile_cache_flag
+
+logger = logging.getLogger(__name__)
+
+
+def import_tensorflow() -> ModuleType:
+    """Imports TensorFlow. If the program has imported it already, its choices stand.
+
+    TensorFlow's own messages are shown only if rlapp's logger is at the DEBUG level.
+    """
+    if "tensorflow" in sys.modules:
+        return sys.modules["tensorflow"]
+    verbose = logger.isEnabledFor(logging.DEBUG)
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if not verbose:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    quiet = contextlib.nullcontext() if verbose else silenced_stderr()
+    with quiet, added_flag("TF_XLA_FLAGS", compile_cache_flag()), _no_garbage_collection():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()  # TensorFlow reads its flags, and finds GPUs, here.
+    if not verbose:
+        tf.get_logger().setLevel(logging.ERROR)
+    return tf
+
+
+@contextlib.contextmanager
+def silenced_stderr() -> Iterator[None]:
+    """TensorFlow's libraries write some lines before they read their log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+@contextlib.contextmanager
+def added_flag(variable: str, flag: str) -> Iterator[None]:
+    """Only for a while, so that child processes do not inherit it."""
+    before = os.environ.get(variable)
+    os.environ[variable] = f"{before or ''} {flag}".strip()
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[variable]
+        else:
+            os.environ[variable] = before
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """An import makes many objects and no garbage, so collecting during it only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # Nor need any later collection look through them.
+        if was_enabled:
+            gc.enable()
