@@ -10,11 +10,12 @@ from gymnasium import spaces
 
 from rlapp.core.spaces import MASK, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.pool import available_cores, plan_processes
+from rlapp.envs.hosted.pool import plan_processes
 from rlapp.envs.hosted.probe import IGNORES_SEED, opened
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.walk import Walk, Watcher, random_walk, repeats
 from rlapp.errors import EnvError, RlappError
+from rlapp.system.processes import available_cores
 
 _LARGE_REWARD, _SMALL_REWARD = 1e3, 1e-3
 

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import os
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -20,6 +19,7 @@ from rlapp.envs.hosted.remote import Worker
 from rlapp.envs.hosted.results import Results
 from rlapp.envs.hosted.serial import SerialEnvs, Shard
 from rlapp.errors import EnvError, RlappError
+from rlapp.system.processes import available_cores
 from rlapp.system.user_imports import announce_import
 
 logger = logging.getLogger(__name__)
@@ -54,12 +54,6 @@ def plan_processes(step_seconds: float, num_envs: int, cores: int) -> tuple[int,
     if seconds(processes) > _SLOW_SECONDS:
         return processes, False
     return processes - 1, True
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class EnvPool:

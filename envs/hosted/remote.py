@@ -19,9 +19,10 @@ import cloudpickle
 from rlapp.envs.hosted.channel import Channel, Tag
 from rlapp.envs.hosted.results import Results
 from rlapp.errors import EnvError
+from rlapp.system.processes import start_detached
 
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
+    "import os, sys; print(os.getpid()); sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
     "from rlapp.envs.hosted.worker import main; main()"
 )
 _LEAST_START_SECONDS = 60.0  # Imports are slow on a busy machine, however fast a step is.
@@ -38,17 +39,18 @@ class Worker:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours, max(timeout, _LEAST_START_SECONDS), spin)
         with theirs:
-            # In a session of its own, a worker does not get the terminal's Ctrl-C.
-            self._process = subprocess.Popen(
+            self._process = start_detached(
                 [sys.executable, "-u", "-P", "-c", _PROGRAM, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE if sys.platform == "win32" else subprocess.DEVNULL,
                 bufsize=0,
                 pass_fds=() if sys.platform == "win32" else (theirs.fileno(),),
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
             if sys.platform == "win32":
-                handle = theirs.share(self._process.pid)
+                # In a virtual environment `Popen.pid` is a launcher's, so the worker says its own.
+                assert self._process.stdout is not None
+                with self._process.stdout as said:
+                    handle = theirs.share(int(said.readline() or self._process.pid))
             else:
                 handle = theirs.fileno()
         assert self._process.stdin is not None

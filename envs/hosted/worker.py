@@ -7,7 +7,6 @@ import pickle
 import signal
 import socket
 import sys
-import threading
 import time
 from collections.abc import Sequence
 
@@ -21,6 +20,7 @@ from rlapp.envs.hosted.probe import Probe, probe
 from rlapp.envs.hosted.serial import Episode, SerialEnvs, Shard
 from rlapp.errors import EnvError, RlappError
 from rlapp.system import user_imports
+from rlapp.system.processes import take_stdin, when_closed
 from rlapp.system.tracebacks import user_traceback
 
 _PROGRESS_SECONDS = 0.1
@@ -108,8 +108,7 @@ def main() -> None:
         handle, spin = pickle.load(sys.stdin.buffer)
     except EOFError:
         return
-    _die_with_parent(lifeline=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    _die_with_parent(lifeline=take_stdin())
     if sys.platform == "win32":
         connection = socket.fromshare(handle)
     else:
@@ -130,10 +129,9 @@ def _die_with_parent(lifeline: int) -> None:
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
-    def watch() -> None:
-        os.read(lifeline, 1)
+    def die() -> None:
         if sys.platform != "win32":
             os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    when_closed(lifeline, die)

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.runs.storage import files
+from rlapp.system.processes import start_detached
 
 _MOST_GIF_FPS = 50  # Viewers slow down a GIF whose frames last under 20 ms.
 # Players want yuv420p, which needs even sides: an odd one gains a row or column.
@@ -110,13 +111,13 @@ class Video:
         try:
             command = [imageio_ffmpeg.get_ffmpeg_exe(), "-loglevel", "error", *arguments]
             with (self._scratch / "log").open("wb") as log:
-                return subprocess.Popen(
+                # Ctrl-C must not reach it before the last frame.
+                return start_detached(
                     command,
                     cwd=self._scratch,
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,  # Ctrl-C must not reach it before the last frame.
                 )
         except (OSError, RuntimeError) as error:
             raise self._failure(f"cannot run ffmpeg ({files.reason(error)})") from None

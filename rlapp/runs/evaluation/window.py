@@ -17,6 +17,7 @@ import numpy as np
 
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation.frames import has_display
+from rlapp.system.processes import start_detached
 
 _PROGRAM = Path(__file__).with_name("window_process.py")
 _INVISIBLE_DRIVERS = ("offscreen", "dummy", "evdev")
@@ -38,13 +39,13 @@ class Window:
         require_display()
         self.closed = False
         self._next_frame_at = 0.0
-        self._process = subprocess.Popen(
+        # Ctrl-C is ours to handle. The window closes when its stdin does.
+        self._process = start_detached(
             [sys.executable, "-P", _PROGRAM, title],
             env={**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_VIDEO_X11_WMCLASS": "rlapp"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,  # Ctrl-C is ours to handle; it ends when its stdin does.
         )
         try:
             self._await_display()

@@ -16,9 +16,9 @@ import psutil
 
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
-from rlapp.envs.hosted.pool import available_cores
 from rlapp.runs.storage import files
 from rlapp.runs.studies.jobs import Job
+from rlapp.system.processes import available_cores, start_detached
 
 logger = logging.getLogger(__name__)
 
@@ -107,14 +107,13 @@ class Pool:
         with files.writing_in(job.folder), job.log_path.open("ab") as log:
             output = tempfile.TemporaryFile()  # noqa: SIM115
             log_start = log.tell()
-            # In its own session, a trainer hears of Ctrl-C once, from us, and so saves.
-            process = subprocess.Popen(
+            # A trainer hears of Ctrl-C once, from us, and so saves.
+            process = start_detached(
                 [*TRAINER, str(job.folder)],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=log,
                 env=environment,
-                start_new_session=True,
             )
         self._trainers[job] = _Trainer(process, output, log_start)
 

@@ -14,11 +14,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from rlapp.system.processes import take_stdin, when_closed
+
 _SECONDS_TO_SAVE = 120
 
 
 def _stop_with_the_study() -> None:
-    os.read(sys.stdin.fileno(), 1)
     if hasattr(signal, "pthread_kill"):  # Aimed at the main thread, it also ends a wait there.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
     else:
@@ -28,7 +29,7 @@ def _stop_with_the_study() -> None:
 
 
 def main(run_dir: str) -> None:
-    threading.Thread(target=_stop_with_the_study, daemon=True).start()
+    when_closed(take_stdin(), _stop_with_the_study)
     # A killed study's trainer may still be saving here: wait for it, where `train` would refuse.
     with FileLock(Path(run_dir, ".study.lock")):
         sys.argv = ["rlapp", "train", f"--resume={run_dir}", "--json"]

@@ -15,7 +15,7 @@ from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import Arrays
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.hosted.bridge import HostedEnv
-from rlapp.envs.hosted.pool import EnvPool, available_cores
+from rlapp.envs.hosted.pool import EnvPool
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
 from rlapp.runs.cpu_tuning import set_threads, tune_xla
@@ -32,6 +32,7 @@ from rlapp.runs.training.memory import format_bytes
 from rlapp.runs.training.plan import MACHINE_KEYS, Plan
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.trainer import Trainer
+from rlapp.system.processes import available_cores
 
 if TYPE_CHECKING:
     from rlapp.runs.training.launch import Request
