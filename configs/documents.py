@@ -1,8 +1,8 @@
 """Reads TOML files and `KEY=VALUE` flags as people save and type them."""
 
 import ast
-import codecs
 import datetime
+import json
 import re
 import tomllib
 from collections.abc import Iterable
@@ -20,13 +20,6 @@ TOO_LARGE = (
 )
 PRINT_ONE = "`rlapp train cartpole --print-config` prints one to start from."
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _STRINGS_AND_COMMENTS = re.compile(
     r'''"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|\'\'\'.*?(?:'{3,5}|\Z)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?'''
     r"|#[^\n]*",
@@ -121,11 +114,8 @@ def _repaired(text: str) -> str:
 
 
 def _decode(raw: bytes, path: Path) -> str:
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        return raw.decode(encoding)
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UsageError(

@@ -17,6 +17,7 @@ CLEAN = '# Café\nenv = "Any-v0"\nagent = "ppo"\nsteps = 100000\n[ppo]\nlearning
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("utf-32"),
+        CLEAN.encode("utf-32-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("100000", '"100K"'),
