@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from benchmarks.peer_envs import run_peer
 from rlapp.agents.muzero.search import Expansion, Root, SearchResult, draw_noise, search
-from rlapp.configs.agent_settings import MuZeroSettings
+from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.runs.cpu_tuning import tune_xla
 
 BATCHES = (16, 64, 256)

@@ -1,131 +1,126 @@
-"""The settings of each learning algorithm."""
+"""What an agent declares without TensorFlow: its settings, and what it can be used on."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from pydantic import Field
-
-from rlapp.configs.fields import (
-    AnyCase,
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    Section,
-)
-
-Schedule = Annotated[Literal["constant", "linear", "cosine"], AnyCase]
+from rlapp.configs.fields import Count, Fraction, Positive, PositiveCount, Section
 
 
-class PPOSettings(Section):
+@dataclass(frozen=True)
+class Range:
+    """Values for `rlapp tune` to try. They are whole numbers if the ends are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+class Sizes(NamedTuple):
+    """What an estimate of memory builds on."""
+
+    observation: int  # Bytes of one observation.
+    step: int  # Bytes of one step in the buffer.
+    outputs: int  # Choices and continuous values in an action.
+    output_unit: int  # Bytes that training needs for each further output of a network.
+
+
+class AgentSettings(Section):
+    """An agent's section of the config. The docstring under each field is its line of help."""
+
     rollout_steps: PositiveCount = 128
     """Steps that each environment takes between updates."""
-    epochs: PositiveCount = 8
-    """Passes over each rollout."""
-    minibatches: PositiveCount = 4
-    """Gradient steps in each pass."""
     learning_rate: Positive = 1e-3
     """Peak learning rate."""
     gamma: Fraction = 0.99
     """Discount."""
-    gae_lambda: Fraction = 0.95
-    """Trace decay of the advantage estimate."""
-    clip_range: Positive = 0.2
-    """How far the probability ratio may leave 1."""
-    clip_schedule: Schedule = "constant"
-    """How the clip range falls to 0 over the run."""
-    value_clip_range: NonNegative = 0.0
-    """How far a value may move in one update; 0 is no limit."""
-    value_weight: NonNegative = 0.5
-    """Weight of the value loss."""
-    entropy_weight: NonNegative = 0.0
-    """Weight of the entropy bonus."""
-    normalize_advantages: bool = True
-    """Standardise advantages over the rollout."""
-    target_kl: NonNegative = 0.0
-    """End an update once the KL estimate passes 1.5 times this; 0 is never."""
-    noise_correlation: Annotated[Fraction, Field(lt=1)] = 0.0
-    """Correlation of continuous exploration noise from one step to the next."""
+
+    # What it takes. An environment or a config that needs more is refused.
+    actions: ClassVar[Literal["any", "continuous", "discrete", "one_choice"]] = "any"
+    players: ClassVar[tuple[int, ...]] = (1,)
+    masks: ClassVar[bool] = False  # Whether it keeps to an action mask.
+    recurrent: ClassVar[bool] = False  # Whether it follows `network.recurrent`.
+
+    title: ClassVar[str] = ""  # How a built-in agent's name is written in text.
+    defaults: ClassVar[Mapping[str, Any]] = {}  # For the shared settings, by their dotted keys.
+    # What `rlapp tune` searches: its own settings by name, and shared ones by their dotted keys.
+    tuning: ClassVar[Mapping[str, Range | list[Any]]] = {
+        "learning_rate": Range(1e-5, 1e-2, log=True)
+    }
+    # Its settings that decide what the weights mean, and so must match for `--init-from`.
+    architecture: ClassVar[tuple[str, ...]] = ()
+
+    def buffer_length(self, num_envs: int) -> int:
+        """Steps of each environment that the buffer keeps."""
+        return self.rollout_steps
+
+    def updates_per_rollout(self, num_envs: int) -> int:
+        """The minibatches into which `Agent.minibatch_order` cuts the samples by default."""
+        return 1
+
+    def minibatch_size(self, num_envs: int) -> int:
+        """The samples in one gradient step of one replica."""
+        return num_envs * self.rollout_steps // self.updates_per_rollout(num_envs)
+
+    def steps_before_learning(self) -> int:
+        return 0
+
+    def problems(self, num_envs: int) -> list[str]:
+        """A message for each way in which the settings cannot be used together."""
+        return []
+
+    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
+        """Bytes beyond a rollout and the usual networks, by the settings that decide them."""
+        return {}
 
 
-class ReinforceSettings(Section):
-    rollout_steps: PositiveCount = 128
-    """Steps that each environment takes between updates."""
-    learning_rate: Positive = 1e-2
-    """Peak learning rate."""
-    gamma: Fraction = 0.99
-    """Discount."""
-    baseline: bool = True
-    """Learn a value function, subtract it, and bootstrap from it at time limits."""
-    value_weight: NonNegative = 0.5
-    """Weight of the baseline's loss."""
-    entropy_weight: NonNegative = 0.01
-    """Weight of the entropy bonus."""
-    normalize_advantages: bool = True
-    """Standardise the returns, less the baseline, over the batch."""
+class ReplaySettings(AgentSettings):
+    """The settings of an agent that learns from samples of a replay."""
 
-
-class MuZeroSettings(Section):
     rollout_steps: PositiveCount = 8
     """Steps that each environment takes between rounds of updates."""
-    learning_rate: Positive = 3e-3
-    """Peak learning rate."""
-    gamma: Fraction = 0.997
-    """Discount."""
-    updates_per_step: Positive = 0.25
+    updates_per_step: Positive = 1.0
     """Gradient steps for each environment step."""
-    batch_size: PositiveCount = 128
-    """Windows in each gradient step."""
+    batch_size: PositiveCount = 256
+    """Samples in each gradient step."""
     replay_size: PositiveCount = 100_000
     """Steps that the replay holds."""
-    learning_starts: Count = 500
+    learning_starts: Count = 1000
     """Steps collected before learning starts."""
-    unroll_steps: Annotated[PositiveCount, Field(le=50)] = 5
-    """Steps that the model is unrolled in training (K)."""
-    target_steps: Annotated[PositiveCount, Field(le=1000)] = 10
-    """Real rewards in a value target before it bootstraps (n)."""
-    bootstrap: Annotated[Literal["network", "search"], AnyCase] = "network"
-    """Bootstrap from the current value network, or from stored search values, which is cheaper."""
-    state_size: PositiveCount = 64
-    """Width of the hidden state."""
-    value_support: PositiveCount = 20
-    """Value bins span plus and minus this, after the transform: 20 reaches 423."""
-    reward_support: PositiveCount = 5
-    """Reward bins span plus and minus this, after the transform: 5 reaches 34."""
-    value_weight: NonNegative = 0.5
-    """Weight of the value loss."""
-    reward_weight: NonNegative = 1.0
-    """Weight of the reward loss."""
-    consistency_weight: NonNegative = 0.0
-    """Weight of the pull of unrolled states toward encoded observations."""
-    priority_alpha: NonNegative = 0.0
-    """Exponent of the priorities; 0 samples uniformly."""
-    priority_beta: Fraction = 1.0
-    """Exponent of the importance weights."""
-    reanalyse: Fraction = 0.0
-    """Share of each batch whose policy targets are searched again."""
-    search: Annotated[Literal["puct", "gumbel"], AnyCase] = "puct"
-    """The search rule."""
-    simulations: Annotated[PositiveCount, Field(le=10_000)] = 25
-    """Simulations for each move."""
-    dirichlet_alpha: Positive = 0.3
-    """pUCT: concentration of the root noise."""
-    dirichlet_weight: Fraction = 0.25
-    """pUCT: share of noise in the root prior."""
-    temperatures: Annotated[tuple[NonNegative, ...], Field(min_length=1)] = (1.0, 0.5)
-    """pUCT: acting temperatures, each for an equal share of the run."""
-    unvisited_value: Annotated[Literal["parent", "zero"], AnyCase] = "parent"
-    """pUCT: an unvisited action takes its node's value, or scores 0."""
-    min_q_range: Positive = 0.5
-    """pUCT: floor on the range by which Q is normalised."""
-    considered_actions: PositiveCount = 16
-    """Gumbel: root actions that enter sequential halving (m)."""
-    c_visit: NonNegative = 50.0
-    """Gumbel: visit offset in sigma(q)."""
-    c_scale: Positive = 0.1
-    """Gumbel: scale of sigma(q)."""
-    rescale_q: bool = True
-    """Gumbel: rescale completed Q to [0, 1]."""
+
+    def buffer_length(self, num_envs: int) -> int:
+        return self.replay_size // num_envs
 
     def updates_per_rollout(self, num_envs: int) -> int:
         return max(1, round(self.updates_per_step * self.rollout_steps * num_envs))
+
+    def minibatch_size(self, num_envs: int) -> int:
+        return self.batch_size
+
+    def steps_before_learning(self) -> int:
+        return self.learning_starts
+
+    def problems(self, num_envs: int) -> list[str]:
+        rollout = num_envs * self.rollout_steps
+        if self.replay_size >= rollout:
+            return []
+        return [
+            f"replay_size ({self.replay_size}) must hold num_envs x rollout_steps. "
+            f"Raise it to {rollout} or more."
+        ]
+
+    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
+        samples = self.updates_per_rollout(num_envs) * self.batch_size
+        return {
+            "replay_size": 2 * self.replay_size * sizes.step,  # A checkpoint copies it.
+            "updates_per_step or batch_size": samples * sizes.step,
+        }
+
+
+def must_divide(key: str, parts: int, name: str, total: int) -> list[str]:
+    """For `problems`: nothing if the setting `key` divides `total`, or else a value that does."""
+    if total % parts == 0:
+        return []
+    divisors = (n for n in range(1, min(total, 4096) + 1) if total % n == 0)
+    nearest = min(divisors, key=lambda n: abs(n - parts))
+    return [f"{key} ({parts}) must divide {name} ({total}). Try {key}={nearest}."]

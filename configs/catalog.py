@@ -5,7 +5,8 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlapp.configs.keys import AGENTS, Table
+from rlapp.agents import BUILT_IN
+from rlapp.configs.keys import Table
 
 _FOLDER = Path(__file__).parent
 
@@ -28,13 +29,7 @@ class Preset:
     def agents(self) -> list[str]:
         """The agents that it has tuned settings for."""
         tuned = {*self.document.get("for", {}), self.document.get("agent")}
-        return [agent for agent in AGENTS if agent in tuned]
-
-
-@functools.cache
-def defaults() -> Table:
-    """Where each agent's defaults differ from the schema's."""
-    return tomllib.loads((_FOLDER / "defaults.toml").read_text("utf-8"))
+        return [agent for agent in BUILT_IN if agent in tuned]
 
 
 @functools.cache

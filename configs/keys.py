@@ -7,21 +7,17 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from rlapp.configs.documents import MAX_DEPTH, TOO_DEEP
-from rlapp.configs.fields import Section
-from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 
 Table = dict[str, Any]
-AGENTS: tuple[str, ...] = typing.get_args(Config.model_fields["agent"].annotation)
 NONE = "None"  # TOML has no null, so this string stands for it.
 
 
-def schema_fields(
-    section: type[Section] = Config, prefix: str = ""
-) -> Iterator[tuple[str, FieldInfo]]:
+def schema_fields(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Every dotted key of the schema, with its field."""
     for name, field in section.model_fields.items():
         if _is_section(field.annotation):
@@ -82,22 +78,25 @@ def plain(value: Any, key: str = "", depth: int = 0) -> Any:
     )
 
 
-def conform(settings: Mapping[str, Any]) -> tuple[Table, list[str]]:
+def conform(settings: Mapping[str, Any], schema: type[BaseModel]) -> tuple[Table, list[str]]:
     """Returns the settings that the schema knows, nested, and the dotted keys that it does not."""
     unknown: list[str] = []
-    return plain(_conform_section(plain(settings), Config, "", unknown)), unknown
+    return plain(_conform_section(plain(settings), schema, "", unknown)), unknown
 
 
 def _conform_section(
-    table: Table, section: type[Section], prefix: str, unknown: list[str]
+    table: Table, section: type[BaseModel], prefix: str, unknown: list[str]
 ) -> Table:
+    if section.model_config.get("extra") == "allow":
+        return table
+    names = {name.lower(): name for name in section.model_fields}
     known: Table = {}
     spellings: dict[str, str] = {}
     for key, value in table.items():
         if key.count(".") > MAX_DEPTH:
             raise UsageError(f"{key[:60]} {TOO_DEEP}")
         head, _, rest = key.partition(".")
-        name = head.strip().lower()
+        name = names.get(head.strip().lower(), "")
         field = section.model_fields.get(name)
         if field is None or (rest and not _is_table(field.annotation)):
             unknown += list(flatten({key: value}, prefix)) or [prefix + key]
@@ -124,7 +123,7 @@ def _conform_value(value: Any, kind: Any, key: str, unknown: list[str]) -> Any:
             return _conform_section(value, kind, f"{key}.", unknown)
     elif origin is dict and isinstance(value, dict):
         return {k: _conform_value(v, arguments[1], f"{key}.{k}", unknown) for k, v in value.items()}
-    elif origin is tuple:
+    elif origin in (tuple, list) and arguments:
         if isinstance(value, str):
             value = value.strip(" []()").replace(",", " ").split()
         items = value if isinstance(value, list) else [value]
@@ -135,8 +134,8 @@ def _conform_value(value: Any, kind: Any, key: str, unknown: list[str]) -> Any:
     return value
 
 
-def _is_section(kind: Any) -> typing.TypeGuard[type[Section]]:
-    return isinstance(kind, type) and issubclass(kind, Section)
+def _is_section(kind: Any) -> typing.TypeGuard[type[BaseModel]]:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 def _is_table(kind: Any) -> bool:

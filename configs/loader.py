@@ -4,42 +4,26 @@ Later wins: the schema's defaults, the agent's defaults, the preset, the file, t
 """
 
 import difflib
-import functools
 import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
+from rlapp.agents import BUILT_IN
 from rlapp.configs import catalog
-from rlapp.configs.documents import (
-    MAX_BYTES,
-    TOO_LARGE,
-    looks_like_file,
-    read_document,
-)
-from rlapp.configs.keys import AGENTS, NONE, Table, conform, flatten, merge
-from rlapp.configs.schema import Config
-from rlapp.configs.suggestions import explain_unknown
-from rlapp.configs.validation import check_together, report, validate
+from rlapp.configs.agent_lookup import DEFAULT_AGENT, UncheckedSettings, settings_class
+from rlapp.configs.documents import MAX_BYTES, TOO_LARGE, looks_like_file, read_document
+from rlapp.configs.keys import NONE, Table, flatten
+from rlapp.configs.layers import Layer, LayerReader, named_agent
+from rlapp.configs.schema import Config, section_of
+from rlapp.configs.validation import check_together
 from rlapp.errors import UsageError
 
 logger = logging.getLogger(__name__)
-
-# What a file may hold beside its settings.
-_FILE_KEYS = ("about", "for", "preset", "tune")
-
-
-@dataclass(frozen=True)
-class _Layer:
-    source: str  # Starts each message about these settings.
-    settings: Table
-    unknown: list[str]
-    agent: str | None  # An overlay applies to this agent alone.
 
 
 def resolve(
@@ -47,37 +31,43 @@ def resolve(
     *,
     overrides: Mapping[str, Any] | None = None,
     default_agent: Callable[[Config], str] | None = None,
+    other_agents: Sequence[str] = (),
 ) -> Config:
     """The config of a run on `target`: a preset, a Gymnasium id or a TOML file.
 
     `overrides` holds dotted keys or nested dicts. If nothing names an agent, `default_agent`
-    chooses one from the config that PPO would get.
+    chooses a built-in one, given the config that the first would get. The file may hold sections
+    for `other_agents` too.
     """
-    flags = _layer("", overrides or {})
-    path = target_file(target)
+    overrides, path = overrides or {}, target_file(target)
+    source = f"{path}: " if path else ""
     document = read_document(path) if path else {"env": _checked_name(str(target).strip())}
-    own = [*_layers(f"{path}: " if path else "", document), flags]
+    written_for = named_agent(source, document)
+    agent = named_agent("", overrides) or written_for
+    reader = LayerReader(agent, [written_for, *other_agents])
+    flags = reader.layer("", overrides)
+    own = [*reader.layers(source, document), flags]
     preset, remark = _choose_preset(None if path else str(target).strip(), document, own)
 
-    layers = _layers("The defaults: ", catalog.defaults())
+    layers = []
     if preset:
-        tuned = _layers(f"Preset {preset.name}: ", preset.document)
-        layers += (
-            [_without("stop", layer) for layer in tuned] if "steps" in flags.settings else tuned
+        layers = _preset_layers(reader, preset, agent)
+        layers = (
+            [layer.without("stop") for layer in layers] if "steps" in flags.settings else layers
         )
+        agent = agent or preset.document.get("agent")
     layers += own
     if named := catalog.preset_named(str(_last("env", own))) if preset else None:
-        layers.append(_layer("", {"env": named.env}))
+        layers.append(reader.layer("", {"env": named.env}))
 
-    agent = _choose_agent(layers, default_agent)
-    config = _build([*layers, _layer("", {"agent": agent})], agent)
+    agent = agent or _choose_agent(reader, layers, default_agent)
+    config = _build(reader, [_defaults(reader, agent), *layers], agent)
 
     if remark:
         logger.info(remark)
     if preset and agent not in preset.agents:
         logger.info(f"The {preset.name} preset has no tuned settings for {agent}.")
-    written_for = str(document.get("agent", agent)).lower()
-    if written_for != agent and str(document.get("preset")).lower() == "false":
+    if written_for not in (None, agent) and str(document.get("preset")).lower() == "false":
         logger.warning(
             f"{path} was written out for {written_for}, so its networks, optimizer and other "
             f"shared settings replace the defaults of {agent}."
@@ -103,37 +93,43 @@ def target_file(target: str | Path) -> Path | None:
     return None
 
 
-def config_from_dict(data: Mapping[str, Any]) -> Config:
-    """Validates a resolved config, such as a manifest's. No preset applies."""
+def config_from_dict(data: Mapping[str, Any], *, import_agent: bool = True) -> Config:
+    """Validates a resolved config, such as a manifest's. No preset applies.
+
+    Without `import_agent`, the section of a user's agent is taken unchecked, and the config
+    serves only to be read.
+    """
     if not isinstance(data, Mapping):
         raise UsageError(f"A config is a table of settings, not a {type(data).__name__}.")
-    return _build_resolved(_layers("", data))
+    return _build_resolved("", data, {}, import_agent)
 
 
-def read_config(path: str | Path) -> Config:
-    """Reads a run's resolved config.toml. No preset applies."""
-    return _build_resolved(_layers(f"{path}: ", read_document(Path(path))))
+def read_config(path: str | Path, *, import_agent: bool = True) -> Config:
+    """Reads a run's resolved config.toml, as `config_from_dict` does."""
+    return _build_resolved(f"{path}: ", read_document(Path(path)), {}, import_agent)
 
 
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
     """A copy with some settings changed, checked as any config is."""
-    flags = _layer("", overrides)
-    changed = _build_resolved([_layer("", config.model_dump()), flags])
-    _warn_of_other_agents(flags, changed.agent)
-    return changed
+    return _build_resolved("", config.as_table(), overrides, import_agent=True)
 
 
 def differences(a: Config, b: Config) -> list[str]:
-    """The dotted keys at which two configs differ."""
-    left, right = flatten(a.model_dump()), flatten(b.model_dump())
+    """The dotted keys at which two configs differ. Different agents' settings are not compared."""
+    left, right = flatten(a.as_table()), flatten(b.as_table())
+    skipped = () if a.agent == b.agent else (f"{section_of(a.agent)}.", f"{section_of(b.agent)}.")
     absent = object()
-    return [key for key in left | right if left.get(key, absent) != right.get(key, absent)]
+    keys = (key for key in left | right if not key.startswith(skipped))
+    return [key for key in keys if left.get(key, absent) != right.get(key, absent)]
 
 
 def to_toml(config: Config) -> str:
     """A file that gives this same config, whatever the presets say then."""
-    settings = config.model_dump(exclude=set(AGENTS) - {config.agent})
-    return tomli_w.dumps({"preset": False, **_spell_none(settings)})
+    return table_to_toml(config.as_table())
+
+
+def table_to_toml(table: Table) -> str:
+    return tomli_w.dumps({"preset": False, **_spell_none(table)})
 
 
 def _spell_none(value: Any) -> Any:
@@ -144,35 +140,9 @@ def _spell_none(value: Any) -> Any:
     return NONE if value is None else value
 
 
-def _layer(source: str, settings: Mapping[str, Any], agent: str | None = None) -> _Layer:
-    try:
-        return _Layer(source, *conform(settings), agent)
-    except UsageError as error:
-        raise UsageError(f"{source}{error}") from None
-
-
-def _layers(source: str, document: Mapping[str, Any]) -> list[_Layer]:
-    """A file's settings for all agents, then its `[for.AGENT]` overlays."""
-    overlays = document.get("for", {})
-    if not isinstance(overlays, dict) or not all(
-        name.lower() in AGENTS and isinstance(table, dict) for name, table in overlays.items()
-    ):
-        tables = ", ".join(f"[for.{agent}]" for agent in AGENTS)
-        raise UsageError(f"{source}`for` holds only the tables {tables}. Rename or move the rest.")
-    shared = {key: value for key, value in document.items() if key not in _FILE_KEYS}
-    return [
-        _layer(source, shared),
-        *(_layer(source, table, name.lower()) for name, table in overlays.items()),
-    ]
-
-
-def _without(key: str, layer: _Layer) -> _Layer:
-    return replace(layer, settings={k: v for k, v in layer.settings.items() if k != key})
-
-
-def _last(key: str, layers: Sequence[_Layer]) -> Any:
+def _last(key: str, layers: Sequence[Layer]) -> Any:
     """The value that wins for a top-level key, before the agent is known."""
-    values = [x.settings[key] for x in layers if x.agent is None and key in x.settings]
+    values = [x.settings[key] for x in layers if x.section is None and key in x.settings]
     return values[-1] if values else None
 
 
@@ -198,7 +168,7 @@ def _checked_name(name: str) -> str:
 
 
 def _choose_preset(
-    name: str | None, document: Table, own: Sequence[_Layer]
+    name: str | None, document: Table, own: Sequence[Layer]
 ) -> tuple[catalog.Preset | None, str | None]:
     """The preset to build on, and what to tell a user who did not name it."""
     wanted = document.get("preset", True)
@@ -216,56 +186,54 @@ def _choose_preset(
     return preset, f"Using the {preset.name} preset for {env}." if preset else None
 
 
-def _choose_agent(layers: Sequence[_Layer], default_agent: Callable[[Config], str] | None) -> str:
-    named = _last("agent", layers)
-    if named is not None:
-        source = [layer.source for layer in layers if "agent" in layer.settings][-1]
-        return validate({"env": "any", "agent": named}, lambda key: source).agent
-    fallback = Config.model_fields["agent"].default
+def _preset_layers(reader: LayerReader, preset: catalog.Preset, agent: str | None) -> list[Layer]:
+    """Its overlays are tuned for the built-in agents, and not for a user's of the same name."""
+    document = preset.document if agent in (None, *BUILT_IN) else preset.document | {"for": {}}
+    return reader.layers(f"Preset {preset.name}: ", document)
+
+
+def _defaults(reader: LayerReader, agent: str) -> Layer:
+    return reader.layer(f"The defaults of {agent}: ", settings_class(agent).defaults)
+
+
+def _choose_agent(
+    reader: LayerReader, layers: Sequence[Layer], default_agent: Callable[[Config], str] | None
+) -> str:
     if default_agent is None or _last("env", layers) is None:
-        return fallback
+        return DEFAULT_AGENT
     try:
-        return default_agent(_merged(layers, fallback))
+        return default_agent(
+            reader.merge([_defaults(reader, DEFAULT_AGENT), *layers], DEFAULT_AGENT)
+        )
     except UsageError:
-        _refuse_unknown(layers, fallback)  # A misspelt `env_kwargs` may be the cause.
+        reader.refuse_unknown(layers, DEFAULT_AGENT)  # A misspelt `env_kwargs` may be the cause.
         raise
 
 
-def _refuse_unknown(layers: Sequence[_Layer], agent: str) -> None:
-    report(
-        [
-            layer.source + explain_unknown(key, layer.agent or agent)
-            for layer in layers
-            for key in layer.unknown[:20]
-        ]
-    )
-
-
-def _merged(layers: Sequence[_Layer], agent: str) -> Config:
-    applied = [layer for layer in layers if layer.agent in (None, agent)]
-
-    def source_of(key: str) -> str:
-        setters = [layer for layer in applied if key in flatten(layer.settings)]
-        return setters[-1].source if setters else ""
-
-    return validate(functools.reduce(merge, [x.settings for x in applied], {}), source_of)
-
-
-def _build(layers: Sequence[_Layer], agent: str) -> Config:
-    _refuse_unknown(layers, agent)
-    config = _merged(layers, agent)
-    check_together(config)
+def _build(reader: LayerReader, layers: Sequence[Layer], agent: str) -> Config:
+    reader.refuse_unknown(layers, agent)
+    config = reader.merge(layers, agent)
+    if not isinstance(config.agent_settings, UncheckedSettings):
+        check_together(config)
     if len(to_toml(config).encode()) > MAX_BYTES:  # The run could not read its own config back.
         raise UsageError(f"Written out, this config {TOO_LARGE}")
     return config
 
 
-def _build_resolved(layers: Sequence[_Layer]) -> Config:
-    return _build(layers, _choose_agent(layers, None))
+def _build_resolved(
+    source: str, document: Mapping[str, Any], overrides: Mapping[str, Any], import_agent: bool
+) -> Config:
+    stored = named_agent(source, document)
+    agent = named_agent("", overrides) or stored or DEFAULT_AGENT
+    reader = LayerReader(agent, [stored], import_agent)
+    flags = reader.layer("", overrides)
+    config = _build(reader, [*reader.layers(source, document), flags], agent)
+    _warn_of_other_agents(flags, agent)
+    return config
 
 
-def _warn_of_other_agents(flags: _Layer, agent: str) -> None:
+def _warn_of_other_agents(flags: Layer, agent: str) -> None:
     for key in flatten(flags.settings):
         section = key.partition(".")[0]
-        if section in AGENTS and section != agent:
+        if section in BUILT_IN and section != section_of(agent):
             logger.warning(f"{key} has no effect, because this run's agent is {agent}.")

@@ -1,10 +1,11 @@
-"""Every setting of a run, with its type, range, default and line of help."""
+"""The settings that every run has, each with its type, range, default and line of help."""
 
+import inspect
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rlapp.configs.agent_settings import MuZeroSettings, PPOSettings, ReinforceSettings, Schedule
+from rlapp.configs.agent_settings import AgentSettings
 from rlapp.configs.fields import (
     AnyCase,
     Count,
@@ -13,10 +14,10 @@ from rlapp.configs.fields import (
     Number,
     Positive,
     PositiveCount,
+    Schedule,
     Section,
 )
 
-AgentName = Annotated[Literal["ppo", "reinforce", "muzero"], AnyCase]
 OptimizerName = Annotated[Literal["adam", "adamw", "sgd", "rmsprop"], AnyCase]
 Auto = Annotated[Literal["auto"], AnyCase]
 
@@ -40,9 +41,9 @@ class NetworkSettings(Section):
     blocks: Annotated[Count, Field(le=64)] = 1
     """Residual blocks for boards and small images."""
     recurrent: bool = False
-    """Give PPO a memory (a GRU)."""
+    """Give the agent a GRU, if it takes one."""
     memory_size: PositiveCount = 64
-    """Width of that memory."""
+    """Width of that GRU."""
     log_std: Annotated[Number, Field(ge=-10, le=5)] = -0.7
     """First log standard deviation of continuous actions, whose bounds are scaled to 1."""
 
@@ -151,12 +152,12 @@ class LogSettings(Section):
 
 
 class Config(Section):
-    """The resolved settings of one run."""
+    """The resolved settings of one run. The loader adds a section for the run's agent."""
 
     env: Annotated[str, Field(min_length=1)]
     """A Gymnasium id, or `module:Id-v0`."""
-    agent: AgentName = "ppo"
-    """The learning algorithm."""
+    agent: str
+    """The learning algorithm: a built-in agent's name, or your own as `module:Class`."""
     steps: PositiveCount = 200_000
     """Environment steps to train for, over all environments and replicas."""
     seed: Count = 0
@@ -183,6 +184,10 @@ class Config(Section):
     """Where to train; `auto` takes a GPU if TensorFlow sees one."""
     replicas: Annotated[PositiveCount, Field(le=256)] = 1
     """Devices of this machine to train on together."""
+    all_reduce: Annotated[Literal["auto", "nccl", "copy"], AnyCase] = "auto"
+    """How replicas sum their gradients: as TensorFlow chooses, by NCCL, or by plain copies."""
+    tf32: bool = True
+    """Let a recent GPU multiply float32 as TF32, which is faster and keeps 10 of 23 bits."""
     cluster_timeout: Positive = 60.0
     """Seconds to wait for a cluster's other workers before giving up."""
     threads: Annotated[PositiveCount, Field(le=1024)] | Auto = "auto"
@@ -194,9 +199,6 @@ class Config(Section):
     normalize: NormalizeSettings = NormalizeSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     pruning: PruningSettings = PruningSettings()
-    ppo: PPOSettings = PPOSettings()
-    reinforce: ReinforceSettings = ReinforceSettings()
-    muzero: MuZeroSettings = MuZeroSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     stop: StopSettings = StopSettings()
@@ -204,17 +206,29 @@ class Config(Section):
     log: LogSettings = LogSettings()
 
     @property
-    def agent_settings(self) -> PPOSettings | ReinforceSettings | MuZeroSettings:
-        """The section of the agent that this run uses."""
-        return getattr(self, self.agent)
+    def agent_settings(self) -> AgentSettings:
+        return getattr(self, section_of(self.agent))
 
     @property
     def minibatch_size(self) -> int:
-        """The samples in one gradient step of one replica."""
-        rollout = self.num_envs * self.agent_settings.rollout_steps
-        sizes = {
-            "ppo": rollout // self.ppo.minibatches,
-            "reinforce": 2 * rollout,
-            "muzero": self.muzero.batch_size,
-        }
-        return sizes.get(self.agent, rollout)
+        return self.agent_settings.minibatch_size(self.num_envs)
+
+    def as_table(self) -> dict[str, Any]:
+        """The settings that the run uses, as plain data.
+
+        Studies are named after this, so its order must not change.
+        """
+        settings = self.agent_settings
+        own = settings.model_dump(mode="json")
+        listed = {key: own[key] for key in inspect.get_annotations(type(settings)) if key in own}
+        table = {}
+        for key, value in self.model_dump(mode="json", include=set(Config.model_fields)).items():
+            if key == "eval":
+                table[section_of(self.agent)] = listed | own
+            table[key] = value
+        return table
+
+
+def section_of(agent: str) -> str:
+    """The table that holds an agent's settings: `td3` for `my_module:TD3`."""
+    return agent.rpartition(":")[2].rpartition(".")[2].lower()

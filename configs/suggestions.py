@@ -2,7 +2,9 @@
 
 import difflib
 
-from rlapp.configs.keys import AGENTS, schema_fields
+from rlapp.configs.agent_lookup import agent_sections
+from rlapp.configs.keys import schema_fields
+from rlapp.configs.schema import Config
 
 # Names in Stable-Baselines3, CleanRL, RLlib and muzero-general. A key without its section is
 # looked up in the section of the agent in use; the first that the agent has is the answer.
@@ -57,29 +59,30 @@ _OTHER_NAMES = {
 }
 
 
-def explain_unknown(key: str, agent: str) -> str:
+def explain_unknown(key: str, schema: type[Config], section: str) -> str:
     """Says that `key` is no setting, and what to write instead."""
-    meant = meant_keys(key, agent)
+    meant = meant_keys(key, schema, section)
     if not meant:
         return (
             f"{key[:80]} is not a setting. --print-config lists them all; "
             "the environment's own arguments go under env_kwargs."
         )
     message = f"{key[:80]} is not a setting. Did you mean {' or '.join(meant)}?"
-    if meant == ["ppo.minibatches"] and key.endswith("_size"):
-        message += " It is their number: num_envs x ppo.rollout_steps / batch size."
+    if meant[0].endswith(".minibatches") and key.endswith("_size"):
+        rollout = meant[0].replace("minibatches", "rollout_steps")
+        message += f" It is their number: num_envs x {rollout} / batch size."
     return message
 
 
-def meant_keys(key: str, agent: str) -> list[str]:
-    """The settings that `key` most likely stands for, in a run of `agent`."""
+def meant_keys(key: str, schema: type[Config], section: str) -> list[str]:
+    """The settings that `key` most likely stands for, where `section` is the run's agent's."""
     parts = key[:200].lower().replace("-", "_").replace(" ", "_").split(".")
-    if parts[0] in AGENTS:
-        agent = parts[0]
+    sections = set(agent_sections(schema))
+    unused = sections - {parts[0] if parts[0] in sections else section}
     known = [
         name
-        for name, _ in schema_fields()
-        if name.split(".")[0] not in set(AGENTS) - {agent} and not name.startswith("wrappers.")
+        for name, _ in schema_fields(schema)
+        if name.split(".")[0] not in unused and not name.startswith("wrappers.")
     ]
     if parts[:2] == ["optimizer", "networks"] and len(parts) > 3:
         known = [name.replace("NAME", key.split(".")[2]) for name in known if "NAME" in name]

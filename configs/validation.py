@@ -6,8 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rlapp.configs.keys import AGENTS, Table, schema_fields
-from rlapp.configs.schema import Config
+from rlapp.configs.agent_lookup import agent_sections, agent_title, built_in_agents
+from rlapp.configs.agent_settings import must_divide
+from rlapp.configs.keys import Table, schema_fields
+from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
 
 _MAX_REPORTED = 5
@@ -21,22 +23,24 @@ def report(problems: list[str]) -> None:
         raise UsageError("\n".join(problems))
 
 
-def validate(settings: Table, source_of: Callable[[str], str]) -> Config:
+def validate(settings: Table, schema: type[Config], source_of: Callable[[str], str]) -> Config:
     """Checks each value. `source_of` gives the start of a message about a dotted key."""
     try:
-        config = Config.model_validate(settings)
+        config = schema.model_validate(settings)
     except ValidationError as error:
         faults: dict[str, list[Any]] = {}  # A union has a fault for each of its choices.
         for fault in error.errors():
             faults.setdefault(_dotted_key(settings, fault), []).append(fault)
-        report([source_of(key) + _explain(key, found) for key, found in faults.items()])
+        report([source_of(key) + _explain(key, found, schema) for key, found in faults.items()])
         raise
     # Equal runs have equal configs, whatever was said about the agents that they do not use.
-    unused = {name: Config.model_fields[name].default for name in AGENTS if name != config.agent}
-    return config.model_copy(update=unused)
+    unused = set(agent_sections(schema)) - {section_of(config.agent)}
+    return config.model_copy(update={name: type(getattr(config, name))() for name in unused})
 
 
 def _dotted_key(settings: Table, fault: Any) -> str:
+    if fault["type"] == "missing":
+        return ".".join(part for part in fault["loc"] if isinstance(part, str))
     parts = []
     value: Any = settings
     for part in fault["loc"]:
@@ -44,7 +48,6 @@ def _dotted_key(settings: Table, fault: Any) -> str:
             break
         if isinstance(value, dict):
             if part not in value:
-                parts += [part] if fault["type"] == "missing" else []
                 break
             parts.append(part)
         elif not isinstance(part, int):
@@ -53,14 +56,16 @@ def _dotted_key(settings: Table, fault: Any) -> str:
     return ".".join(parts)
 
 
-def _explain(key: str, faults: list[Any]) -> str:
+def _explain(key: str, faults: list[Any], schema: type[Config]) -> str:
     kind, given = faults[0]["type"], faults[0]["input"]
     if kind == "missing":
         example = ', such as env = "CartPole-v1"' if key == "env" else ""
         return f"{key} is missing. Add it{example}."
+    if kind in {"value_error", "assertion_error"} and "should" not in faults[0]["msg"]:
+        return f"{key}: {faults[0]['ctx']['error']}"  # From a validator of the user's own.
     shown = str(given).lower() if isinstance(given, bool) else repr(given)[:60]
     if kind in {"model_type", "dict_type"}:
-        inside = (name for name, _ in schema_fields() if name.startswith(f"{key}."))
+        inside = (name for name, _ in schema_fields(schema) if name.startswith(f"{key}."))
         example = next(inside, f"{key}.NAME")
         return f"{key} is a table of settings, not {shown}. Set a key in it, such as {example}."
     wanted = ", or ".join(dict.fromkeys(_wanted(fault) for fault in faults))
@@ -77,41 +82,22 @@ def _wanted(fault: Any) -> str:
 
 def check_together(config: Config) -> None:
     """Refuses settings that are each in range but cannot be used together."""
-    problems = []
-    rollout = config.num_envs * config.agent_settings.rollout_steps
-    if config.agent == "ppo":
-        problems += _check_divides(
-            "ppo.minibatches", config.ppo.minibatches, "num_envs x ppo.rollout_steps", rollout
-        )
-    if not problems:
-        batch = config.minibatch_size
-        problems += _check_divides(
-            "optimizer.chunks", config.optimizer.chunks, "the batch of a gradient step", batch
-        )
-    if config.network.recurrent and config.agent != "ppo":
+    problems = config.agent_settings.problems(config.num_envs) or must_divide(
+        "optimizer.chunks",
+        config.optimizer.chunks,
+        "the batch of a gradient step",
+        config.minibatch_size,
+    )
+    if config.network.recurrent and not config.agent_settings.recurrent:
+        able = built_in_agents(lambda settings: settings.recurrent)
         problems.append(
-            f"network.recurrent works only with PPO, not with {config.agent}. "
-            "Use --agent ppo, or give the agent a short memory with frame_stack."
+            f"network.recurrent works only with {' and '.join(map(agent_title, able))}, not with "
+            f"{config.agent}. Use --agent {able[0]}, or give the agent a short memory with "
+            "frame_stack."
         )
     if config.pruning.start > config.pruning.end:
         problems.append(
             f"pruning.start ({config.pruning.start}) is after pruning.end ({config.pruning.end}). "
             "Lower the start or raise the end."
         )
-    if config.agent == "muzero":
-        muzero = config.muzero
-        window = muzero.rollout_steps + muzero.unroll_steps + muzero.target_steps + 1
-        if muzero.replay_size < config.num_envs * window:
-            problems.append(
-                f"muzero.replay_size ({muzero.replay_size}) must hold num_envs x (rollout_steps + "
-                f"unroll_steps + target_steps + 1). Raise it to {config.num_envs * window} or more."
-            )
     report(problems)
-
-
-def _check_divides(key: str, parts: int, name: str, total: int) -> list[str]:
-    if total % parts == 0:
-        return []
-    divisors = (n for n in range(1, min(total, 4096) + 1) if total % n == 0)
-    nearest = min(divisors, key=lambda n: abs(n - parts))
-    return [f"{key} ({parts}) must divide {name} ({total}). Try {key}={nearest}."]

@@ -1,6 +1,7 @@
 """Reinforcement learning at compiled speed, on any Gymnasium environment.
 
-The names in `__all__` are the public interface. Every module of the package is internal.
+The names in `__all__` are the public interface. So is `rlapp.parts`, for writing agents. Every
+other module of the package is internal.
 """
 
 import importlib
@@ -45,6 +46,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "parts":
+        return importlib.import_module("rlapp.parts")
     if name not in _HOMES:
         raise AttributeError(f"module 'rlapp' has no attribute {name!r}")
     return getattr(importlib.import_module(f"rlapp.runs.{_HOMES[name]}"), name)

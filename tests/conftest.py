@@ -3,7 +3,7 @@ import os
 import shutil
 import tempfile
 
-from rlapp.system.tensorflow_import import import_tensorflow
+from rlapp.system.tf_import import import_tensorflow
 
 # The processes that tests start share one compile cache, which is not the user's.
 if "RLAPP_CACHE_DIR" not in os.environ:

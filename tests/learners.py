@@ -4,10 +4,10 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.agents.registry import make_agent
 from rlapp.configs.loader import resolve
+from rlapp.core.agent import make_agent
+from rlapp.core.environment import Environment, Outcome
 from rlapp.core.learner import Learner
-from rlapp.core.records import Outcome
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.compiled.registry import find_twin
@@ -48,7 +48,7 @@ def two_replicas():
     return ReplicaGroup(devices, tf.distribute.MirroredStrategy(devices))
 
 
-class Corridor:
+class Corridor(Environment):
     """A compiled environment that pays 1 a step and ends after `length` steps, whatever is done.
 
     If it terminates, it shows the step as a one-hot. If it is truncated, it always looks the same.

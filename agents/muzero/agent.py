@@ -8,30 +8,39 @@ from rlapp.agents.muzero import search
 from rlapp.agents.muzero.loss import muzero_loss, prediction_histograms
 from rlapp.agents.muzero.model import Model
 from rlapp.agents.muzero.replay import Replayed, replay
+from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.targets import bootstrap_states, loss_masks, real_rewards, value_targets
-from rlapp.configs.schema import Config
-from rlapp.core.agent import Agent, Loss, Targets
-from rlapp.core.buffer import Buffer
-from rlapp.core.compilation import traced
-from rlapp.core.distributions import ILLEGAL_LOGIT, ActionCodec
-from rlapp.core.records import Decision, Tensors, merge_axes
-from rlapp.core.schedules import piecewise
-from rlapp.core.spaces import MASK, EnvDescription
-from rlapp.core.transforms import support_limit, support_to_scalar
+from rlapp.agents.muzero.tree import best_action
+from rlapp.parts import (
+    MASK,
+    Agent,
+    Buffer,
+    Config,
+    Decision,
+    EnvDescription,
+    Loss,
+    Nest,
+    Stage,
+    Targets,
+    Tensors,
+    merge_axes,
+    piecewise,
+    support_limit,
+    support_to_scalar,
+    traced,
+)
 
 
 class MuZero(Agent):
+    Settings = MuZeroSettings
+    settings: MuZeroSettings
     normalizes_rewards_by = "rewards"
 
     def __init__(self, description: EnvDescription, config: Config) -> None:
         super().__init__(description, config)
-        self.settings = settings = config.muzero
-        self.model = Model(description, config, self.observation_normalizer)
-        self.networks = self.model.networks
-        self.buffer_length = settings.replay_size // config.num_envs
+        settings = self.settings
+        self.model = Model(self)
         self.prioritized = settings.priority_alpha > 0
-        self.learning_starts = settings.learning_starts
-        self._codec = ActionCodec(description)
         self._discount = settings.gamma if description.players == 1 else -settings.gamma
         self._updates = settings.updates_per_rollout(config.num_envs)
         # The search is compiled even where the encoder around it is not.
@@ -40,25 +49,17 @@ class MuZero(Agent):
     def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
         return search.draw_noise(self.settings, key, shape, self.model.num_actions)
 
-    def act(
-        self,
-        observation: Tensors,
-        memory: tf.Tensor,
-        noise: Tensors | None = None,
-        progress: tf.Tensor | float = 1.0,
-    ) -> Decision:
+    def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
         root = self._root(observation)
         if self.settings.simulations:
             result = self._search(root, noise, piecewise(self.settings.temperatures, progress))
-            index = tf.cast(result.action, tf.int64)
-            extras = {**result._asdict(), "action": index}
+            index = result.action
+            extras = {"policy": result.policy, "value": result.value, "depth": result.depth}
         else:
             logits = root.logits if noise is None else root.logits + noise["gumbel"]
-            if root.legal is not None:
-                logits = tf.where(root.legal, logits, ILLEGAL_LOGIT)
-            index, extras = tf.argmax(logits, axis=-1), {}
-        action = self._codec.to_env({self.description.actions.leaves[0].name: index[:, None]})
-        return Decision(action, memory, extras)
+            index, extras = best_action(logits, root.legal), {}
+        name = self.description.actions.leaves[0].name
+        return Decision({name: tf.cast(index, tf.int64)[:, None]}, extras=extras)
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Replayed:
         return replay(buffer, key, self._updates * self.settings.batch_size, self.settings)
@@ -76,7 +77,7 @@ class MuZero(Agent):
             fresh = self._in_pieces(self._search_policy, steps.to_reanalyse)
             policy = tf.concat([fresh, policy[fresh.shape[0] :]], axis=0)
 
-        # [minibatch, update], as `minibatch_order` deals the samples out.
+        # [minibatch, update], as `minibatch_order` assigns the samples.
         importance = tf.reshape(steps.relative_probability, [-1, self._updates])
         importance **= -settings.priority_beta
         samples = {
@@ -100,10 +101,13 @@ class MuZero(Agent):
         return Targets(samples, metrics, (steps.slot, (error + 1e-6) ** settings.priority_alpha))
 
     def minibatch_order(self, key: tf.Tensor, sample_count: int) -> tf.Tensor:
-        # Dealt out in turn, so that every minibatch gets its share of the reanalysed windows.
+        # Assigned in turn, so that every minibatch gets its share of the reanalysed windows.
         return tf.transpose(tf.reshape(tf.range(sample_count), [-1, self._updates]))
 
-    def loss(self, batch: Tensors, progress: tf.Tensor) -> Loss:
+    def stages(self) -> list[Stage]:
+        return [Stage(self.loss, trains=self.networks)]
+
+    def loss(self, batch: Tensors, noise: Nest, progress: tf.Tensor) -> Loss:
         return muzero_loss(self.model, batch, self.settings)
 
     def histograms(self, batch: Tensors) -> Tensors:

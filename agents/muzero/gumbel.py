@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
+from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.tree import Node, best_action, masked_log_softmax
-from rlapp.configs.agent_settings import MuZeroSettings
 
 MIN_Q_RANGE = 1e-8
 MIN_PRIOR = 1e-30

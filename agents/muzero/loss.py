@@ -5,10 +5,16 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlapp.agents.muzero.model import Model
-from rlapp.configs.agent_settings import MuZeroSettings
-from rlapp.core.agent import Loss
-from rlapp.core.records import Nest, Tensors, merge_axes
-from rlapp.core.transforms import scalar_to_support, scale_gradient, support_to_scalar
+from rlapp.agents.muzero.settings import MuZeroSettings
+from rlapp.parts import (
+    Loss,
+    Nest,
+    Tensors,
+    merge_axes,
+    scalar_to_support,
+    scale_gradient,
+    support_to_scalar,
+)
 
 
 class Unrolled(NamedTuple):

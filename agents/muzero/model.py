@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from rlapp.configs.schema import Config
-from rlapp.core.encoders import Encoder
-from rlapp.core.networks import SubNetwork, chain
-from rlapp.core.normalizers import ObservationNormalizer
-from rlapp.core.records import Tensors, blank_observation
-from rlapp.core.spaces import EnvDescription
+from rlapp.agents.muzero.settings import MuZeroSettings
+from rlapp.parts import (
+    Agent,
+    Tensors,
+    chain,
+)
 
 _ACTION_GAIN = 4.0  # One entry must be heard beside a state of many unit-variance entries.
 
@@ -15,15 +15,11 @@ _ACTION_GAIN = 4.0  # One entry must be heard beside a state of many unit-varian
 class Model:
     """States are vectors `[B, S]`, also for images, so a simulation costs a few dense layers."""
 
-    def __init__(
-        self, description: EnvDescription, config: Config, normalizer: ObservationNormalizer
-    ) -> None:
-        settings = config.muzero
-        h, g, f = (SubNetwork(n, config) for n in ("representation", "dynamics", "prediction"))
-        self.networks = {network.name: network for network in (h, g, f)}
-        self.num_actions = description.mask_size
-        self._normalizer = normalizer
-        self._encoder = Encoder(h, description, config)
+    def __init__(self, agent: Agent) -> None:
+        settings: MuZeroSettings = agent.settings
+        h, g, f = map(agent.add_network, ("representation", "dynamics", "prediction"))
+        self.num_actions = agent.description.mask_size
+        self._encode = agent.make_encoder(h)
         self._represent = chain(h.hidden("hidden"), h.head("state", settings.state_size, gain=1.0))
         self._transition_hidden = g.hidden("hidden")
         self._state_change = g.head("state", settings.state_size, gain=1.0)
@@ -33,11 +29,11 @@ class Model:
         self._policy = f.head("policy", self.num_actions, gain=0.0)
         self._value = f.head("value", 2 * settings.value_support + 1, gain=0.0)
 
-        state = self.represent(blank_observation(description))
+        state = self.represent(agent.blank_observation())
         self.predict(self.advance(state, tf.zeros([1], tf.int32))[0])
 
     def represent(self, observation: Tensors) -> tf.Tensor:
-        return _normalize(self._represent(self._encoder(self._normalizer(observation))))
+        return _normalize(self._represent(self._encode(observation)))
 
     def advance(self, state: tf.Tensor, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The next state, and the logits of the reward on the way there."""

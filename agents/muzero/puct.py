@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.tree import Node, best_action, masked_log_softmax
-from rlapp.configs.agent_settings import MuZeroSettings
 
 C_INIT = 1.25
 C_BASE = 19652.0

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.targets import Span, bootstrap_states, find_span
-from rlapp.configs.agent_settings import MuZeroSettings
-from rlapp.core.buffer import Buffer
-from rlapp.core.randomness import subkey
-from rlapp.core.records import Tensors
+from rlapp.parts import (
+    Buffer,
+    Tensors,
+    subkey,
+)
 
 
 class Replayed(NamedTuple):
@@ -46,7 +48,8 @@ def replay(buffer: Buffer, key: tf.Tensor, count: int, settings: MuZeroSettings)
     random_action = tf.random.stateless_uniform(
         [count, unroll], subkey(key, "absorbing"), 0, policy.shape[-1], tf.int32
     )
-    real_action = tf.cast(buffer.gather(fields.extras["action"], unrolled[:, :-1]), tf.int32)
+    (taken,) = buffer.gather(fields.action, unrolled[:, :-1]).values()
+    real_action = tf.cast(taken[..., 0], tf.int32)
     bootstrap = bootstrap_states(span, unroll, settings.target_steps)
     into_bootstrap = slots_at(bootstrap - 1 if settings.bootstrap == "network" else last_step)
     reanalysed = round(settings.reanalyse * count)

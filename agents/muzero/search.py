@@ -12,7 +12,7 @@ import tensorflow as tf
 from rlapp.agents.muzero import tree as trees
 from rlapp.agents.muzero.gumbel import Gumbel
 from rlapp.agents.muzero.puct import Puct
-from rlapp.configs.agent_settings import MuZeroSettings
+from rlapp.agents.muzero.settings import MuZeroSettings
 
 
 class Root(NamedTuple):

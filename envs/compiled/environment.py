@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from rlapp.core.records import Outcome, Tensors
+from rlapp.core.environment import Environment, Outcome
+from rlapp.core.records import Tensors
 from rlapp.core.spaces import MASK, EnvDescription
 
 
@@ -44,10 +45,11 @@ class Rules(ABC):
         raise TypeError(f"{type(self).__name__} has no action mask.")
 
 
-class CompiledEnv:
-    """An `Environment`: the rules, a time limit, and a reset within the step."""
+class CompiledEnv(Environment):
+    """The rules, a time limit, and a reset within the step."""
 
     compiled = True
+    summary = "compiled"
 
     def __init__(
         self, rules: Rules, description: EnvDescription, num_envs: int, time_limit: int | None

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.records import Outcome, Tensors
+from rlapp.core.environment import Environment, Outcome
+from rlapp.core.records import Tensors
+from rlapp.core.spaces import Arrays
 from rlapp.envs.hosted.pool import EnvPool
+from rlapp.envs.hosted.results import stacked_specs
 
 
-class HostedEnv:
+class HostedEnv(Environment):
     """Its state and randomness live in the pool, so TensorFlow's share of both is empty."""
 
     compiled = False
@@ -20,8 +23,8 @@ class HostedEnv:
         self.pool = pool
         self.description = pool.description
         self.num_envs = pool.num_envs
-        # TensorFlow wraps what a host call raises in an error of its own, so it is kept here.
-        self.failure: BaseException | None = None
+        workers = pool.num_workers
+        self.summary = "Gymnasium" + f", {workers} worker{'s' * (workers > 1)}" * (workers > 0)
         self._before_step = before_step
         self._fields = self.description.observation_fields
 
@@ -37,9 +40,9 @@ class HostedEnv:
         return dict(zip(self._fields, arrays, strict=True))
 
     def step(self, state: Tensors, action: Tensors, drawn: Tensors) -> tuple[Tensors, Outcome]:
-        results = [((2, self.num_envs, *shape), dtype) for shape, dtype in self._fields.values()]
+        results = stacked_specs(self.description, self.num_envs)
         actions = [action[leaf.name] for leaf in self.description.actions.leaves]
-        *pairs, signals = self._on_host(self._step, actions, [*results, ((4, self.num_envs), "f4")])
+        *pairs, signals = self._on_host(self._step, actions, results)
         observation, final = (
             dict(zip(self._fields, arrays, strict=True))
             for arrays in zip(*map(tf.unstack, pairs), strict=True)
@@ -48,16 +51,19 @@ class HostedEnv:
         terminated, truncated = tf.cast(terminated, tf.bool), tf.cast(truncated, tf.bool)
         return state, Outcome(observation, final, reward, terminated, truncated, success)
 
+    def snapshot(self) -> Arrays:
+        return self.pool.snapshot(rewind=self.failure is not None)
+
+    def restore(self, snapshot: Arrays) -> np.ndarray:
+        return np.array(self.pool.restore(snapshot))
+
     def _start_rollout(self) -> list[np.ndarray]:
         self.pool.mark()
         return self.pool.observe()
 
     def _step(self, *actions: np.ndarray) -> list[np.ndarray]:
-        """Stacks what it can, as TensorFlow takes about 10 microseconds to accept each array."""
         self._before_step()
-        arrays, count = self.pool.step(actions), len(self._fields)
-        pairs = [np.array((arrays[field], arrays[count + field])) for field in range(count)]
-        return [*pairs, np.array(arrays[2 * count :], np.float32)]
+        return self.pool.step(actions)
 
     def _on_host(
         self,

@@ -16,7 +16,7 @@ from rlapp.envs.hosted.pickling import pack
 from rlapp.envs.hosted.probe import IGNORES_SEED, Probe, probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.remote import Worker
-from rlapp.envs.hosted.results import Results
+from rlapp.envs.hosted.results import Results, stacked_specs
 from rlapp.envs.hosted.serial import SerialEnvs, Shard
 from rlapp.errors import EnvError, RlappError
 from rlapp.system.processes import available_cores
@@ -29,15 +29,15 @@ _LEAST_GAIN = 150e-6  # Workers must save this much of a step to repay their sta
 _SLOW_SECONDS = 10e-3  # Beside a step this long, keeping all environments in workers is free.
 
 
-def describe(recipe: EnvRecipe, in_worker: bool, timeout: float = 300.0) -> EnvDescription:
-    """The environment's spaces, after the quick check."""
+def quick_check(recipe: EnvRecipe, in_worker: bool, timeout: float = 300.0) -> Probe:
+    """Probes the environment here, or where its crash or hang cannot take this process along."""
     if not in_worker:
-        return probe(recipe).description
+        return probe(recipe)
     packed = pack(recipe)
     worker = Worker(recipe.name, timeout, spin=False)
     try:
         worker.call("load", packed, None)
-        return _loaded(worker).description
+        return _loaded(worker)
     finally:
         _close([], [worker])
 
@@ -74,7 +74,9 @@ class EnvPool:
         num_workers: int | Literal["auto"],
         timeout: float,
         cores: int | None = None,
+        found: Probe | None = None,
     ) -> None:
+        """`found` is the result of the quick check, if that has been made."""
         self.num_envs = num_envs
         self._whole = Shard(recipe, seed, stream, range(num_envs))
         self._automatic = num_workers == "auto"
@@ -83,7 +85,7 @@ class EnvPool:
         self._worker_slices: list[slice] = []
         self._in_step = False  # Stays True if a step fails, which leaves the shards out of step.
         self._finalizer = weakref.finalize(self, _close, self._local, self._workers)
-        self._found = probe(recipe) if num_workers in ("auto", 0) else None
+        self._found = found or (probe(recipe) if num_workers in ("auto", 0) else None)
         cores = cores or available_cores()
         if num_workers == "auto":
             assert self._found is not None
@@ -125,8 +127,9 @@ class EnvPool:
     def step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Steps every environment, given `[B, ...]` for each action leaf.
 
-        Returns new arrays: the observation fields, the final observation fields, reward,
-        terminated, truncated and success.
+        Returns few new arrays, as TensorFlow takes about 10 microseconds to accept each. For each
+        observation field, `[2, B, ...]` holds the next and the final observations. Last, float32
+        `[4, B]` holds reward, terminated, truncated and success.
         """
         journal = self._journal
         if self._in_step:
@@ -141,13 +144,13 @@ class EnvPool:
         for worker, results in zip(self._workers, self._mirrors, strict=True):
             worker.answer(results)
 
-        if len(self._results) == 1:
-            arrays = [column.copy() for column in self._results[0].columns]
-        else:
-            shards = [results.columns for results in self._results]
-            arrays = [np.concatenate(parts) for parts in zip(*shards, strict=True)]
+        arrays = [np.empty(shape, dtype) for shape, dtype in self._stacked]
+        for results, rows in zip(self._results, self._result_rows, strict=True):
+            results.copy_into(arrays, rows)
+        *pairs, (_, terminated, truncated, _) = arrays
         any_ended = any(results.any_ended for results in self._results)
-        journal.commit(arrays[: self._num_fields], arrays[-3] | arrays[-2] if any_ended else None)
+        ended = terminated + truncated > 0 if any_ended else None
+        journal.commit([pair[0] for pair in pairs], ended)
         self._in_step = False
         return arrays
 
@@ -218,7 +221,9 @@ class EnvPool:
             self._mirrors.clear()
             self._step_here_instead(error)
         self._results = [envs.results for envs in self._local] + self._mirrors
-        self._num_fields = len(description.observation_fields)
+        self._result_rows = [slice(len(envs.shard.indices)) for envs in self._local]
+        self._result_rows += self._worker_slices
+        self._stacked = stacked_specs(description, self.num_envs)
         self._action_names = [leaf.name for leaf in description.actions.leaves]
         return Journal(description, self._gather_observations())
 

@@ -1,6 +1,7 @@
 """The arrays that carry a step's results, within a process or from a worker."""
 
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,16 @@ OUTCOME = np.dtype(
 )
 pack_outcome = struct.Struct("f??f").pack_into  # The same record, written sooner than by NumPy.
 _ALIGNMENT = 16
+
+
+def stacked_specs(
+    description: EnvDescription, count: int
+) -> list[tuple[tuple[int, ...], np.dtype]]:
+    """The shape and dtype of each array that `EnvPool.step` returns."""
+    pairs = [
+        ((2, count, *shape), dtype) for shape, dtype in description.observation_fields.values()
+    ]
+    return [*pairs, ((len(OUTCOME.names or ()), count), np.dtype(np.float32))]
 
 
 class Results:
@@ -34,17 +45,16 @@ class Results:
             for (shape, dtype), offset in zip(specs, offsets, strict=False)
         )
         self.observations = arrays[: len(fields)]
-        columns = [outcomes[name] for name in OUTCOME.names or ()]
-        self._columns = {
-            False: [*self.observations, *self.observations, *columns],
-            True: [*arrays, *columns],
-        }
+        self._final_observations = arrays[len(fields) :]
+        self._columns = [outcomes[name] for name in OUTCOME.names or ()]
         self.any_ended = False
 
-    @property
-    def columns(self) -> list[np.ndarray]:
-        """Observations, final observations, reward, terminated, truncated and success."""
-        return self._columns[self.any_ended]
+    def copy_into(self, stacked: Sequence[np.ndarray], rows: slice) -> None:
+        """Fills these `rows` of a batch's arrays, which are as `stacked_specs` says."""
+        finals = self._final_observations if self.any_ended else self.observations
+        for pair, observations, final in zip(stacked, self.observations, finals, strict=False):
+            pair[0, rows], pair[1, rows] = observations, final
+        stacked[-1][:, rows] = self._columns
 
     def keep_finals(self) -> None:
         self._finals[:] = self._current

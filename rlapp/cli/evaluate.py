@@ -13,8 +13,8 @@ from rlapp.cli.options import COUNT, json_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
     checkpoint_option,
+    device_option,
     last_option,
-    load_policy,
     seed_option,
 )
 
@@ -53,7 +53,7 @@ _EPISODES = 100
     "--simulations",
     type=click.IntRange(min=0),
     metavar="N",
-    help="MuZero's simulations for each move; 0 is the policy network alone.",
+    help="Simulations for each move of an agent that searches; 0 is the policy network alone.",
 )
 @click.option("--render", is_flag=True, help="Show the episodes in a window.")
 @click.option(
@@ -62,6 +62,7 @@ _EPISODES = 100
     metavar="FILE",
     help="Film the episodes in an .mp4 or .gif file.",
 )
+@device_option()
 @json_option
 def command(
     path: Path,
@@ -75,16 +76,18 @@ def command(
     simulations: int | None,
     render: bool,
     video: Path | None,
+    device: str,
     as_json: bool,
 ) -> None:
     """Score a checkpoint in its Gymnasium environment."""
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.outputs import check_outputs
+    from rlapp.runs.policy import load
 
     check_outputs(render, video)
     episodes = episodes or (SHOWN_EPISODES if render or video else _EPISODES)
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
-        policy = load_policy(path, last, env, simulations)
+        policy = load(path, last=last, env=env, simulations=simulations, device=device)
         with tqdm(total=episodes, unit="episode", leave=False, disable=None) as bar:
 
             def show_progress(done: int) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from rlapp.cli.playback import checkpoint_option, last_option
+from rlapp.cli.playback import checkpoint_option, device_option, last_option
 
 
 @click.command("export")
@@ -25,18 +25,19 @@ from rlapp.cli.playback import checkpoint_option, last_option
     metavar="PATH",
     help="A new file, or a new folder for a SavedModel. PATH.json describes it.",
 )
-def command(path: Path, last: bool, format_name: str, output: Path) -> None:
+@device_option(default="cpu")
+def command(path: Path, last: bool, format_name: str, output: Path, device: str) -> None:
     """Write a policy as a SavedModel, ONNX or LiteRT model.
 
     The model takes raw observations and returns the environment's actions, for any batch size.
-    It is checked against the policy before it is written.
+    It is checked against the policy, always on the CPU, before it is written.
     """
     from rlapp.runs.export.exporter import export
     from rlapp.runs.export.formats import FORMATS
     from rlapp.runs.storage.lookup import find_checkpoint
 
     checkpoint = find_checkpoint(path, last)
-    result = export(checkpoint, format_name, output)
+    result = export(checkpoint, format_name, output, device)
 
     config, agreement = checkpoint.config, result.agreement
     lines = [("Policy", f"{config.agent} on {config.env} after {checkpoint.steps:,} steps")]

@@ -23,7 +23,7 @@ def command(path: Path, last: bool, as_json: bool) -> None:
     from rlapp.runs.storage.stored_spaces import describe
 
     checkpoint = find_checkpoint(path, last, verify=True)
-    config = checkpoint.config
+    config = checkpoint.unchecked_config
     if as_json:
         summary = {
             "format_version": checkpoint.format_version,

@@ -12,6 +12,7 @@ import click
 from tqdm import tqdm
 
 from rlapp.errors import RlappError
+from rlapp.system.gpus import allow_hiding_gpus
 from rlapp.version import __version__
 
 # Each command's module holds a `command`, and imports what is slow only when it runs.
@@ -75,6 +76,7 @@ def run() -> None:
 
     That takes about a second, and never ends if a cluster's other workers are gone.
     """
+    allow_hiding_gpus()
     try:
         main(prog_name="rlapp")
     except SystemExit as request:

@@ -6,6 +6,10 @@ from typing import Any
 
 import click
 
+from rlapp.agents import BUILT_IN
+
+AGENT_METAVAR = "|".join([*BUILT_IN, "MODULE:CLASS"])
+
 
 class _Count(click.ParamType):
     name = "count"

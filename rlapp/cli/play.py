@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from rlapp.cli.playback import checkpoint_option, last_option, load_policy
+from rlapp.cli.playback import checkpoint_option, device_option, last_option
 
 _QUIT = ("q", "quit", "exit")
 
@@ -14,14 +14,16 @@ _QUIT = ("q", "quit", "exit")
 @checkpoint_option
 @last_option
 @click.option("--second", is_flag=True, help="Let the checkpoint move first.")
-def command(path: Path, last: bool, second: bool) -> None:
+@device_option()
+def command(path: Path, last: bool, second: bool, device: str) -> None:
     """Play a two-player game against a checkpoint.
 
     Type the number of a move, or q to quit.
     """
     from rlapp.runs.evaluation.duel import duel
+    from rlapp.runs.policy import load
 
-    score = duel(load_policy(path, last), _ask, _show, second)
+    score = duel(load(path, last=last, device=device), _ask, _show, second)
     if score is None:
         click.echo("Game abandoned.")
     else:

@@ -1,12 +1,11 @@
-"""What `eval`, `watch` and `play` share."""
+"""What `eval`, `watch`, `play` and `export` share."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-if TYPE_CHECKING:
-    from rlapp.runs.policy import Policy
+from rlapp.system.gpus import DEVICES
 
 SHOWN_EPISODES = 3
 
@@ -31,9 +30,11 @@ seed_option = click.option(
 )
 
 
-def load_policy(
-    path: Path, last: bool, env: str | None = None, simulations: int | None = None
-) -> "Policy":
-    from rlapp.runs.policy import load  # Slow to import, and `--help` does not need it.
-
-    return load(path, last=last, env=env, simulations=simulations)
+def device_option(default: str = "auto") -> Callable[[Callable], Callable]:
+    return click.option(
+        "--device",
+        type=click.Choice(DEVICES, case_sensitive=False),
+        default=default,
+        show_default=True,
+        help="auto takes a GPU if there is one. cpu takes none of the GPUs' memory.",
+    )

@@ -12,7 +12,6 @@ from tqdm import tqdm
 if TYPE_CHECKING:
     from rlapp.runs.studies.pool import OnProgress, StudyStatus
 
-AGENT_CHOICE = click.Choice(["ppo", "reinforce", "muzero"], case_sensitive=False)
 jobs_option = click.option(
     "--jobs",
     type=click.IntRange(min=1),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rlapp.cli import options
-from rlapp.cli.study_display import AGENT_CHOICE, figure, jobs_option, study_display
+from rlapp.cli.study_display import figure, jobs_option, study_display
 from rlapp.cli.tables import format_table
 from rlapp.errors import RlappError, UsageError
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     metavar="N",
     help="Seeds for each agent and setting.  [default: 5]",
 )
-@click.option("--agent", "agents", type=AGENT_CHOICE, multiple=True, help="Repeatable.")
+@click.option("--agent", "agents", metavar=options.AGENT_METAVAR, multiple=True, help="Repeatable.")
 @click.option(
     "--grid",
     "axes",

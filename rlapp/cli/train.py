@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rlapp.cli.options import (
+    AGENT_METAVAR,
     collect_overrides,
     env_kwarg_option,
     json_option,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 @click.command("train")
 @click.argument("target", required=False)
-@click.option("--agent", metavar="ppo|reinforce|muzero", help="[default: ppo; muzero for games]")
+@click.option("--agent", metavar=AGENT_METAVAR, help="[default: the first of these that fits]")
 @steps_option
 @click.option("--seed", type=int, metavar="N", help="Decides all randomness.  [default: 0]")
 @run_dir_option
@@ -60,7 +61,8 @@ def command(
     TARGET is a preset (see `rlapp list`), a Gymnasium id such as LunarLander-v3 or
     my_module:MyEnv-v0, or a .toml file.
     """
-    from rlapp.runs.training.launch import Request, launch, requested_config
+    from rlapp.runs.training.launch import launch
+    from rlapp.runs.training.request import Request
 
     if verbose:
         logging.getLogger("rlapp").setLevel(logging.DEBUG)
@@ -69,9 +71,11 @@ def command(
     request = Request(target, overrides, run_dir, resume, on_progress=display)
     if print_config:
         from rlapp.configs.loader import to_toml
+        from rlapp.runs.training.fit import EnvChecker
+        from rlapp.runs.training.plan import requested_config
 
         with redirect_stdout(sys.stderr):
-            config = requested_config(request)
+            config = requested_config(request, EnvChecker())
         click.echo(to_toml(config), nl=False)
         return
     # An environment's own prints must not spoil the result.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rlapp.cli import options
-from rlapp.cli.study_display import AGENT_CHOICE, figure, jobs_option, study_display
+from rlapp.cli.study_display import figure, jobs_option, study_display
 from rlapp.cli.tables import format_table
 from rlapp.errors import UsageError
 
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
     metavar="N",
     help="Fresh seeds on which the best trials are checked.  [default: 3]",
 )
-@click.option("--agent", type=AGENT_CHOICE, help="The agent to tune.")
+@click.option("--agent", metavar=options.AGENT_METAVAR, help="The agent to tune.")
 @options.steps_option
 @options.set_option
 @options.env_kwarg_option

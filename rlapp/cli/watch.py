@@ -9,8 +9,8 @@ from rlapp.cli.options import COUNT
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
     checkpoint_option,
+    device_option,
     last_option,
-    load_policy,
     seed_option,
 )
 
@@ -33,16 +33,20 @@ from rlapp.cli.playback import (
     metavar="FILE",
     help="Write an .mp4 or .gif file instead of opening a window.",
 )
-def command(path: Path, last: bool, episodes: int, seed: int, video: Path | None) -> None:
+@device_option()
+def command(
+    path: Path, last: bool, episodes: int, seed: int, video: Path | None, device: str
+) -> None:
     """Watch a checkpoint play, in a window or on video.
 
     Close the window or press Esc to stop early.
     """
     from rlapp.runs.evaluation.evaluate import watch
     from rlapp.runs.evaluation.outputs import check_outputs
+    from rlapp.runs.policy import load
 
     check_outputs(video is None, video)
-    with closing(watch(load_policy(path, last), episodes, seed, video)) as results:
+    with closing(watch(load(path, last=last, device=device), episodes, seed, video)) as results:
         for result in results:
             click.echo(
                 f"Episode {result.number + 1}: return {result.total:g} in {result.length:,} steps"

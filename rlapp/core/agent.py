@@ -1,52 +1,52 @@
-"""What an algorithm supplies: its networks, `act`, its targets and its loss."""
+"""What an algorithm supplies: its settings, its networks, `act`, its targets and its stages."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
+from rlapp.configs.agent_lookup import agent_class
+from rlapp.configs.agent_settings import AgentSettings, ReplaySettings
 from rlapp.configs.schema import Config
 from rlapp.core.buffer import Buffer
+from rlapp.core.encoders import Encoder
 from rlapp.core.networks import SubNetwork
 from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer
 from rlapp.core.records import Decision, Nest, Tensors
 from rlapp.core.spaces import EnvDescription
-
-
-class Loss(NamedTuple):
-    """Per-sample terms. The engine takes their weighted mean over all chunks and replicas."""
-
-    total: tf.Tensor  # [N]
-    metrics: Tensors  # [N] each, logged as `train/<name>`
-    weight: tf.Tensor | None = None  # [N]; 0 leaves a sample out
+from rlapp.core.stages import Stage
+from rlapp.core.state import find_variables
+from rlapp.errors import UsageError
 
 
 class Targets(NamedTuple):
     """What an agent learns from after one rollout."""
 
-    samples: Tensors  # [N, ...], cut into minibatches for `Agent.loss`
-    metrics: Tensors  # scalars, by their full tags
+    samples: Nest  # [N, ...], cut into minibatches for the stages' losses
+    metrics: Tensors | None = None  # scalars, by their full tags
     priorities: tuple[tf.Tensor, tf.Tensor] | None = None  # buffer slots, and their new values
 
 
 class Agent(ABC):
-    """After each rollout the learner calls `read`, `targets` and `minibatch_order` once, then
-    `loss` on each minibatch. `act`, `targets` and `loss` may be compiled by XLA; the methods that
-    take a key never are. `progress` is the share of the run that is done.
+    """After each rollout the learner calls `read`, `targets`, `minibatch_order` and
+    `draw_loss_noise` once, and then runs the `stages` on each minibatch.
+
+    The methods are traced once, not run at every step. Only those that take a `key` may draw random
+    numbers: the others may be compiled by XLA. `progress` is the share of the run that is done.
     """
 
-    networks: dict[str, SubNetwork]
-    buffer_length: int  # Steps of each environment that the buffer keeps.
-    memory_size = 0
-    prioritized = False
-    learning_starts = 0  # Steps to collect before the first update.
+    Settings: ClassVar[type[AgentSettings]] = AgentSettings
+    prioritized = False  # Whether the buffer samples by the priorities that `targets` gives.
     standardize_advantages = False  # Of `samples["advantage"]`, by `samples["weight"]` if any.
-    normalizes_rewards_by = "returns"
+    normalizes_rewards_by = "returns"  # Or "rewards": see `RewardNormalizer`.
 
     def __init__(self, description: EnvDescription, config: Config) -> None:
         self.description = description
         self.config = config
+        self.settings: Any = config.agent_settings
+        self.networks: dict[str, SubNetwork] = {}
         self.observation_normalizer = ObservationNormalizer(
             description, config.normalize.observations
         )
@@ -54,41 +54,79 @@ class Agent(ABC):
             self.normalizes_rewards_by if config.normalize.rewards else None
         )
 
+    # What an agent builds with.
+
+    def add_network(self, name: str) -> SubNetwork:
+        """An empty sub-network. If a stage trains it, it gets a tape and an optimizer."""
+        return self._add(SubNetwork(name, self.config))
+
+    def add_target(self, network: SubNetwork) -> SubNetwork:
+        """An empty sub-network that, given the same layers, starts with `network`'s weights."""
+        return self._add(SubNetwork(f"target_{network.name}", self.config, follows=network))
+
+    def update_targets(self, rate: float | tf.Tensor) -> None:
+        """Moves each target network this share of the way to the one that it follows."""
+        for network in self.networks.values():
+            network.follow(rate)
+
+    def make_encoder(self, network: SubNetwork) -> Callable[[Tensors], tf.Tensor]:
+        """From raw observations to features `[B, F]`. Any layers go into `network`."""
+        encoder = Encoder(network, self.description, self.config)
+        return lambda observation: encoder(self.observation_normalizer(observation))
+
+    def blank_observation(self) -> Tensors:
+        """A batch of one, all zeros, on which to call new layers so that they build."""
+        fields = self.description.observation_fields
+        return {name: tf.zeros([1, *shape], dtype) for name, (shape, dtype) in fields.items()}
+
+    # Acting.
+
+    def initial_carry(self) -> Nest:
+        """What `act` is given at an episode's first step, without the batch axis."""
+        return ()
+
     @abstractmethod
-    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
         """The randomness `[T, B, ...]` of `shape = (T, B)` decisions."""
 
     @abstractmethod
-    def act(
-        self,
-        observation: Tensors,
-        memory: tf.Tensor,
-        noise: Tensors | None = None,
-        progress: tf.Tensor | float = 1.0,
-    ) -> Decision:
-        """Decides on raw `[B, ...]` observations; greedily if there is no noise."""
+    def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
+        """Decides on raw `[B, ...]` observations; greedily if `noise` is None."""
+
+    # Learning.
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Nest:
-        """Takes from the buffer what `targets` needs: by default, the latest rollout."""
-        return buffer.latest(self.config.agent_settings.rollout_steps)
+        """Takes from the buffer what `targets` needs.
 
-    @abstractmethod
+        By default that is the latest rollout, `[T, B, ...]`. With `ReplaySettings` it is `[N, ...]`
+        transitions drawn uniformly, a batch for each gradient step.
+        """
+        settings = self.settings
+        if isinstance(settings, ReplaySettings):
+            updates = settings.updates_per_rollout(self.config.num_envs)
+            return buffer.sample(key, updates * settings.batch_size)
+        return buffer.latest(settings.rollout_steps)
+
     def targets(self, steps: Nest) -> Targets:
-        """Turns what `read` returned into samples."""
+        """Turns what `read` returned into samples: by default, as they are."""
+        return Targets(steps)
 
     def minibatch_order(self, key: tf.Tensor, sample_count: int) -> tf.Tensor:
-        """The samples of each gradient step, `[steps, minibatch]`: by default one step on all."""
-        return tf.range(sample_count)[None]
+        """The samples of each gradient step, `[steps, minibatch]`: by default each once."""
+        updates = self.settings.updates_per_rollout(self.config.num_envs)
+        return tf.reshape(tf.range(sample_count), [updates, -1])
+
+    def draw_loss_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
+        """The randomness `[steps, minibatch, ...]` that the losses need."""
+        return ()
 
     @abstractmethod
-    def loss(self, batch: Tensors, progress: tf.Tensor) -> Loss:
-        """One forward pass. A sample's terms must not depend on the other samples."""
+    def stages(self) -> Sequence[Stage]:
+        """What each gradient step does, in order."""
 
-    def ends_update(self, metrics: Tensors) -> tf.Tensor | None:
-        """Whether this minibatch, and the rest of the update, should be dropped."""
-        return None
+    # Reporting.
 
-    def histograms(self, batch: Tensors) -> Tensors:
+    def histograms(self, batch: Nest) -> Tensors:
         """Values whose distributions are logged at each evaluation."""
         return {}
 
@@ -96,18 +134,36 @@ class Agent(ABC):
         """Advice to the user on a row of the log. Each text is shown once."""
         return []
 
-    def weights(self) -> Nest:
-        """The variables that a trained policy needs."""
-        return {
+    @cached_property
+    def variables(self) -> Nest:
+        """Those of the networks and normalisers, and any others that its attributes hold.
+
+        A checkpoint stores them, and every replica has the same values in them.
+        """
+        known = {
             "networks": {name: network.state() for name, network in self.networks.items()},
             "normalizers": {
                 "observations": self.observation_normalizer.state(),
                 "rewards": self.reward_normalizer.state(),
             },
         }
+        return known | {"state": find_variables(self, besides=tf.nest.flatten(known))}
 
-    def parameter_counts(self) -> dict[str, int]:
-        return {
-            name: sum(int(np.prod(variable.shape)) for variable in network.trainable.values())
-            for name, network in self.networks.items()
-        }
+    def _add(self, network: SubNetwork) -> SubNetwork:
+        if self.networks.setdefault(network.name, network) is not network:
+            raise UsageError(f"{self.config.agent} has two sub-networks named `{network.name}`.")
+        return network
+
+
+def make_agent(description: EnvDescription, config: Config) -> Agent:
+    kind = agent_class(config.agent)
+    if not issubclass(kind, Agent):
+        raise UsageError(
+            f"{config.agent} is not an agent. Make it a subclass of rlapp.parts.Agent."
+        )
+    if missing := ", ".join(f"`{name}`" for name in sorted(kind.__abstractmethods__)):
+        raise UsageError(f"{config.agent} lacks {missing}, which every agent defines.")
+    agent = kind(description, config)
+    for network in agent.networks.values():
+        network.require_built()
+    return agent

@@ -1,27 +1,44 @@
-"""Means of named scalars, kept on the device until the log asks for them."""
+"""Means of named scalars over an update, kept on the device until the log asks for them."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
 import tensorflow as tf
 
 from rlapp.core.records import Tensors
-
-_MOST_NAMES = 31  # The variable is made before tracing tells the names.
+from rlapp.core.tensorflow_private import zeros_variable
 
 
 class Averages:
-    def __init__(self) -> None:
-        self._names: list[str] = []
-        self._count_and_sums = tf.Variable(tf.zeros([1 + _MOST_NAMES]), trainable=False)
-
-    def clear(self) -> None:
-        self._count_and_sums.assign(tf.zeros_like(self._count_and_sums))
+    def __init__(self, device: str) -> None:
+        self._device = device
+        # By their names: a count and then their sums, for this update and for the last.
+        self._rows: dict[tuple[str, ...], tuple[tf.Variable, tf.Variable]] = {}
 
     def add(self, scalars: Tensors) -> None:
-        """Adds one value under each name. Every call must give the same names."""
-        self._names = list(scalars)
-        row = tf.stack([1.0, *scalars.values()])
-        self._count_and_sums.assign_add(tf.pad(row, [[0, _MOST_NAMES - len(scalars)]]))
+        names = tuple(scalars)
+        if names not in self._rows:  # Only tracing tells the names.
+            running, latest = (zeros_variable(1 + len(names), self._device) for _ in range(2))
+            self._rows[names] = running, latest
+        values = [tf.cast(value, tf.float32) for value in scalars.values()]
+        self._rows[names][0].assign_add(tf.stack([1.0, *values]))
 
-    def means(self) -> Tensors:
-        """Of all that was added since `clear`; NaN if nothing was."""
-        means = self._count_and_sums[1 : 1 + len(self._names)] / self._count_and_sums[0]
-        return dict(zip(self._names, tf.unstack(means), strict=True))
+    def end_update(self) -> None:
+        """A stage that did not run in this update keeps its earlier values."""
+        for running, latest in self._rows.values():
+            latest.assign(tf.where(running[0] > 0, running, latest))
+            running.assign(tf.zeros_like(running))
+
+    def latest(self) -> tf.Tensor:
+        """One vector, for `means`."""
+        return tf.concat([latest for _, latest in self._rows.values()], axis=0)
+
+    def means(self, latest: Sequence[float]) -> dict[str, float]:
+        """Leaves out the names under which nothing has been added yet."""
+        values, totals = iter(latest), defaultdict[str, np.ndarray](lambda: np.zeros(2))
+        for names in self._rows:
+            count = next(values)
+            for name in names:
+                totals[name] += [next(values), count]
+        return {name: float(total / count) for name, (total, count) in totals.items() if count}

@@ -27,13 +27,14 @@ class Buffer:
     """Holds the latest `length` steps of `num_envs` environments, in one variable a field."""
 
     def __init__(
-        self, step_spec: Nest, length: int, prioritized: bool = False, whole_writes: bool = False
+        self, step_spec: Nest, length: int, prioritized: bool = False, write_length: int = 0
     ) -> None:
         """`step_spec` is a nest of `[B, ...]` tensor specs.
 
-        `whole_writes` promises that each write fills the ring, so that no step need be copied.
+        `write_length`, if it is given, promises that each write has that many steps.
         """
-        self._whole_writes = whole_writes and not prioritized
+        # If not, a write copies no step, and a checkpoint need not hold any.
+        self.outlasts_a_write = write_length != length or prioritized
         self.length = length
         self.num_envs = tf.nest.flatten(step_spec)[0].shape[0]
         self.capacity = length * self.num_envs
@@ -56,7 +57,7 @@ class Buffer:
         count = tf.nest.flatten(steps)[0].shape[0]
         # Nothing moves until the steps exist: a rollout can fail or be abandoned.
         with tf.control_dependencies(tf.nest.flatten(steps)):
-            if self._whole_writes:
+            if not self.outlasts_a_write:
                 tf.nest.map_structure(lambda f, x: f.assign(x), self.fields, merge_axes(steps))
             else:
                 times = self._steps_written + tf.range(count, dtype=tf.int64)
@@ -68,7 +69,7 @@ class Buffer:
 
     def latest(self, count: int) -> Nest:
         """The newest `[count, B, ...]` steps, in order."""
-        if self._whole_writes and count == self.length:
+        if not self.outlasts_a_write and count == self.length:
             return tf.nest.map_structure(
                 lambda field: tf.reshape(field, [count, self.num_envs, *field.shape[1:]]),
                 self.fields,
@@ -81,6 +82,10 @@ class Buffer:
 
     def latest_slots(self, count: int) -> tf.Tensor:
         return self._slots_at(self._steps_written + tf.range(-count, 0, dtype=tf.int64))
+
+    def sample(self, key: tf.Tensor, count: int) -> Nest:
+        """`[count, ...]` single steps, drawn as `sample_windows` draws its starts."""
+        return self.gather(self.fields, self.sample_windows(key, count, 1).slots[:, 0])
 
     def sample_windows(self, key: tf.Tensor, count: int, length: int) -> Windows:
         """Draws starts uniformly, or by priority if the buffer is prioritised."""

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from rlapp.core.actions import to_env
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced
+from rlapp.core.environment import Environment
 from rlapp.core.episodes import EpisodeTracker
 from rlapp.core.randomness import subkey
-from rlapp.core.records import Environment, Nest, Tensors, Transition
+from rlapp.core.records import Decision, Nest, Tensors, Transition, repeated, where_rows
 
 
 class Rollout(NamedTuple):
@@ -23,12 +25,11 @@ class Collector:
         self._env = env
         self._agent = agent
         self._length = length
-        self._env_state = {
-            name: tf.Variable(value, trainable=False) for name, value in env.reset(key).items()
-        }
-        self._memory = tf.Variable(tf.zeros([env.num_envs, agent.memory_size]), trainable=False)
-        self.episodes = EpisodeTracker(env.num_envs, agent.config.agent_settings.gamma)
-        self._act = traced(agent.act, xla)
+        self._env_state = _variables(env.reset(key))
+        self._first_carry = repeated(agent.initial_carry(), env.num_envs)
+        self.carry = _variables(self._first_carry)
+        self.episodes = EpisodeTracker(env.num_envs, agent.settings.gamma)
+        self._act = traced(self._decide, xla)
         self.unroll = traced(self._unroll, xla and env.compiled)
         self.step_spec = self._find_step_spec()
 
@@ -42,51 +43,53 @@ class Collector:
 
     def forget_episodes(self, restarted: tf.Tensor) -> None:
         """Clears what is carried for the `[B]` environments that had to start afresh."""
-        self._memory.assign(tf.where(restarted[:, None], 0.0, self._memory))
+        _assign(self.carry, where_rows(restarted, self._first_carry, self.carry))
         self.episodes.forget(restarted)
 
     def state(self) -> Nest:
-        return {"env": self._env_state, "memory": self._memory, "episodes": self.episodes.state()}
+        return {"env": self._env_state, "carry": self.carry, "episodes": self.episodes.state()}
 
-    def _unroll(self, noise: Tensors, drawn: Tensors, progress: tf.Tensor) -> Nest:
-        def step(t: tf.Tensor, carry: Nest, records: Nest) -> Nest:
-            env_state, observation, memory = carry
+    def _decide(
+        self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor
+    ) -> tuple[Decision, Tensors]:
+        decision = self._agent.act(observation, carry, noise, progress)
+        return decision, to_env(self._agent.description, decision.action)
+
+    def _unroll(self, noise: Nest, drawn: Nest, progress: tf.Tensor) -> Nest:
+        def step(t: tf.Tensor, moment: Nest, records: Nest) -> Nest:
+            env_state, observation, carry = moment
             noise_t, drawn_t = tf.nest.map_structure(lambda x: tf.gather(x, t), (noise, drawn))
-            decision = self._act(observation, memory, noise_t, progress)
-            env_state, outcome = self._env.step(env_state, decision.action, drawn_t)
+            decision, env_action = self._act(observation, carry, noise_t, progress)
+            env_state, outcome = self._env.step(env_state, env_action, drawn_t)
             transition = Transition(
                 observation,
-                outcome.final_observation,
+                decision.action,
                 outcome.reward,
+                outcome.final_observation,
                 outcome.terminated,
                 outcome.truncated,
                 decision.extras,
             )
-            if self._agent.memory_size:
-                memory = tf.where(transition.ended[:, None], 0.0, decision.memory)
+            carry = where_rows(transition.ended, self._first_carry, decision.carry)
             records = tf.nest.map_structure(
                 lambda record, value: record.write(t, value), records, (transition, outcome.success)
             )
-            return t + 1, (env_state, outcome.observation, memory), records
+            return t + 1, (env_state, outcome.observation, carry), records
 
-        env_state, memory = tf.nest.map_structure(tf.identity, (self._env_state, self._memory))
+        env_state, carry = tf.nest.map_structure(tf.identity, (self._env_state, self.carry))
         records = tf.nest.map_structure(
             lambda spec: tf.TensorArray(spec.dtype, self._length, element_shape=spec.shape),
             (self.step_spec, self.step_spec.reward),
         )
-        _, (env_state, _, memory), records = tf.while_loop(
+        _, (env_state, _, carry), records = tf.while_loop(
             lambda t, *_: t < self._length,
             step,
-            (0, (env_state, self._env.observe(env_state), memory), records),
+            (0, (env_state, self._env.observe(env_state), carry), records),
             parallel_iterations=1,
         )
         steps, success = tf.nest.map_structure(lambda record: record.stack(), records)
         with tf.control_dependencies([steps.reward]):
-            tf.nest.map_structure(
-                lambda variable, value: variable.assign(value),
-                (self._env_state, self._memory),
-                (env_state, memory),
-            )
+            _assign((self._env_state, self.carry), (env_state, carry))
         learned_reward = tf.sign(steps.reward) if self._agent.config.clip_rewards else steps.reward
         tallies = self.episodes.tally(steps.reward, learned_reward, steps.ended)
         return steps._replace(reward=learned_reward), tallies, success
@@ -101,10 +104,23 @@ class Collector:
             lambda x: tf.TensorSpec(x.shape[1:], x.dtype),
             self._agent.draw_noise(tf.zeros([2], tf.int64), (1, count)),
         )
-        memory, progress = tf.TensorSpec(self._memory.shape), tf.TensorSpec([])
-        act = self._act.get_concrete_function(observation, memory, noise, progress)
-        extras = tf.nest.map_structure(
-            lambda x: tf.TensorSpec(x.shape, x.dtype), act.structured_outputs.extras
+        act = self._act.get_concrete_function(
+            observation, _specs(self.carry), noise, tf.TensorSpec([])
         )
+        action, _, extras = _specs(act.structured_outputs[0])
         flag = tf.TensorSpec([count], tf.bool)
-        return Transition(observation, observation, tf.TensorSpec([count]), flag, flag, extras)
+        return Transition(
+            observation, action, tf.TensorSpec([count]), observation, flag, flag, extras
+        )
+
+
+def _specs(nest: Nest) -> Nest:
+    return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), nest)
+
+
+def _variables(nest: Nest) -> Nest:
+    return tf.nest.map_structure(lambda value: tf.Variable(value, trainable=False), nest)
+
+
+def _assign(variables: Nest, values: Nest) -> None:
+    tf.nest.map_structure(lambda variable, value: variable.assign(value), variables, values)

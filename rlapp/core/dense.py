@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 
 import keras
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
+
+from rlapp.core.tensorflow_private import is_tracing_for_xla, optimization_barrier
 
 _transposes_first = contextvars.ContextVar("transposes_first", default=False)
 
@@ -20,8 +21,7 @@ _transposes_first = contextvars.ContextVar("transposes_first", default=False)
 def quick_kernel_gradients(device: str) -> Iterator[None]:
     """For a forward pass under gradient tapes. It does nothing outside XLA, or on a GPU."""
     on_cpu = tf.DeviceSpec.from_string(device).device_type == "CPU"
-    in_xla = tf.__internal__.get_enclosing_xla_context() is not None
-    token = _transposes_first.set(on_cpu and in_xla)
+    token = _transposes_first.set(on_cpu and is_tracing_for_xla())
     try:
         yield
     finally:
@@ -53,5 +53,4 @@ def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]
 
 def _transposed(matrix: tf.Tensor) -> tf.Tensor:
     """Between barriers, or XLA would fold the transposition back into the product."""
-    [matrix] = xla.optimization_barrier(matrix)
-    return xla.optimization_barrier(tf.transpose(matrix))[0]
+    return optimization_barrier(tf.transpose(optimization_barrier(matrix)))

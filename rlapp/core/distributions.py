@@ -7,10 +7,9 @@ import tensorflow as tf
 
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Tensors
-from rlapp.core.spaces import EnvDescription, Leaf
+from rlapp.core.spaces import EnvDescription
 
 ILLEGAL_LOGIT = -1e9  # Finite, so that 0 * log(0) is 0 and gradients stay finite.
-_WIDEST_SCALED_RANGE = 1e6  # Wider bounds mean "unbounded", as float32's maximum does.
 _LARGEST_LOG_STD = 20.0
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 
@@ -73,8 +72,8 @@ class Product:
         return tf.add_n([part.entropy() for part in self._parts.values()])
 
 
-class ActionCodec:
-    """Turns network outputs into a distribution, and its samples into the environment's actions.
+class PolicyHead:
+    """Turns network outputs into a distribution over actions.
 
     Outputs are `[B, output_size]`: the logits of all discrete leaves, then all the means.
     """
@@ -130,17 +129,6 @@ class ActionCodec:
             log_std = tf.where(log_std < _LARGEST_LOG_STD, log_std, 0.0)
         return self.distribution(outputs, log_std, mask)
 
-    def to_env(self, sample: Tensors) -> Tensors:
-        """Applies each leaf's offsets, scale, bounds and shape."""
-        actions = {}
-        for leaf in self._leaves:
-            if leaf.choices is None:
-                flat = _into_bounds(sample[leaf.name], leaf)
-            else:
-                flat = sample[leaf.name] + leaf.bounds[0].astype(np.int64).reshape(-1)
-            actions[leaf.name] = tf.reshape(flat, [-1, *leaf.shape])
-        return actions
-
 
 def _by_element(logits: tf.Tensor, choices: np.ndarray) -> tf.Tensor:
     """`[B, sum(choices)]` as `[B, E, max(choices)]`, padded with illegal choices."""
@@ -150,24 +138,3 @@ def _by_element(logits: tf.Tensor, choices: np.ndarray) -> tf.Tensor:
     exists = np.arange(most) < choices[:, None]
     columns = np.where(exists, (np.cumsum(choices) - choices)[:, None] + np.arange(most), 0)
     return tf.where(exists, tf.gather(logits, columns, axis=1), ILLEGAL_LOGIT)
-
-
-def _into_bounds(value: tf.Tensor, leaf: Leaf) -> tf.Tensor:
-    """Maps [-1, 1] onto a bounded element; an unbounded one is only moved into its range."""
-    largest = float(np.finfo(np.float32).max)
-    low, high = (np.clip(b.astype(np.float64).reshape(-1), -largest, largest) for b in leaf.bounds)
-    bounded = high - low <= _WIDEST_SCALED_RANGE
-    inside = np.clip(0.0, low + 1.0, high - 1.0)
-    centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)
-    scale = np.where(bounded, (high - low) / 2, 1.0).astype(np.float32)
-    value = centre + scale * value
-    # A lone bound reflects. Were it to clip, wide noise would push the mean out past it, to where
-    # every sample gives the same action and no gradient leads back.
-    has_low, has_high = (np.abs(bound) <= _WIDEST_SCALED_RANGE for bound in (low, high))
-    if (lone := ~bounded & (has_low != has_high)).any():
-        edge = np.where(lone, np.where(has_low, low, high), 0.0).astype(np.float32)
-        inward = np.where(has_low, 1.0, -1.0).astype(np.float32)
-        value = tf.where(lone, edge + inward * tf.abs(value - edge), value)
-    if leaf.space.dtype.kind != "f":
-        value = tf.round(value)
-    return tf.minimum(tf.maximum(value, low.astype(np.float32)), high.astype(np.float32))

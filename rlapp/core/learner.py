@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ import tensorflow as tf
 
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.compilation import traced, without_graph_optimizer
-from rlapp.core.records import Environment, Nest
-from rlapp.core.replica import Lesson, Replica
+from rlapp.core.environment import Environment
+from rlapp.core.records import Nest
+from rlapp.core.replica import Minibatches, Replica
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.vision import convolved_images
 
@@ -19,13 +21,12 @@ _EPISODE_TAGS = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_
 _SKIPS_THAT_MEAN_DIVERGENCE = 25  # More than float16 needs to find its loss scale.
 
 
-class Advance(NamedTuple):
+class IterationStats(NamedTuple):
     """Where some iterations have led."""
 
     env_steps: int
     phase_seconds: np.ndarray  # Spent in each of `PHASES`.
     scalars: dict[str, float]  # Of the latest episodes of all replicas, and the latest update.
-    diverged: bool
 
 
 class Learner:
@@ -41,11 +42,9 @@ class Learner:
         self.agent = self.replicas[0].agent
         self.engine = self.replicas[0].engine
         self._config = config = self.agent.config
-        self.steps_per_iteration = (
-            config.agent_settings.rollout_steps * config.num_envs * group.size
-        )
+        self.steps_per_iteration = self.agent.settings.rollout_steps * config.num_envs * group.size
 
-        # One replica runs each stage in one XLA call. Several must leave XLA to all-reduce.
+        # One replica runs each phase in one XLA call. Several must leave XLA to all-reduce.
         xla, alone = self.replicas[0].learns_in_xla, group.size == 1
         self._convolves_in_graph = not xla and convolved_images(self.agent.description, config)
         self._normalize = (
@@ -61,30 +60,33 @@ class Learner:
             self.iterate = traced(self._iterate, xla=False).get_concrete_function(
                 tf.TensorSpec([], tf.int64)
             )
-        self.has_diverged = traced(self._has_diverged, xla=False)
+        self._check_divergence = traced(self._has_diverged, xla=False)
         self._histograms = traced(self._first_replicas_histograms, xla=False)
 
-    def advance(self, iterations: int) -> Advance:
+    def advance(self, iterations: int) -> IterationStats:
         """Runs `iterations` in one call, which every worker must make."""
         options = nullcontext if self._convolves_in_graph else without_graph_optimizer
         with tf.device(self.group.devices[0]), options():
             outputs = self.iterate(tf.constant(iterations, tf.int64))
         seconds, episodes, metrics, counters = (output.numpy() for output in outputs)
-        env_steps, taken, skipped, diverged = counters.tolist()
+        env_steps, *step_counts = counters.tolist()
         sums, counts = self.group.sum_over_workers(episodes).tolist()
         means = zip(_EPISODE_TAGS, sums, counts, strict=True)
         scalars = {tag: total / count for tag, total, count in means if count}
-        if env_steps >= self.agent.learning_starts:
-            scalars |= zip(self._metric_tags, metrics.tolist(), strict=True)
-        scalars |= {"train/n_updates": taken, "train/skipped_updates": skipped}
-        return Advance(env_steps, seconds, scalars, bool(diverged))
+        scalars |= self.replicas[0].averages.means(metrics.tolist())
+        scalars |= zip(self._count_tags, step_counts, strict=True)
+        return IterationStats(env_steps, seconds, scalars)
 
-    def lessons(
+    def has_diverged(self) -> bool:
+        with tf.device(self.group.devices[0]), without_graph_optimizer():
+            return bool(self._check_divergence())
+
+    def minibatches(
         self, iteration: tf.Tensor, progress: tf.Tensor, env_steps: tf.Tensor
-    ) -> list[Lesson]:
+    ) -> list[Minibatches]:
         """What each local replica learns from in this iteration."""
         targets = self._prepare(self._each(Replica.read, shared=(iteration,)), progress, env_steps)
-        return self._each(Replica.deal, targets, shared=(iteration,))
+        return self._each(Replica.make_minibatches, targets, shared=(iteration,))
 
     def histograms(self) -> dict[str, np.ndarray]:
         if not self._config.log.histograms and type(self.agent).histograms is Agent.histograms:
@@ -108,11 +110,10 @@ class Learner:
             parallel_iterations=1,
         )
         episodes = self._each(lambda replica: replica.collector.episodes.recent_sums())
-        metrics = self.replicas[0].metrics()
-        self._metric_tags = list(metrics)
-        counters = [self.env_steps, self.engine.steps_taken, self.engine.steps_skipped]
-        counters.append(tf.cast(self._has_diverged(), tf.int64))
-        return [seconds, tf.add_n(episodes), tf.stack(list(metrics.values())), tf.stack(counters)]
+        step_counts = self.engine.step_counts()
+        self._count_tags = list(step_counts)
+        counters = tf.stack([self.env_steps, *step_counts.values()])
+        return [seconds, tf.add_n(episodes), self.replicas[0].averages.latest(), counters]
 
     def _iteration(self) -> tf.Tensor:
         moment = (tf.identity(self.iteration), self._progress())
@@ -126,12 +127,12 @@ class Learner:
             env_steps = tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 
         def learn() -> tf.Tensor:
-            prepared, lessons = self._clock(self.lessons(iteration, progress, env_steps))
-            updated = _time_when_ready(self.update(lessons, progress))
+            prepared, minibatches = self._clock(self.minibatches(iteration, progress, env_steps))
+            updated = _time_when_ready(self.update(minibatches, iteration, progress))
             return tf.stack([prepared, updated])
 
-        if self.agent.learning_starts:
-            warm = env_steps >= self.agent.learning_starts
+        if learning_starts := self.agent.settings.steps_before_learning():
+            warm = env_steps >= learning_starts
             later = tf.cond(warm, learn, lambda: tf.stack([collected, collected]))
         else:
             later = learn()
@@ -149,23 +150,41 @@ class Learner:
         sums = self.group.sum(self._each(Replica.measure_advantages, targets))
         return self._each(Replica.standardize_advantages, targets, sums)
 
-    def _update(self, lessons: list[Lesson], progress: tf.Tensor) -> tf.Tensor:
-        def gradient_step(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            sums = self.group.sum(self._each(self._gradients, lessons, shared=(step, progress)))
-            return step + 1, self._each(self._apply, sums)[0]
+    def _update(
+        self, minibatches: list[Minibatches], iteration: tf.Tensor, progress: tf.Tensor
+    ) -> tf.Tensor:
+        count = minibatches[0].order.shape[0]
 
-        return tf.while_loop(
-            lambda step, goes_on: goes_on & (step < lessons[0].order.shape[0]),
+        def run_stage(stage: int, step: tf.Tensor, goes_on: tf.Tensor) -> tf.Tensor:
+            sums = self._each(self._gradients, minibatches, shared=(stage, step, progress))
+            return self._each(self._apply, self.group.sum(sums), shared=(stage, goes_on))[0]
+
+        def gradient_step(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            goes_on = tf.constant(True)
+            for index, runner in enumerate(self.engine.stages):
+                run = partial(run_stage, index, step, goes_on)
+                if runner.stage.period == 1:
+                    goes_on = run()
+                else:  # Counted over the whole run, as an update may be shorter than a period.
+                    number = iteration * count + tf.cast(step, tf.int64) + 1
+                    due = number % runner.stage.period == 0
+                    goes_on = tf.cond(due, run, partial(tf.identity, goes_on))
+            return step + 1, goes_on
+
+        steps_done, _ = tf.while_loop(
+            lambda step, goes_on: goes_on & (step < count),
             gradient_step,
             (0, True),
             parallel_iterations=1,
-        )[0]
+        )
+        self._each(lambda replica: replica.averages.end_update())
+        return steps_done
 
     def _has_diverged(self) -> tf.Tensor:
-        weights = tf.nest.flatten(self.agent.weights())
+        weights = tf.nest.flatten(self.agent.variables)
         finite = [tf.reduce_all(tf.math.is_finite(w)) for w in weights if w.dtype.is_floating]
-        stuck = self.engine.skipped_in_a_row >= _SKIPS_THAT_MEAN_DIVERGENCE
-        return stuck | ~tf.reduce_all(finite)
+        in_a_row = tf.reduce_max([stage.skipped_in_a_row for stage in self.engine.stages])
+        return (in_a_row >= _SKIPS_THAT_MEAN_DIVERGENCE) | ~tf.reduce_all(finite)
 
     def _first_replicas_histograms(self) -> Nest:
         with tf.device(self.group.devices[0]):

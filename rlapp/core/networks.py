@@ -10,6 +10,7 @@ import tensorflow as tf
 from rlapp.configs.schema import Config
 from rlapp.core.dense import Dense
 from rlapp.core.randomness import derive_seed
+from rlapp.errors import UsageError
 
 Forward: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 _HIDDEN_GAIN = math.sqrt(2.0)
@@ -18,19 +19,22 @@ _HIDDEN_GAIN = math.sqrt(2.0)
 class SubNetwork:
     """Makes layers with the run's seed and precision, and names their variables for good."""
 
-    def __init__(self, name: str, config: Config) -> None:
+    def __init__(self, name: str, config: Config, follows: "SubNetwork | None" = None) -> None:
         self.name = name
+        self._follows = follows
         self.layers: dict[str, keras.Layer] = {}
         self._config = config
         precision = config.optimizer.precision
         self.dtype_policy = precision if precision == "float32" else f"mixed_{precision}"
 
     def add(self, name: str, layer: keras.Layer) -> Any:
-        self.layers[name] = layer
+        if self.layers.setdefault(name, layer) is not layer:
+            raise UsageError(f"The sub-network `{self.name}` has two layers named `{name}`.")
         return layer
 
     def seed(self, name: str) -> int:
-        return derive_seed(self._config.seed, f"weights/{self.name}/{name}", bits=30)
+        owner = (self._follows or self).name
+        return derive_seed(self._config.seed, f"weights/{owner}/{name}", bits=30)
 
     def initializer(self, name: str, gain: float = _HIDDEN_GAIN) -> keras.Initializer:
         if gain == 0.0:
@@ -72,6 +76,29 @@ class SubNetwork:
     def head(self, name: str, units: int, gain: float) -> Forward:
         """A linear output, in float32 at any precision: losses need it."""
         return chain(self.dense(name, units, gain=gain), lambda x: tf.cast(x, tf.float32))
+
+    def variable(self, name: str, initial: tf.Tensor | float) -> tf.Variable:
+        """A trained variable that belongs to no layer, such as a temperature."""
+        group, _, last = name.rpartition("/")
+        holder = self.add(group or name, keras.Layer())
+        weight = holder.add_weight(tf.convert_to_tensor(initial).shape, "zeros", name=last)
+        weight.assign(initial)
+        return weight.value
+
+    def follow(self, rate: float | tf.Tensor) -> None:
+        """If this is a target network, moves it `rate` of the way to the one that it follows."""
+        if self._follows is not None:
+            followed = self._follows.state()
+            for name, variable in self.state().items():
+                variable.assign_add(rate * (followed[name] - variable))
+
+    def require_built(self) -> None:
+        for name, layer in self.layers.items():
+            if not (layer.built or layer.weights):
+                raise UsageError(
+                    f"The layer `{name}` of the sub-network `{self.name}` has no weights yet. "
+                    "Call each network once in `__init__`, on `self.blank_observation()`."
+                )
 
     @property
     def trainable(self) -> dict[str, tf.Variable]:

@@ -20,6 +20,7 @@ class FlatOptimizer:
     def __init__(self, network: SubNetwork, config: Config) -> None:
         self.variables = network.trainable
         self._sizes = [variable.shape.num_elements() for variable in self.variables.values()]
+        self.size = sum(self._sizes)
         own = config.optimizer.networks.get(network.name, SubNetworkOptimizer())
         shared_rate = config.agent_settings.learning_rate
         self._peak_rate = shared_rate if own.learning_rate is None else own.learning_rate
@@ -31,9 +32,11 @@ class FlatOptimizer:
             self._kept = tf.Variable(tf.ones(self._flat.shape), trainable=False)
 
     def begin_update(self, rate_factor: tf.Tensor) -> None:
-        """Sets the rate, and takes up the weights anew: a restore may have changed them."""
-        self._flat.assign(flatten(list(self.variables.values())))
+        self.take_up_weights()  # A restore may have changed them.
         self._optimizer.learning_rate.assign(self._peak_rate * rate_factor)
+
+    def take_up_weights(self) -> None:
+        self._flat.assign(flatten(list(self.variables.values())))
 
     def prune(self, sparsity: tf.Tensor) -> None:
         """From now on, holds the smallest `sparsity` of each kernel at zero."""

@@ -1,70 +1,38 @@
-"""The records that pass between environments, the collector and agents.
+"""The records that pass between the collector, the buffer and agents.
 
 Shapes: `T` steps of a rollout, `B` environments or samples, `A` discrete choices.
 """
 
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
-
-from rlapp.core.spaces import EnvDescription
 
 Nest: TypeAlias = Any  # Tensors in dicts and tuples, to any depth.
 Tensors: TypeAlias = dict[str, tf.Tensor]
 
 
-class Outcome(NamedTuple):
-    """What one step of a batch of environments returns."""
-
-    observation: Tensors  # [B, ...] to act on next: a new episode's first where one ended
-    final_observation: Tensors  # [B, ...] what the action led to, before any reset
-    reward: tf.Tensor  # [B] float32, raw
-    terminated: tf.Tensor  # [B] bool
-    truncated: tf.Tensor  # [B] bool
-    success: tf.Tensor  # [B] float32: 1 or 0 where the environment says, else NaN
-
-
 class Decision(NamedTuple):
     """What an agent returns for a batch of observations."""
 
-    action: Tensors  # [B, ...] in the environment's own units
-    memory: tf.Tensor  # [B, H] recurrent state for the next step; H is 0 without one
-    extras: Tensors  # [B, ...] whatever the agent wants back when it learns
+    action: Tensors  # [B, ...] in the agent's units: see `actions.py`
+    carry: Nest = ()  # [B, ...] for the episode's next step, such as a recurrent state
+    extras: Nest = ()  # [B, ...] whatever the agent wants back when it learns
 
 
 class Transition(NamedTuple):
     """One recorded step. A rollout stacks these as `[T, B, ...]`."""
 
     observation: Tensors
-    next_observation: Tensors  # the true successor, also at an episode's end
+    action: Tensors  # as the agent decided it
     reward: tf.Tensor
+    next_observation: Tensors  # the true successor, also at an episode's end
     terminated: tf.Tensor
     truncated: tf.Tensor
-    extras: Tensors
+    extras: Nest
 
     @property
     def ended(self) -> tf.Tensor:
         return self.terminated | self.truncated
-
-
-class Environment(Protocol):
-    """A batch of environments that reset within the step. Keys are int64 `[2]` stateless seeds."""
-
-    description: EnvDescription
-    num_envs: int
-    compiled: bool  # True if `observe` and `step` are TensorFlow ops that XLA can compile.
-
-    def reset(self, key: tf.Tensor) -> Tensors:
-        """The first state, `[B, ...]`. It is kept in variables, so none of it is int32."""
-
-    def observe(self, state: Tensors) -> Tensors:
-        """The observations to act on. Called once, at the start of each rollout."""
-
-    def draw(self, key: tf.Tensor, steps: int) -> Tensors:
-        """All the randomness of a rollout, `[T, B, ...]`: one draw is far cheaper than `T`."""
-
-    def step(self, state: Tensors, action: Tensors, drawn: Tensors) -> tuple[Tensors, Outcome]:
-        """Advances every environment, given one step's slice of `draw`."""
 
 
 def merge_axes(nest: Nest) -> Nest:
@@ -74,7 +42,15 @@ def merge_axes(nest: Nest) -> Nest:
     )
 
 
-def blank_observation(description: EnvDescription) -> Tensors:
-    """A batch of one, all zeros, on which Keras layers build their variables."""
-    fields = description.observation_fields
-    return {name: tf.zeros([1, *shape], dtype) for name, (shape, dtype) in fields.items()}
+def repeated(nest: Nest, count: int) -> Nest:
+    """Every tensor of `nest` as a batch of `count` copies."""
+    return tf.nest.map_structure(lambda x: tf.repeat(tf.expand_dims(x, 0), count, axis=0), nest)
+
+
+def where_rows(condition: tf.Tensor, chosen: Nest, otherwise: Nest) -> Nest:
+    """Row by row, from two nests of `[B, ...]` tensors, given a `[B]` condition."""
+    return tf.nest.map_structure(
+        lambda x, y: tf.where(tf.reshape(condition, [-1] + [1] * (y.shape.rank - 1)), x, y),
+        chosen,
+        otherwise,
+    )

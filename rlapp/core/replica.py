@@ -10,17 +10,28 @@ from rlapp.core.averages import Averages
 from rlapp.core.buffer import Buffer
 from rlapp.core.collector import Collector
 from rlapp.core.compilation import traced, uses_xla
-from rlapp.core.engine import Engine, GradientSums
+from rlapp.core.engine import Engine
+from rlapp.core.environment import Environment
 from rlapp.core.normalizers import Sums
 from rlapp.core.randomness import make_key
-from rlapp.core.records import Environment, Nest, Tensors
+from rlapp.core.records import Nest, Tensors
+from rlapp.core.stages import GradientSums
 
 
-class Lesson(NamedTuple):
+class Minibatches(NamedTuple):
     """The data of one update."""
 
-    samples: Tensors  # [N, ...]
+    samples: Nest  # [N, ...]
     order: tf.Tensor  # [gradient steps, minibatch]: indices into the samples
+    noise: Nest  # [gradient steps, minibatch, ...]
+
+    def at(self, step: tf.Tensor) -> tuple[Nest, Nest]:
+        """The samples and the noise of one gradient step."""
+        indices = tf.gather(self.order, step)
+        return (
+            tf.nest.map_structure(lambda x: tf.gather(x, indices), self.samples),
+            tf.nest.map_structure(lambda x: tf.gather(x, step), self.noise),
+        )
 
 
 class Replica:
@@ -31,26 +42,27 @@ class Replica:
     ) -> None:
         self.index = index  # Among the replicas of all workers.
         self.device = device
+        self.env = env
         with tf.device(device):
             self.agent = agent = make_agent()
-            config = agent.config
+            config, settings = agent.config, agent.settings
             self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
             self.collector = Collector(
                 env,
                 agent,
-                config.agent_settings.rollout_steps,
+                settings.rollout_steps,
                 self._key("reset", 0),
                 xla=uses_xla(agent.description, config, device, learning=False),
             )
             self.buffer = Buffer(
                 self.collector.step_spec,
-                agent.buffer_length,
+                settings.buffer_length(config.num_envs),
                 agent.prioritized,
-                whole_writes=agent.buffer_length == config.agent_settings.rollout_steps,
+                write_length=settings.rollout_steps,
             )
-            self.engine = Engine(agent.networks, agent.loss, config)
+            self.engine = Engine(agent.networks, agent.stages(), config)
             self.targets = traced(agent.targets, self.learns_in_xla)
-            self._target_metrics, self._step_metrics = Averages(), Averages()
+        self.averages = Averages(device)
 
     def collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
@@ -75,10 +87,10 @@ class Replica:
     def prepare(self, steps: Nest, progress: tf.Tensor, env_steps: tf.Tensor) -> Targets:
         """Sets the schedules, and makes targets of what `read` returned."""
         targets = self.targets(steps)
-        self._step_metrics.clear()
-        self._target_metrics.clear()
-        self._target_metrics.add(targets.metrics | self.engine.begin_update(progress, env_steps))
-        return targets._replace(metrics={})
+        self.averages.add(
+            {**(targets.metrics or {}), **self.engine.begin_update(progress, env_steps)}
+        )
+        return targets._replace(metrics=None)
 
     def measure_advantages(self, targets: Targets) -> Sums:
         advantage = tf.reshape(targets.samples["advantage"], [-1])
@@ -88,24 +100,27 @@ class Replica:
         advantage = sums.standardize(targets.samples["advantage"])
         return targets._replace(samples=targets.samples | {"advantage": advantage})
 
-    def deal(self, targets: Targets, iteration: tf.Tensor) -> Lesson:
+    def make_minibatches(self, targets: Targets, iteration: tf.Tensor) -> Minibatches:
         """Stores the new priorities, if there are any, and draws the minibatches."""
         if targets.priorities is not None:
             self.buffer.set_priorities(*targets.priorities)
         count = tf.nest.flatten(targets.samples)[0].shape[0]
         order = self.agent.minibatch_order(self._key("order", iteration), count)
-        return Lesson(targets.samples, order)
+        noise = self.agent.draw_loss_noise(self._key("loss", iteration), tuple(order.shape))
+        return Minibatches(targets.samples, order, noise)
 
-    def gradients(self, lesson: Lesson, step: tf.Tensor, progress: tf.Tensor) -> GradientSums:
-        return self.engine.gradients(_minibatch(lesson, step), progress)
+    def gradients(
+        self, minibatches: Minibatches, stage: int, step: tf.Tensor, progress: tf.Tensor
+    ) -> GradientSums:
+        return self.engine.stages[stage].gradients(*minibatches.at(step), progress)
 
-    def apply(self, sums: GradientSums) -> tf.Tensor:
-        """Takes one gradient step. Returns whether the update goes on."""
-        metrics = sums.means(sums.metrics)
-        ends = self.agent.ends_update(metrics)
-        goes_on = tf.constant(True) if ends is None else ~ends
-        norms = self.engine.apply(sums, goes_on)
-        self._step_metrics.add({f"train/{name}": value for name, value in metrics.items()} | norms)
+    def apply(self, sums: GradientSums, stage: int, goes_on: tf.Tensor) -> tf.Tensor:
+        """Takes a stage's step, if the update `goes_on`. Returns whether it still does."""
+        runner, metrics = self.engine.stages[stage], sums.means(sums.metrics)
+        if runner.stage.ends_update is not None:
+            goes_on &= ~runner.stage.ends_update(metrics)
+        norms = runner.apply(sums, goes_on)
+        self.averages.add({f"train/{name}": value for name, value in metrics.items()} | norms)
         return goes_on
 
     def histograms(self, iteration: tf.Tensor, progress: tf.Tensor) -> Tensors:
@@ -113,12 +128,12 @@ class Replica:
         targets = self.targets(self.read(iteration))._replace(priorities=None)
         if self.agent.standardize_advantages:
             targets = self.standardize_advantages(targets, self.measure_advantages(targets))
-        lesson = self.deal(targets, iteration)
-        values = self.agent.histograms(_minibatch(lesson, tf.constant(0)))
-        if self.agent.config.log.histograms:
-            sums = self.gradients(lesson, tf.constant(0), progress)
+        batch, noise = self.make_minibatches(targets, iteration).at(tf.constant(0))
+        values = self.agent.histograms(batch)
+        for stage in self.engine.stages if self.agent.config.log.histograms else ():
+            sums = stage.gradients(batch, noise, progress)
             for network, flat in sums.means(sums.gradients).items():
-                optimizer = self.engine.optimizers[network]
+                optimizer = stage.optimizers[network]
                 for name, gradient in optimizer.split(flat).items():
                     values[f"weights/{network}/{name}"] = tf.identity(optimizer.variables[name])
                     values[f"gradients/{network}/{name}"] = gradient
@@ -131,14 +146,5 @@ class Replica:
         slots = self.buffer.latest_slots(1)[0][restarted]
         self.buffer.scatter(self.buffer.fields.truncated, slots, tf.ones_like(slots, tf.bool))
 
-    def metrics(self) -> Tensors:
-        """Means over the latest update."""
-        return self._target_metrics.means() | self._step_metrics.means()
-
     def _key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
         return make_key(self.agent.config.seed, f"replica{self.index}/{purpose}", counter)
-
-
-def _minibatch(lesson: Lesson, step: tf.Tensor) -> Tensors:
-    indices = tf.gather(lesson.order, step)
-    return tf.nest.map_structure(lambda x: tf.gather(x, indices), lesson.samples)

@@ -1,8 +1,9 @@
 """Variables as named arrays, for checkpoints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -10,16 +11,41 @@ from rlapp.errors import CheckpointError
 
 
 def named_leaves(nest: Any, prefix: str = "") -> dict[str, Any]:
-    """The leaves of nested dicts and named tuples, by their paths: `a/b/c`."""
-    if hasattr(nest, "_asdict"):
-        nest = nest._asdict()
-    if not isinstance(nest, Mapping):
+    """The leaves of nested dicts, tuples and lists, by their paths: `a/b/0`."""
+    children = _children(nest)
+    if children is None:
         return {prefix: nest}
     return {
         name: leaf
-        for key, child in nest.items()
-        for name, leaf in named_leaves(child, f"{prefix}/{key}" if prefix else key).items()
+        for key, child in children.items()
+        for name, leaf in named_leaves(child, f"{prefix}/{key}" if prefix else str(key)).items()
     }
+
+
+def under(arrays: Mapping[str, np.ndarray], folder: str) -> dict[str, np.ndarray]:
+    """The arrays whose names start with `folder/`, by the rest of their names."""
+    prefix = f"{folder}/"
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def find_variables(owner: Any, besides: Iterable[tf.Variable]) -> dict[str, tf.Variable]:
+    """The variables that `owner` holds in attributes, containers, layers and helper objects."""
+    seen = {id(variable) for variable in besides}
+    found = {}
+
+    def visit(value: Any, path: str) -> None:
+        value = value.value if isinstance(value, keras.Variable) else value
+        if id(value) in seen:
+            return
+        seen.add(id(value))
+        if isinstance(value, tf.Variable):
+            found[path] = value
+        else:
+            for key, child in _members(value).items():
+                visit(child, f"{path}/{key}" if path else str(key))
+
+    visit(owner, "")
+    return found
 
 
 def read_variables(nest: Any) -> dict[str, np.ndarray]:
@@ -39,3 +65,25 @@ def assign_variables(nest: Any, arrays: Mapping[str, np.ndarray]) -> None:
             )
     for name, variable in variables.items():
         variable.assign(arrays[name])
+
+
+def _children(nest: Any) -> Mapping[Any, Any] | None:
+    if hasattr(nest, "_asdict"):
+        return nest._asdict()
+    if isinstance(nest, list | tuple):
+        return dict(enumerate(nest))
+    return nest if isinstance(nest, Mapping) else None
+
+
+def _members(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, keras.Layer):
+        return dict(enumerate(value.weights))
+    if isinstance(value, tf.Module | keras.Optimizer):
+        return dict(enumerate(value.variables))
+    if isinstance(value, type):
+        return {}
+    if (children := _children(value)) is not None:
+        return children
+    # Functions, modules and traced graphs lead to all of the program.
+    opaque = type(value).__module__.partition(".")[0] in ("builtins", "tensorflow")
+    return {} if opaque else getattr(value, "__dict__", {})

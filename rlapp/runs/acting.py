@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.actions import to_env
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced, uses_xla
 from rlapp.core.randomness import make_key
+from rlapp.core.records import Nest
 from rlapp.core.spaces import Arrays
 from rlapp.core.vision import convolved_images
+from rlapp.system.gpus import allowing_tf32
 
 _NOISE_BLOCK = 256  # Steps of noise drawn in one call.
+
+Leaves = list[np.ndarray]  # A nest, flattened: a call from Python pays for each level of nesting.
 
 
 class Actor:
@@ -21,8 +26,11 @@ class Actor:
 
     def __init__(self, agent: Agent, device: str) -> None:
         self.agent = agent
-        self.device = device or ("/GPU:0" if tf.config.list_logical_devices("GPU") else "/CPU:0")
-        self._xla = uses_xla(agent.description, agent.config, self.device, learning=False)
+        self.device = device
+        self._xla = uses_xla(agent.description, agent.config, device, learning=False)
+        self._carry_nest = agent.initial_carry()
+        self.first_carry: Leaves = [np.asarray(x) for x in tf.nest.flatten(self._carry_nest)]
+        self._noise_nest: Nest = None  # Known once some has been drawn.
         self._functions: dict[Any, Any] = {}
 
     def batch(self, stochastic: bool, width: int | None = None) -> "PolicyBatch":
@@ -31,34 +39,39 @@ class Actor:
         default_width = 2 if any(image.large for image in images) else 16
         return PolicyBatch(self, stochastic, width or default_width)
 
-    def act(self, observation: Arrays, memory: np.ndarray, noise: Arrays) -> list[np.ndarray]:
-        """The action leaves, then the next memory."""
-        inputs = [*observation.values(), memory, *noise.values()]
-        signature = (len(memory), tuple(observation), tuple(noise))
-        with tf.device(self.device):
+    def act(
+        self, observation: Arrays, carry: Leaves, noise: Leaves | None
+    ) -> tuple[Leaves, Leaves]:
+        """The environment's action, leaf by leaf, and the next carry."""
+        inputs = [*observation.values(), *carry, *(noise or ())]
+        signature = (len(inputs[0]), tuple(observation), noise is None)
+        with tf.device(self.device), allowing_tf32(self.agent.config.tf32):
             if signature not in self._functions:
-                self._functions[signature] = self._compile(list(observation), list(noise), inputs)
-            outputs = self._functions[signature](*map(tf.constant, inputs))
-        return [output.numpy() for output in outputs]
+                self._functions[signature] = self._compile(*signature[1:], inputs)
+            outputs = [x.numpy() for x in self._functions[signature](*map(tf.constant, inputs))]
+        return outputs[len(carry) :], outputs[: len(carry)]
 
-    def noise(self, seed: int) -> Iterator[Arrays]:
+    def noise(self, seed: int) -> Iterator[Leaves]:
         """One episode's noise, step by step."""
         for block in itertools.count():
-            drawn = self.agent.draw_noise(make_key(seed, "act", block), (_NOISE_BLOCK, 1))
-            arrays = {name: values.numpy() for name, values in drawn.items()}
+            with tf.device(self.device):
+                drawn = self.agent.draw_noise(make_key(seed, "act", block), (_NOISE_BLOCK, 1))
+            self._noise_nest, arrays = drawn, [x.numpy() for x in tf.nest.flatten(drawn)]
             for step in range(_NOISE_BLOCK):
-                yield {name: values[step, 0] for name, values in arrays.items()}
+                yield [values[step, 0] for values in arrays]
 
-    def _compile(self, fields: list[str], noise_names: list[str], inputs: list[np.ndarray]) -> Any:
-        # Flat arguments: a call from Python pays for each level of nesting.
+    def _compile(self, fields: tuple[str, ...], greedy: bool, inputs: Leaves) -> Any:
+        description = self.agent.description
+
         def act(*tensors: tf.Tensor) -> list[tf.Tensor]:
             observation = dict(zip(fields, tensors, strict=False))
-            memory, *noise = tensors[len(fields) :]
-            decision = self.agent.act(
-                observation, memory, dict(zip(noise_names, noise, strict=True)) or None
-            )
-            leaves = self.agent.description.actions.leaves
-            return [*(decision.action[leaf.name] for leaf in leaves), decision.memory]
+            nests = (self._carry_nest, () if greedy else self._noise_nest)
+            carry, noise = tf.nest.pack_sequence_as(nests, tensors[len(fields) :])
+            decision = self.agent.act(observation, carry, None if greedy else noise, tf.ones([]))
+            return [
+                *tf.nest.flatten(decision.carry),
+                *to_env(description, decision.action).values(),
+            ]
 
         specs = [tf.TensorSpec(array.shape, array.dtype) for array in inputs]
         return traced(act, self._xla).get_concrete_function(*specs)
@@ -71,29 +84,34 @@ class PolicyBatch:
         self.width = width
         self.stochastic = stochastic
         self._actor = actor
-        self._memory = np.zeros((width, actor.agent.memory_size), np.float32)
-        self._noise: dict[int, Iterator[Arrays]] = {}
+        self._carry = [np.array([first] * width) for first in actor.first_carry]
+        self._noise: dict[int, Iterator[Leaves]] = {}
 
     def start(self, slot: int, seed: int) -> None:
         """An episode begins in `slot`."""
-        self._memory[slot] = 0.0
+        for carry, first in zip(self._carry, self._actor.first_carry, strict=True):
+            carry[slot] = first
         self._noise[slot] = self._actor.noise(seed)
 
     def act(self, observations: dict[int, Arrays]) -> dict[int, Arrays]:
         """The action of each slot that is given an observation. The others stand still."""
-        noise = {slot: next(self._noise[slot]) for slot in observations if self.stochastic}
-        *actions, memory = self._actor.act(
-            self._stack(observations), self._memory.copy(), self._stack(noise) if noise else {}
+        slots, noise = list(observations), None
+        if self.stochastic:
+            noise = self._stack({slot: next(self._noise[slot]) for slot in slots})
+        fields = list(observations[slots[0]])
+        columns = self._stack({slot: [observations[slot][x] for x in fields] for slot in slots})
+        actions, next_carry = self._actor.act(
+            dict(zip(fields, columns, strict=True)), [carry.copy() for carry in self._carry], noise
         )
-        slots = list(observations)
-        self._memory[slots] = memory[slots]
+        for carry, values in zip(self._carry, next_carry, strict=True):
+            carry[slots] = values[slots]
         names = [leaf.name for leaf in self._actor.agent.description.actions.leaves]
         return {
             slot: {name: array[slot] for name, array in zip(names, actions, strict=True)}
             for slot in slots
         }
 
-    def _stack(self, by_slot: dict[int, Arrays]) -> Arrays:
+    def _stack(self, by_slot: dict[int, Leaves]) -> Leaves:
         filler = next(iter(by_slot.values()))
         rows = [by_slot.get(slot, filler) for slot in range(self.width)]
-        return {name: np.array([row[name] for row in rows]) for name in filler}
+        return [np.array(column) for column in zip(*rows, strict=True)]

@@ -9,7 +9,7 @@ from rlapp.configs.schema import Config
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.vision import convolved_images
 from rlapp.system.processes import available_cores
-from rlapp.system.tensorflow_import import added_flag, import_tensorflow
+from rlapp.system.tf_import import added_flag, import_tensorflow
 
 _MOST_WORK_FOR_ONE_THREAD = 2**22  # Multiply-adds in a layer. Below it, handing over costs more.
 _IN_ORDER = (

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
+from rlapp.configs.agent_lookup import agent_title, built_in_agents
 from rlapp.configs.loader import with_overrides
-from rlapp.configs.schema import Config
+from rlapp.configs.schema import Config, section_of
 from rlapp.core.spaces import MASK
 from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.masks import flatten_mask
@@ -19,13 +20,15 @@ from rlapp.errors import UsageError
 from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
-from rlapp.system.tensorflow_import import import_tensorflow
+from rlapp.system.gpus import device_kind
+from rlapp.system.tf_import import import_tensorflow
 
 if TYPE_CHECKING:
     from rlapp.core.agent import Agent
     from rlapp.runs.acting import Actor, PolicyBatch
 
 EnvFactory = Callable[..., gymnasium.Env]
+_SIMULATIONS = "simulations"
 
 
 class Policy:
@@ -35,9 +38,9 @@ class Policy:
         self,
         agent: "Agent",
         steps: int,
+        device: str,
         factory: EnvFactory | None = None,
         checkpoint: Checkpoint | None = None,
-        device: str = "",
     ) -> None:
         self.agent = agent
         self.config = agent.config
@@ -45,7 +48,7 @@ class Policy:
         self.steps = steps
         self.checkpoint = checkpoint
         self._factory = factory
-        self._device = device
+        self.device = device
         self._seeds = np.random.default_rng()
         self._episode: PolicyBatch | None = None
 
@@ -84,7 +87,7 @@ class Policy:
     def _actor(self) -> "Actor":
         from rlapp.runs.acting import Actor
 
-        return Actor(self.agent, self._device)
+        return Actor(self.agent, self.device)
 
     def _as_arrays(self, observation: Any, mask: Any) -> dict[str, np.ndarray]:
         fields = self.description.observation_fields
@@ -113,6 +116,7 @@ def load(
     last: bool = False,
     env: str | EnvFactory | None = None,
     simulations: int | None = None,
+    device: str = "auto",
 ) -> Policy:
     """Opens a trained policy.
 
@@ -120,30 +124,48 @@ def load(
         path: A run folder, for its best checkpoint, or one checkpoint.
         last: Take the run's newest checkpoint instead.
         env: The id or factory of the environment to evaluate in, if not the run's own.
-        simulations: For MuZero, the size of the search; 0 is the policy network alone.
+        simulations: For an agent that searches, the size of the search; 0 is its network alone.
+        device: "cpu", "gpu", or "auto" for a GPU if there is one.
     """
     checkpoint = find_checkpoint(path, last)
     config = checkpoint.config
     if isinstance(env, str):
         config = config.model_copy(update={"env": env})
     if simulations is not None:
-        if config.agent != "muzero":
-            raise UsageError(
-                f"Only MuZero searches, and this is {config.agent}. Drop --simulations."
-            )
-        with_overrides(config, {"muzero.simulations": simulations or 1})  # Checks the range.
-        muzero = config.muzero.model_copy(update={"simulations": simulations})
-        config = config.model_copy(update={"muzero": muzero})
-    return restore(checkpoint, config, env if callable(env) else None)
+        config = with_simulations(config, simulations)
+    return restore(checkpoint, config, device, env if callable(env) else None)
 
 
-def restore(checkpoint: Checkpoint, config: Config, factory: EnvFactory | None = None) -> Policy:
+def restore(
+    checkpoint: Checkpoint, config: Config, device: str, factory: EnvFactory | None = None
+) -> Policy:
     """The checkpoint's weights in an agent built from `config`."""
-    import_tensorflow()
+    tf = import_tensorflow()
     set_threads(config, checkpoint.description)
-    from rlapp.agents.registry import make_agent
+    from rlapp.core.agent import make_agent
     from rlapp.core.state import assign_variables
 
-    agent = make_agent(checkpoint.description, config)
-    assign_variables(agent.weights(), checkpoint.weights())
-    return Policy(agent, checkpoint.steps, factory, checkpoint)
+    place = f"/{device_kind(device)}:0"
+    with tf.device(place):
+        agent = make_agent(checkpoint.description, config)
+        assign_variables(agent.variables, checkpoint.weights())
+    return Policy(agent, checkpoint.steps, place, factory, checkpoint)
+
+
+def simulations_of(config: Config) -> int:
+    """The size of the agent's search. An agent that has one calls that setting `simulations`."""
+    return getattr(config.agent_settings, _SIMULATIONS, 0)
+
+
+def with_simulations(config: Config, simulations: int) -> Config:
+    """A config to act with. Unlike one to train with, it may have no simulations at all."""
+    if not hasattr(config.agent_settings, _SIMULATIONS):
+        able = built_in_agents(lambda settings: _SIMULATIONS in settings.model_fields)
+        raise UsageError(
+            f"{config.agent} does not search, as {' or '.join(map(agent_title, able))} does. "
+            "Drop --simulations."
+        )
+    section = section_of(config.agent)
+    with_overrides(config, {f"{section}.{_SIMULATIONS}": simulations or 1})  # Checks the range.
+    settings = config.agent_settings.model_copy(update={_SIMULATIONS: simulations})
+    return config.model_copy(update={section: settings})

@@ -43,9 +43,10 @@ def observed(times):
 
 
 def targets_of(agent):
-    extras = {"action": ACTION, "policy": POLICY, "value": SEARCH_VALUE, "depth": REWARD * 0 + 2}
+    extras = {"policy": POLICY, "value": SEARCH_VALUE, "depth": REWARD * 0 + 2}
+    action, successor = {"action": ACTION[:, None]}, observed(SUCCESSOR)
     flat = Transition(
-        observed(range(STEPS)), observed(SUCCESSOR), REWARD, TERMINATED, TRUNCATED, extras
+        observed(range(STEPS)), action, REWARD, successor, TERMINATED, TRUNCATED, extras
     )
     steps = tf.nest.map_structure(lambda x: tf.constant(x)[:, None], flat)
     spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), steps)
@@ -121,7 +122,7 @@ def test_reanalysis_replaces_its_share_of_policies_by_a_fresh_search():
     agent = make_agent(reanalyse=0.25)
     samples = targets_of(agent).samples
     starts, policy = starts_of(samples), samples["policy"].numpy()[:, 0]
-    fresh = agent.act(observed(starts[:50]), tf.zeros([50, 0])).extras["policy"]
+    fresh = agent.act(observed(starts[:50]), (), None, 1.0).extras["policy"]
     np.testing.assert_array_equal(policy[:50], fresh)
     np.testing.assert_array_equal(policy[50:], POLICY[starts[50:]])
     assert [(batch < 50).sum() for batch in agent.minibatch_order(KEY, 200).numpy()] == [25, 25]
@@ -146,11 +147,12 @@ def test_the_loss_weighs_later_steps_by_one_over_k():
         term += masks.policy[:, k] * cross_entropy(batch["policy"][:, k], policy_logits)
         term += 0.25 * masks.value[:, k] * cross_entropy(value, value_logits)
         expected += term / (UNROLL if k else 1)
-    np.testing.assert_allclose(agent.loss(batch, tf.constant(0.0)).total, expected, rtol=1e-4)
+    np.testing.assert_allclose(agent.loss(batch, (), tf.constant(0.0)).total, expected, rtol=1e-4)
 
 
 def test_each_dynamics_step_halves_the_gradient():
-    model, observation = make_agent().model, observed([3, 9])
+    agent, observation = make_agent(), observed([3, 9])
+    model = agent.model
     actions = tf.constant([[0, 1, 2], [2, 2, 0]])
     with tf.GradientTape(persistent=True) as tape:
         scaled = unroll(model, observation, actions).state[-1, :, 0]
@@ -158,7 +160,7 @@ def test_each_dynamics_step_halves_the_gradient():
         for action in tf.unstack(actions, axis=1):
             state, _ = model.advance(state, action)
         plain = state[:, 0]
-    kernel = model.networks["representation"].trainable["state/kernel"]
+    kernel = agent.networks["representation"].trainable["state/kernel"]
     expected = tape.gradient(plain, kernel) / 8
     assert np.abs(expected).max() > 1e-3
     np.testing.assert_allclose(tape.gradient(scaled, kernel), expected, atol=1e-5)

@@ -4,7 +4,7 @@ import tensorflow as tf
 from gymnasium import spaces
 from scipy import special, stats
 
-from rlapp.agents.ppo import PPO
+from rlapp.agents.ppo.agent import PPO
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Transition
 from rlapp.core.spaces import EnvDescription
@@ -32,8 +32,8 @@ def test_the_loss_matches_a_numpy_version():
         "advantage": advantage,
     }
     batch = {name: tf.constant(x, tf.float32) for name, x in floats.items()}
-    batch |= {"observation": {"observation": normal(50, 3)}, "sample": {"action": action[:, None]}}
-    loss = agent.loss(batch, progress=tf.constant(0.5))
+    batch |= {"observation": {"observation": normal(50, 3)}, "action": {"action": action[:, None]}}
+    loss = agent.loss(batch, (), progress=tf.constant(0.5))
 
     def forward(network):
         w = {name: v.numpy() for name, v in agent.networks[network].trainable.items()}
@@ -56,9 +56,9 @@ def test_successor_values_come_from_the_true_last_observation():
     seen, truncated = normal(7, 2, 3), np.zeros((6, 2), bool)
     truncated[2, 1] = truncated[4, 0] = True
     successor = tf.where(truncated[..., None], normal(6, 2, 3), seen[1:])
-    observations = ({"observation": x} for x in (seen[:-1], successor))
+    before, after = ({"observation": x} for x in (seen[:-1], successor))
     flags = tf.zeros((6, 2), tf.bool), tf.constant(truncated)
-    _, found = model.rollout_values(Transition(*observations, tf.zeros((6, 2)), *flags, {}))
+    _, found = model.rollout_values(Transition(before, {}, tf.zeros((6, 2)), after, *flags, {}))
     expected = model.value(tf.reshape(successor, [12, 3]))
     np.testing.assert_allclose(found.numpy().ravel(), expected, atol=1e-6)
 
@@ -75,13 +75,13 @@ def test_the_kl_stop_drops_the_rest_of_the_update():
     settings = {"ppo__epochs": 20, "ppo__learning_rate": 0.03, "normalize__observations": False}
     learner = make_learner(make_config(ppo__target_kl=0.002, **settings))
     learner.advance(1)
-    assert 1 <= int(learner.engine.steps_taken) < 20
-    ends = learner.agent.ends_update
+    assert 1 <= int(learner.engine.stages[0].steps_taken) < 20
+    ends = learner.agent.stages()[0].ends_update
     assert [bool(ends({"approx_kl": tf.constant(kl)})) for kl in (0.0029, 0.0031)] == [False, True]
 
 
 @pytest.mark.parametrize("minibatches", [2, 8])
-def test_training_sequences_repeat_the_memory_of_acting(minibatches):
+def test_training_sequences_repeat_the_carry_of_acting(minibatches):
     config = make_config(
         network__recurrent=True,
         normalize__observations=False,
@@ -92,12 +92,12 @@ def test_training_sequences_repeat_the_memory_of_acting(minibatches):
     learner.advance(2)
     replica = learner.replicas[0]
     steps = replica.agent.read(replica.buffer, KEY)
-    memory, starts = steps.extras["memory"].numpy()[1:], steps.ended.numpy()[:-1]
-    np.testing.assert_array_equal(~memory.any(axis=-1), starts)
+    carry, starts = steps.extras["carry"].numpy()[1:], steps.ended.numpy()[:-1]
+    np.testing.assert_array_equal(~carry.any(axis=-1), starts)
 
     batch = replica.targets(steps).samples
     model = replica.agent.model
-    features = model.sequence_features(batch["observation"], batch["memory"][:, 0], batch["ended"])
+    features = model.sequence_features(batch["observation"], batch["carry"][:, 0], batch["ended"])
     np.testing.assert_allclose(model.value(features), batch["value"].numpy().ravel(), atol=1e-5)
 
 

@@ -17,7 +17,7 @@ def test_each_step_is_used_once_with_its_return_as_far_as_it_is_known(length):
     )
     learner = make_learner(config, Corridor(1, length, terminates=True))
     replica, uses = learner.replicas[0], []
-    assert list(replica.agent.networks) == ["actor"]
+    assert list(replica.engine.optimizers) == ["actor"]
     for rollouts in range(1, 6):
         learner.advance(1)
         samples = replica.targets(replica.agent.read(replica.buffer, tf.zeros(2, tf.int64))).samples
@@ -38,7 +38,7 @@ def test_advantages_are_standardised_over_the_due_steps_of_all_episodes():
     learner.advance(4)
     replica, step = learner.replicas[0], tf.constant(4, tf.int64)
     targets = replica.targets(replica.read(step))
-    [result] = learner.lessons(step, tf.constant(0.0), step)
+    [result] = learner.minibatches(step, tf.constant(0.0), step)
     due = targets.samples["weight"].numpy() > 0
     raw = targets.samples["advantage"].numpy()[due]
     found = result.samples["advantage"].numpy()[due]

@@ -10,7 +10,7 @@ from rlapp.agents.muzero import tree as trees
 from rlapp.agents.muzero.gumbel import Gumbel, halving_schedule
 from rlapp.agents.muzero.puct import Puct
 from rlapp.agents.muzero.search import draw_noise, grow, search
-from rlapp.configs.agent_settings import MuZeroSettings
+from rlapp.agents.muzero.settings import MuZeroSettings
 from tests.agents.search_models import TableModel, plain_search
 
 KEY = np.array([1, 2], np.int64)

@@ -5,7 +5,6 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from rlapp.cli import evaluate, play, watch
 from rlapp.cli.main import main
 from tests.runs.evaluation.fakes import TICTACTOE, Corridor, FakePolicy, Nim
 
@@ -13,8 +12,7 @@ from tests.runs.evaluation.fakes import TICTACTOE, Corridor, FakePolicy, Nim
 @pytest.fixture
 def rlapp(monkeypatch):
     def run(policy, command, *arguments, typed=None):
-        for module in (evaluate, play, watch):
-            monkeypatch.setattr(module, "load_policy", lambda *_: policy)
+        monkeypatch.setattr("rlapp.runs.policy.load", lambda *_, **options: policy)
         arguments = [command, "--checkpoint", "run", *map(str, arguments)]
         return CliRunner().invoke(main, arguments, input=typed, catch_exceptions=False)
 

@@ -3,14 +3,11 @@ import tomllib
 
 import pytest
 
+from rlapp.agents import BUILT_IN
 from rlapp.configs import catalog
+from rlapp.configs.agent_lookup import settings_class
 
-DEFAULTS = """
-frame_stack = 2
-optimizer.weight_decay = 0.25
-[for.muzero]
-num_envs = 16
-"""
+DEFAULTS = {"frame_stack": 2, "optimizer.weight_decay": 0.25}
 LAKE = """
 env = "Lake-v1"
 steps = 1000
@@ -45,7 +42,9 @@ def lake(monkeypatch):
         for name, text in {"big": BIG_LAKE, "lake": LAKE}.items()
     }
     monkeypatch.setattr(catalog, "presets", lambda: presets)
-    monkeypatch.setattr(catalog, "defaults", lambda: tomllib.loads(DEFAULTS))
+    for agent in BUILT_IN:
+        own = {"num_envs": 16} if agent == "muzero" else {}
+        monkeypatch.setattr(settings_class(agent), "defaults", DEFAULTS | own)
 
 
 @pytest.fixture

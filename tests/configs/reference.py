@@ -5,7 +5,9 @@ import json
 import typing
 from pathlib import Path
 
-from rlapp.configs.keys import AGENTS, flatten, schema_fields
+from rlapp.agents import BUILT_IN
+from rlapp.configs.agent_lookup import config_class
+from rlapp.configs.keys import flatten, schema_fields
 from rlapp.configs.loader import resolve
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
@@ -24,11 +26,13 @@ def show(value):
 
 def default_cell(key, field, resolved):
     section = key.partition(".")[0]
+    if key == "agent":
+        return "the first that fits"
     if field.is_required():
         return "required"
-    if key == "agent" or key not in resolved["ppo"]:
+    if key not in resolved["ppo"]:
         return show(field.get_default(call_default_factory=True))
-    first, *others = [section] if section in AGENTS else AGENTS
+    first, *others = [section] if section in BUILT_IN else BUILT_IN
     usual = resolved[first][key]
     unusual = [f"{a}: {show(resolved[a][key])}" for a in others if resolved[a][key] != usual]
     return "; ".join([show(usual), *unusual])
@@ -42,10 +46,10 @@ def section_of(item):
 def updated_page():
     resolved = {
         agent: flatten(resolve("Any-v0", overrides={"agent": agent}).model_dump())
-        for agent in AGENTS
+        for agent in BUILT_IN
     }
     lines = []
-    for section, fields in itertools.groupby(schema_fields(), section_of):
+    for section, fields in itertools.groupby(schema_fields(config_class("ppo")), section_of):
         lines += ["", f"### {section}", "", "| Key | Default | Meaning |", "| --- | --- | --- |"]
         for key, field in fields:
             meaning = " ".join(field.description.split()).replace("|", r"\|")

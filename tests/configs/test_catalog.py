@@ -1,9 +1,9 @@
 import pytest
 from click.testing import CliRunner
 
+from rlapp.agents import BUILT_IN
 from rlapp.cli import list_presets
 from rlapp.configs import catalog
-from rlapp.configs.keys import AGENTS
 from rlapp.configs.loader import resolve
 
 
@@ -18,7 +18,7 @@ def test_each_preset_resolves_for_its_agents(name):
         assert resolve(name, overrides={"agent": agent}).env == preset.env
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", BUILT_IN)
 def test_each_agents_defaults_resolve(agent):
     assert resolve("Any-v0", overrides={"agent": agent}).agent == agent
 

@@ -174,7 +174,7 @@ def test_errors_name_the_file_only_when_it_is_at_fault(write):
     path = write('env = "Lake-v1"\nppo.gamma = 3')
     with pytest.raises(UsageError) as error:
         resolve(path, overrides={"ppo.epochs": 0})
-    epochs, gamma = str(error.value).splitlines()
+    gamma, epochs = str(error.value).splitlines()
     assert epochs.startswith("ppo.epochs is 0")
     assert gamma.startswith(f"{path}: ppo.gamma is 3")
 

@@ -6,8 +6,10 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rlapp.agents import BUILT_IN
+from rlapp.configs.agent_lookup import config_class
 from rlapp.configs.documents import parse_assignments
-from rlapp.configs.keys import AGENTS, schema_fields
+from rlapp.configs.keys import schema_fields
 from rlapp.configs.loader import config_from_dict, read_config, resolve, to_toml
 from rlapp.errors import UsageError
 
@@ -18,7 +20,7 @@ seeded = settings(
     max_examples=100,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
-keys = st.sampled_from([key for key, _ in schema_fields()])
+keys = st.sampled_from([key for key, _ in schema_fields(config_class("ppo"))])
 words = st.text("ab.'\"\\#= é", max_size=6)
 storable = st.recursive(
     st.none()
@@ -39,7 +41,7 @@ def assert_survives_storage(config, write):
 
 
 @seeded
-@given(st.sampled_from(AGENTS), st.dictionaries(words, storable, max_size=3), st.booleans())
+@given(st.sampled_from(list(BUILT_IN)), st.dictionaries(words, storable, max_size=3), st.booleans())
 def test_arguments_survive_storage(lake, write, agent, arguments, explicit_steps):
     overrides = {"agent": agent, "env_kwargs": arguments}
     overrides["wrappers"] = [{"name": "Some", "kwargs": arguments}]

@@ -16,7 +16,7 @@ def make_buffer(length, envs, prioritized=False, whole_writes=False):
         "time": tf.TensorSpec([envs], tf.int64),
         "nested": {"env": tf.TensorSpec([envs, 2], tf.uint8)},
     }
-    return Buffer(spec, length, prioritized, whole_writes)
+    return Buffer(spec, length, prioritized, write_length=length * whole_writes)
 
 
 def write(buffer, start, count):

@@ -4,7 +4,8 @@ import tensorflow as tf
 from gymnasium import spaces
 from scipy import special, stats
 
-from rlapp.core.distributions import ActionCodec
+from rlapp.core.actions import to_env
+from rlapp.core.distributions import PolicyHead
 from rlapp.core.randomness import make_key
 from rlapp.core.spaces import EnvDescription
 from tests import toy_envs
@@ -12,19 +13,23 @@ from tests import toy_envs
 MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3])])
 
 
-def codec_of(space):
-    return ActionCodec(EnvDescription(spaces.Discrete(1), space))
+def described(space):
+    return EnvDescription(spaces.Discrete(1), space)
 
 
-def draw(codec, outputs, log_std, count):
+def head_of(space):
+    return PolicyHead(described(space))
+
+
+def draw(head, outputs, log_std, count):
     rows = tf.constant(np.tile(outputs, (count, 1)), tf.float32)
-    distribution = codec.acting_distribution(rows, tf.constant(log_std, tf.float32), None)
-    return distribution, distribution.sample(codec.draw_noise(make_key(0, "test"), (count,)))
+    distribution = head.acting_distribution(rows, tf.constant(log_std, tf.float32), None)
+    return distribution, distribution.sample(head.draw_noise(make_key(0, "test"), (count,)))
 
 
 def test_a_mixed_policy_agrees_with_scipy():
     first, second, mean, std = [0.3, -0.4], [1.0, 0.0, -1.0], [0.5, -2.0], np.array([0.5, 2.0])
-    distribution, sample = draw(codec_of(MIXED), first + second + mean, np.log(std), 20_000)
+    distribution, sample = draw(head_of(MIXED), first + second + mean, np.log(std), 20_000)
     normal, choice = sample["action.0"].numpy(), sample["action.1"].numpy()
     chances = [special.softmax(first), special.softmax(second)]
 
@@ -39,12 +44,12 @@ def test_a_mixed_policy_agrees_with_scipy():
 
 
 def test_one_legal_action_in_2000_stays_finite():
-    codec, mask = codec_of(spaces.Discrete(2000)), tf.constant([np.arange(2000) == 77] * 50)
+    head, mask = head_of(spaces.Discrete(2000)), tf.constant([np.arange(2000) == 77] * 50)
     logits = tf.random.stateless_normal([50, 2000], [0, 0]) * 30
     with tf.GradientTape() as tape:
         tape.watch(logits)
-        distribution = codec.distribution(logits, None, mask)
-        sample = distribution.sample(codec.draw_noise(make_key(0, "test"), (50,)))
+        distribution = head.distribution(logits, None, mask)
+        sample = distribution.sample(head.draw_noise(make_key(0, "test"), (50,)))
         total = distribution.log_prob(sample) + distribution.entropy()
     assert (sample["action"].numpy() == 77).all()
     np.testing.assert_array_equal(total, 0)
@@ -55,9 +60,9 @@ def test_one_legal_action_in_2000_stays_finite():
 @pytest.mark.parametrize("output", [0.0, 1e30, np.nan])
 def test_actions_stay_in_their_space_whatever_the_network_says(toy, output):
     description = EnvDescription(toy.observation_space, toy.action_space)
-    codec = ActionCodec(description)
-    _, sample = draw(codec, [output] * codec.output_size, [output] * codec.continuous_size, 20)
-    actions = codec.to_env(sample)
+    head = PolicyHead(description)
+    _, sample = draw(head, [output] * head.output_size, [output] * head.continuous_size, 20)
+    actions = to_env(description, sample)
     for row in range(20):
         leaves = [actions[leaf.name][row].numpy() for leaf in description.actions.leaves]
         assert all(np.isfinite(leaf).all() for leaf in leaves)
@@ -65,13 +70,14 @@ def test_actions_stay_in_their_space_whatever_the_network_says(toy, output):
 
 
 def test_lopsided_bounds_are_the_image_of_minus_one_to_one():
-    codec = codec_of(spaces.Box(10, 50, (4,)))
-    action = codec.to_env({"action": tf.constant([[-3.0, -1.0, 0.5, 1.0]])})["action"]
+    action = to_env(
+        described(spaces.Box(10, 50, (4,))), {"action": tf.constant([[-3.0, -1.0, 0.5, 1.0]])}
+    )["action"]
     np.testing.assert_array_equal(action, [[10, 10, 40, 50]])
 
 
 def test_half_bounded_actions_start_inside_their_bound_and_reflect_at_it():
     low, high = np.float32([[0, -np.inf, -np.inf], [np.inf, -5, np.inf]])
     samples = tf.constant([[0.0, 0.0, 0.0], [-3.0, 3.0, -3.0]])
-    action = codec_of(spaces.Box(low, high)).to_env({"action": samples})["action"]
+    action = to_env(described(spaces.Box(low, high)), {"action": samples})["action"]
     np.testing.assert_array_equal(action, [[1, -6, 0], [2, -7, -3]])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlapp.core.agent import Loss
 from rlapp.core.engine import Engine
 from rlapp.core.networks import SubNetwork
+from rlapp.core.stages import Loss, Stage
 from rlapp.errors import UsageError
 from tests.learners import make_config
 
@@ -25,11 +25,13 @@ class Regression:
         config = make_config(**defaults | settings)
         body, head = self.networks = [SubNetwork(name, config) for name in ("body", "head")]
         self._layers = body.dense("hidden", 6, "tanh"), head.head("output", 1, gain=1.0)
-        self.loss(BATCH, START)
-        self.engine = Engine({"body": body, "head": head}, self.loss, config)
+        self.loss(BATCH, (), START)
+        networks = {"body": body, "head": head}
+        self.engine = Engine(networks, [Stage(self.loss, networks)], config)
+        [self.stage] = self.engine.stages
         self.variables = [v for network in self.networks for v in network.trainable.values()]
 
-    def loss(self, batch, progress):
+    def loss(self, batch, noise, progress):
         error = self._layers[1](self._layers[0](batch["x"]))[:, 0] - batch["y"]
         return Loss(error**2, {"error": error}, batch["weight"])
 
@@ -38,16 +40,16 @@ class Regression:
 
     def one_tape_gradient(self):
         with tf.GradientTape() as tape:
-            mean = tf.reduce_mean(self.loss(BATCH, START).total[BATCH["weight"] > 0])
+            mean = tf.reduce_mean(self.loss(BATCH, (), START).total[BATCH["weight"] > 0])
         return np.concatenate([g.numpy().ravel() for g in tape.gradient(mean, self.variables)])
 
     def engine_gradient(self):
-        sums = self.engine.gradients(BATCH, START)
+        sums = self.stage.gradients(BATCH, (), START)
         return np.concatenate(list(sums.means(sums.gradients).values()))
 
     def step(self, batch=BATCH, progress=0.0, env_steps=1):
         self.engine.begin_update(tf.constant(progress), tf.constant(env_steps, tf.int64))
-        return self.engine.apply(self.engine.gradients(batch, START))
+        return self.stage.apply(self.stage.gradients(batch, (), START))
 
 
 @pytest.mark.parametrize("chunks", [1, 2, 8])
@@ -104,11 +106,11 @@ def test_clipping_is_by_the_norm_over_all_sub_networks():
 def test_a_non_finite_update_changes_nothing_and_is_counted():
     model, clean = Regression(), Regression()
     model.step(BATCH | {"y": BATCH["y"] * np.inf})
-    assert (int(model.engine.steps_skipped), int(model.engine.skipped_in_a_row)) == (1, 1)
+    assert (int(model.stage.steps_skipped), int(model.stage.skipped_in_a_row)) == (1, 1)
     model.step()
     clean.step()
     np.testing.assert_array_equal(model.weights(), clean.weights())
-    assert (int(model.engine.steps_taken), int(model.engine.skipped_in_a_row)) == (1, 0)
+    assert (int(model.stage.steps_taken), int(model.stage.skipped_in_a_row)) == (1, 0)
 
 
 def test_each_sub_network_can_have_its_own_rule_rate_and_decay():
@@ -140,7 +142,7 @@ def test_mixed_precision_comes_close_to_float32(precision):
     model, exact = Regression(optimizer__precision=precision, ppo__learning_rate=1e-9), Regression()
     for _ in range(12):  # float16 overflows at first, until its loss scale has fallen.
         model.step()
-    assert (int(model.engine.steps_skipped) > 0) == (precision == "float16")
+    assert (int(model.stage.steps_skipped) > 0) == (precision == "float16")
     error = np.abs(model.engine_gradient() - exact.engine_gradient()).max()
     assert 0 < error < 0.02 * np.abs(exact.engine_gradient()).max()
     assert model.weights().dtype == np.float32

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
-from rlapp.core.replica import Lesson
+from rlapp.core.replica import Minibatches
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.state import read_variables
 from tests.learners import Corridor, make_config, make_learner, two_replicas
@@ -94,9 +94,9 @@ def test_the_tapes_equal_one_tape_and_no_gradient_is_all_zero(trained):
     with tf.device(replica.device):
         steps = replica.agent.read(replica.buffer, tf.zeros(2, tf.int64))
         samples = replica.targets(steps).samples
-    sums = replica.engine.gradients(samples, progress)
+    sums = replica.engine.stages[0].gradients(samples, (), progress)
     with tf.GradientTape(persistent=True) as tape:
-        loss = replica.agent.loss(samples, progress)
+        loss = replica.agent.loss(samples, (), progress)
         weight = tf.ones_like(loss.total) if loss.weight is None else loss.weight
         mean = tf.reduce_sum(weight * loss.total) / tf.reduce_sum(weight)
     for name, flat in sums.means(sums.gradients).items():
@@ -108,7 +108,7 @@ def test_the_tapes_equal_one_tape_and_no_gradient_is_all_zero(trained):
 
 def test_each_optimizer_counts_one_step_a_minibatch(trained):
     learner, _ = trained
-    config, before = learner.agent.config, int(learner.engine.steps_taken)
+    config, before = learner.agent.config, int(learner.engine.stages[0].steps_taken)
     learner.advance(2)
     each = {"ppo": 2 * 2, "reinforce": 1, "muzero": 8 * 4 // 4}[config.agent]
     counts = {int(o.state()["steps"]) for o in learner.engine.optimizers.values()}
@@ -130,26 +130,27 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
     pair.advance(3)
     single = make_learner(make_config(agent, **settings))
     for mine, theirs in zip(
-        *(tf.nest.flatten(x.agent.weights()) for x in (single, pair)), strict=True
+        *(tf.nest.flatten(x.agent.variables) for x in (single, pair)), strict=True
     ):
         mine.assign(theirs)
-    before = read_variables(single.agent.weights())
+    before = read_variables(single.agent.variables)
 
     moment = (tf.constant(3, tf.int64), tf.constant(0.0), tf.constant(1, tf.int64))
-    first, second = lessons = pair.lessons(*moment)
+    first, second = minibatches = pair.minibatches(*moment)
     assert not np.array_equal(first.samples["return"], second.samples["return"])
-    joined = Lesson(
+    joined = Minibatches(
         tf.nest.map_structure(lambda *x: tf.concat(x, 0), first.samples, second.samples),
         tf.concat([first.order, second.order + len(first.samples["return"])], axis=1),
+        noise=(),
     )
     single.engine.begin_update(*moment[1:])
-    pair.update(lessons, moment[1])
-    single.update([joined], moment[1])
+    pair.update(minibatches, *moment[:2])
+    single.update([joined], *moment[:2])
 
-    expected = read_variables(single.agent.weights())
+    expected = read_variables(single.agent.variables)
     assert max(np.abs(expected[name] - before[name]).max() for name in before) > 1e-3
     for replica in pair.replicas:
-        for name, array in read_variables(replica.agent.weights()).items():
+        for name, array in read_variables(replica.agent.variables).items():
             np.testing.assert_allclose(array, expected[name], atol=1e-6)
 
 
@@ -168,10 +169,10 @@ def test_replicas_see_different_steps_and_keep_the_same_weights(agent):
     stop = {"ppo__target_kl": 1e-5} if agent == "ppo" else {"xla": "never"}
     learner = make_learner(make_config(agent, **stop), group=two_replicas())
     learner.advance(4)
-    first, second = (read_variables(replica.agent.weights()) for replica in learner.replicas)
+    first, second = (read_variables(replica.agent.variables) for replica in learner.replicas)
     assert all(np.array_equal(first[name], second[name]) for name in first)
     seen = [r.buffer.fields.observation["observation"].numpy() for r in learner.replicas]
     assert not np.array_equal(*seen)
     steps = 4 * 2 * 4 * learner.agent.config.agent_settings.rollout_steps
     assert first["normalizers/observations/observation/count"] == int(learner.env_steps) == steps
-    assert int(learner.engine.steps_taken) > 0
+    assert int(learner.engine.stages[0].steps_taken) > 0

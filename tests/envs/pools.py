@@ -20,13 +20,17 @@ def open_pool(recipe, num_envs=3, **settings):
 
 
 def run(pool, steps, taken=None):
-    """The results of legal random actions, which are the same in every call."""
+    """The results of legal random actions, which are the same in every call.
+
+    Each has the observations, the final observations, reward, terminated, truncated and success.
+    """
     rng, description, results = np.random.default_rng(1), pool.description, []
     for _ in range(steps):
         masks = pool.observe()[-1] if description.masked else [None] * pool.num_envs
         rows = [random_action(description, mask, rng).values() for mask in masks]
         actions = [np.stack(column) for column in zip(*rows, strict=True)]
-        results.append(pool.step(actions))
+        *pairs, outcomes = pool.step(actions)
+        results.append([*(pair[0] for pair in pairs), *(pair[1] for pair in pairs), *outcomes])
         if taken is not None:
             taken.append(actions)
     return results

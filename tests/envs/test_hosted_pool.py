@@ -38,7 +38,7 @@ def test_every_kind_steps_and_is_restored(toy):
     with open_pool(toy_recipe(toy), 2) as pool, open_pool(toy_recipe(toy), 2) as other:
         last = run(pool, 11)[-1]
         fields = [*pool.description.observation_fields.values()] * 2
-        outcomes = [((), np.float32), ((), np.bool_), ((), np.bool_), ((), np.float32)]
+        outcomes = [((), np.float32)] * 4
         assert [(array.shape[1:], array.dtype) for array in last] == fields + outcomes
         stored = safetensors.numpy.save(pool.snapshot(rewind=False))
         assert sum(other.restore(safetensors.numpy.load(stored))) == 0

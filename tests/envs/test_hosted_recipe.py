@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rlapp.configs.schema import Config
+from rlapp.configs.loader import config_from_dict
 from rlapp.envs.hosted.probe import probe
 from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
 from rlapp.errors import EnvError, UsageError
@@ -13,7 +13,7 @@ from tests import toy_envs as toys
 
 
 def make(env, render_mode=None, **settings):
-    return EnvRecipe.from_config(Config(env=env, **settings)).make(render_mode)
+    return EnvRecipe.from_config(config_from_dict({"env": env, **settings})).make(render_mode)
 
 
 def test_keyword_arguments_and_wrappers_apply_innermost_first():
@@ -110,7 +110,7 @@ def test_a_missing_extra_gets_the_install_command(monkeypatch, env, package, ext
 
 
 def test_a_factory_is_named_and_can_render():
-    config = Config(env=FACTORY_ENV)
+    config = config_from_dict({"env": FACTORY_ENV})
     assert EnvRecipe.from_config(config, toys.Cue).name == "Cue"
     for factory in (toys.Cue, lambda: toys.Cue()):
         recipe = EnvRecipe.from_config(config, factory)

@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 from rlapp.envs.hosted import pool as pool_module
-from rlapp.envs.hosted.pool import describe
+from rlapp.envs.hosted.pool import quick_check
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError, UsageError
 from tests import toy_envs as toys
@@ -138,7 +138,7 @@ def test_describing_in_a_worker_makes_nothing_here():
         assert os.getpid() != here
         return toys.Nim(stones=6)
 
-    description = describe(EnvRecipe("Nim", factory=factory), in_worker=True)
+    description = quick_check(EnvRecipe("Nim", factory=factory), in_worker=True).description
     assert (description.observation_space.n, description.masked, description.players) == (
         7,
         True,
@@ -228,7 +228,7 @@ def test_a_script_needs_no_main_guard_and_its_stdout_stays_clean(tmp_path):
             start(EnvRecipe("factory", factory=lambda: gym.make("ByName-v0"))),
             start(EnvRecipe("envs:Folder-v0")),
         ]
-        pids = {int(pool.step([np.zeros(1, int)])[0][0]) for pool in pools}
+        pids = {int(pool.step([np.zeros(1, int)])[0][0, 0]) for pool in pools}
         print(len(pids - {os.getpid()}), "envs" in sys.modules)
     """
     with start_script(tmp_path, ENV, POOL, body) as script:

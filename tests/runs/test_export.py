@@ -18,9 +18,9 @@ from click.testing import CliRunner
 from gymnasium import spaces
 
 import rlapp
-from rlapp.agents.registry import make_agent
 from rlapp.cli.main import main
 from rlapp.configs.loader import config_from_dict
+from rlapp.core.agent import make_agent
 from rlapp.core.state import read_variables
 from rlapp.envs.hosted.probe import probe
 from rlapp.envs.hosted.recipe import EnvRecipe
@@ -90,7 +90,7 @@ def write_random_policy(path, settings):
     config = config_from_dict(settings)
     description = probe(EnvRecipe.from_config(config)).description
     weights, rng = (
-        read_variables(make_agent(description, config).weights()),
+        read_variables(make_agent(description, config).variables),
         np.random.default_rng(0),
     )
     for name, array in weights.items():

@@ -126,7 +126,7 @@ def _make_match(
     rival = None
     if policy.description.players == 2:
         name = settings.opponent if opponent is None else _opponent_name(opponent)
-        rival = make_opponent(name, recipe.name, policy.description, stochastic)
+        rival = make_opponent(name, recipe.name, policy, stochastic)
     elif opponent is not None:
         raise _no_opponent(recipe.name, "the opponent")
     return Match(

@@ -101,10 +101,13 @@ def choose_opponent(name: str, env: str, description: EnvDescription) -> _Script
     return MinimaxOpponent(int(depth) if colon else _DEFAULT_DEPTH)
 
 
-def make_opponent(name: str, env: str, description: EnvDescription, stochastic: bool) -> Player:
-    opponent = choose_opponent(name, env, description)
+def make_opponent(name: str, env: str, against: "Policy", stochastic: bool) -> Player:
+    opponent = choose_opponent(name, env, against.description)
     if isinstance(opponent, Checkpoint):
-        policy = _load_opponent(opponent.path.resolve(), opponent.weights_sha256, stochastic)
+        device = "gpu" if "GPU" in against.device else "cpu"
+        policy = _load_opponent(
+            opponent.path.resolve(), opponent.weights_sha256, stochastic, device
+        )
         return PolicyPlayer(policy, stochastic)
     return opponent
 
@@ -144,7 +147,7 @@ def _opposing_checkpoint(name: str, description: EnvDescription) -> Checkpoint:
 
 
 @lru_cache(maxsize=2)
-def _load_opponent(path: Path, weights_sha256: str, stochastic: bool) -> "Policy":
+def _load_opponent(path: Path, weights_sha256: str, stochastic: bool, device: str) -> "Policy":
     """Cached, so that a run's many evaluations compile their opponent once."""
     from rlapp.runs.policy import load
 
@@ -153,7 +156,7 @@ def _load_opponent(path: Path, weights_sha256: str, stochastic: bool) -> "Policy
             "Two greedy policies repeat the same two games, unless the game itself is random. "
             "`rlapp eval --stochastic` varies them."
         )
-    return load(path)
+    return load(path, device=device)
 
 
 def _search(

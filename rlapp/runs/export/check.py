@@ -7,7 +7,7 @@ import numpy as np
 from rlapp.core.spaces import MASK, Arrays
 from rlapp.errors import RlappError
 from rlapp.runs.export.formats import Model
-from rlapp.runs.export.signature import MEMORY, NEXT_MEMORY, Signature
+from rlapp.runs.export.signature import Signature
 from rlapp.runs.policy import Policy
 
 _TOLERANCE = 1e-4  # Of a continuous action's size plus half its range.
@@ -27,23 +27,23 @@ class Agreement(NamedTuple):
 def compare(
     policy: Policy, model: Model, signature: Signature, episodes: list[list[Arrays]]
 ) -> Agreement:
-    """Runs the episodes a step at a time, on the model's own memory, and again as one batch."""
+    """Runs the episodes a step at a time, on the model's own carry, and again as one batch."""
     description = signature.description
     layout = description.observations
     feeds, outputs, expected = [], [], []
     for episode in episodes:
         policy.reset()
-        memory = np.zeros((1, signature.memory_size), np.float32)
+        carry = {given.name: given.initial for given, _ in signature.carries}
         for arrays in episode:
             observation = layout.unflatten([arrays[leaf.name] for leaf in layout.leaves])
             mask = arrays.get(MASK)
             expected.append(description.actions.flatten(policy.act(observation, mask=mask)))
             names = [port.name for port in signature.observations]
             values = dict(zip(names, layout.flatten(observation), strict=True))
-            values |= {MASK: mask, MEMORY: memory[0]}
+            values |= {MASK: mask, **carry}
             feeds.append({p.name: np.array([values[p.name]], p.dtype) for p in signature.inputs})
             outputs.append(model(feeds[-1]))
-            memory = outputs[-1].get(NEXT_MEMORY, memory)
+            carry = {given.name: outputs[-1][after.name][0] for given, after in signature.carries}
     runs = [_joined(outputs), model(_joined(feeds))]
     return Agreement(len(expected), min(_count_matches(signature, run, expected) for run in runs))
 

@@ -13,16 +13,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlapp.configs.agent_lookup import agent_title
 from rlapp.configs.loader import with_overrides
+from rlapp.configs.schema import Config
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.export.check import Agreement, MismatchError, compare
 from rlapp.runs.export.formats import FORMATS, Format
 from rlapp.runs.export.samples import gather
 from rlapp.runs.export.signature import Signature
-from rlapp.runs.policy import Policy, restore
+from rlapp.runs.policy import Policy, restore, simulations_of, with_simulations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.files import TEMPORARY_PREFIX, reason
-from rlapp.system.tensorflow_import import silenced_stderr
+from rlapp.system.tf_import import import_tensorflow, silenced_stderr
 from rlapp.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -41,22 +43,25 @@ class Export(NamedTuple):
     real_observations: bool
 
 
-def export(checkpoint: Checkpoint, format_name: str, output: Path) -> Export:
+def export(checkpoint: Checkpoint, format_name: str, output: Path, device: str = "cpu") -> Export:
     """Writes `output` and `output.json`, once the model has passed its check."""
     target = FORMATS[format_name]
     description_path = Path(f"{output}.json")
     _require_modules(target)
     _require_free(output, description_path)
     with _staging_folder(output) as folder:
-        policy = _portable_policy(checkpoint, target)
-        from rlapp.runs.export.graph import serving_function  # Now that TensorFlow has started.
+        config = _portable_config(checkpoint.config, target)
+        source = restore(checkpoint, config, device)
+        # A GPU may multiply more coarsely than the check allows, and the runtimes are on the CPU.
+        policy = source if "CPU" in source.device else restore(checkpoint, config, "cpu")
+        from rlapp.runs.export import graph  # Now that TensorFlow has started.
 
-        signature = Signature(policy.description, policy.agent.memory_size)
-        samples = gather(policy)
+        signature, samples = graph.signature_of(policy), gather(policy)
         staged_model, staged_description = folder / "model", folder / "description"
         with _converting(target):
-            target.write(serving_function(policy, signature), staged_model)
-            agreement = compare(policy, target.load(staged_model), signature, samples.episodes)
+            target.write(graph.serving_function(source, signature), staged_model)
+            with import_tensorflow().device(policy.device):
+                agreement = compare(policy, target.load(staged_model), signature, samples.episodes)
         text = json.dumps(_describe(checkpoint, policy, signature, format_name), indent=2)
         staged_description.write_text(text + "\n", encoding="utf-8")
         _require_free(output, description_path)
@@ -84,9 +89,8 @@ def _require_free(*paths: Path) -> None:
         )
 
 
-def _portable_policy(checkpoint: Checkpoint, target: Format) -> Policy:
-    """The checkpoint's policy, less what the target cannot hold."""
-    config = checkpoint.config
+def _portable_config(config: Config, target: Format) -> Config:
+    """Less what the target cannot hold."""
     if config.optimizer.precision != "float32":
         logger.info(
             "This policy was trained in %s. It is exported and checked in float32, "
@@ -95,15 +99,14 @@ def _portable_policy(checkpoint: Checkpoint, target: Format) -> Policy:
         )
     # Serving runtimes may lack XLA, and would compile again for every batch size.
     config = with_overrides(config, {"optimizer.precision": "float32", "xla": "never"})
-    if config.agent == "muzero" and not target.holds_search:
+    if simulations_of(config) and not target.holds_search:
         logger.info(
-            "%s holds MuZero's policy network alone, without the search, so it may play worse. "
+            "%s holds %s's policy network alone, without the search, so it may play worse. "
             "Score it with `rlapp eval --simulations 0`; `--format saved_model` keeps the search.",
-            target.title,
+            *(target.title, agent_title(config.agent)),
         )
-        muzero = config.muzero.model_copy(update={"simulations": 0})
-        config = config.model_copy(update={"muzero": muzero})
-    return restore(checkpoint, config)
+        config = with_simulations(config, 0)
+    return config
 
 
 @contextlib.contextmanager
@@ -152,7 +155,7 @@ def _describe(
         "agent": config.agent,
         "steps": checkpoint.steps,
         "weights_sha256": checkpoint.weights_sha256,
-        "simulations": config.muzero.simulations if config.agent == "muzero" else 0,
+        "simulations": simulations_of(config),
         **config.model_dump(mode="json", include={"env", "env_kwargs", "wrappers", "frame_stack"}),
         "inputs": [port.describe() for port in signature.inputs],
         "outputs": [port.describe() for port in signature.outputs],

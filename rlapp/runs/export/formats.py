@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rlapp.core.spaces import Arrays
-from rlapp.system.tensorflow_import import import_tensorflow
+from rlapp.system.tf_import import import_tensorflow
 
 Model: TypeAlias = Callable[[Arrays], Arrays]
 

@@ -5,10 +5,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.actions import to_env
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import MASK, Leaf
-from rlapp.runs.export.signature import MEMORY, NEXT_MEMORY, Signature
+from rlapp.core.state import named_leaves
+from rlapp.runs.export.signature import CARRY, Signature
 from rlapp.runs.policy import Policy
+
+
+def signature_of(policy: Policy) -> Signature:
+    leaves = tf.nest.flatten(carry := policy.agent.initial_carry())
+    numbers = named_leaves(tf.nest.pack_sequence_as(carry, list(range(len(leaves)))), CARRY)
+    paths = sorted(numbers, key=numbers.__getitem__)  # In the order in which `tf.nest` packs.
+    return Signature(policy.description, dict(zip(paths, map(np.asarray, leaves), strict=True)))
 
 
 def serving_function(policy: Policy, signature: Signature) -> Any:
@@ -16,7 +25,7 @@ def serving_function(policy: Policy, signature: Signature) -> Any:
 
     It is not compiled with XLA, which serving runtimes may lack.
     """
-    description = signature.description
+    description, first_carry = signature.description, policy.agent.initial_carry()
 
     def serve(*tensors: tf.Tensor) -> Tensors:
         inputs = {port.name: tensor for port, tensor in zip(signature.inputs, tensors, strict=True)}
@@ -28,14 +37,18 @@ def serving_function(policy: Policy, signature: Signature) -> Any:
         }
         if description.masked:
             observation[MASK] = inputs[MASK]
-        memory = inputs[MEMORY] if MEMORY in inputs else tf.zeros([tf.shape(tensors[0])[0], 0])
-        decision = policy.agent.act(observation, memory)
+        carried = [inputs[given.name] for given, _ in signature.carries]
+        carry = tf.nest.pack_sequence_as(first_carry, carried)
+        decision = policy.agent.act(observation, carry, None, tf.ones([]))
+        action = to_env(description, decision.action)
         outputs = {
-            port.name: _declared(decision.action[leaf.name], leaf)
+            port.name: _declared(action[leaf.name], leaf)
             for port, leaf in zip(signature.actions, description.actions.leaves, strict=True)
         }
-        if MEMORY in inputs:
-            outputs[NEXT_MEMORY] = decision.memory
+        for (_, returned), value in zip(
+            signature.carries, tf.nest.flatten(decision.carry), strict=True
+        ):
+            outputs[returned.name] = value
         return outputs
 
     specs = [tf.TensorSpec([None, *port.shape], port.dtype, port.name) for port in signature.inputs]

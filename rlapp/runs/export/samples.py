@@ -16,7 +16,7 @@ from rlapp.runs.policy import Policy
 logger = logging.getLogger(__name__)
 
 _COUNT = 256
-_LONGEST_EPISODE = 64  # Several episodes, and little time for rounding to build up in a memory.
+_LONGEST_EPISODE = 64  # Several episodes, and little time for rounding to build up in a carry.
 _SECONDS = 10.0  # A slow environment gives fewer observations.
 
 

@@ -1,7 +1,7 @@
 """The named inputs and outputs of an exported policy. Needs no TensorFlow."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,7 @@ import numpy as np
 
 from rlapp.core.spaces import MASK, EnvDescription, Leaf
 
-MEMORY = "memory"
-NEXT_MEMORY = "next_memory"
+CARRY = "memory"  # What exported models call it.
 
 
 @dataclass(frozen=True)
@@ -22,39 +21,52 @@ class Port:
     dtype: np.dtype
     meaning: str
     leaf: Leaf | None = None
+    initial: np.ndarray | None = None  # Of a carry, at an episode's first step.
 
     def describe(self) -> dict[str, Any]:
         fields = {"name": self.name, "shape": [None, *self.shape], "dtype": self.dtype.name}
         if self.leaf is not None:
             fields |= {"path": self.leaf.name, "space": " ".join(str(self.leaf.space).split())}
+        if self.initial is not None and self.initial.any():
+            fields["initial"] = self.initial.tolist()
         return fields | {"meaning": self.meaning}
 
 
 class Signature:
-    """One port for each leaf of the spaces, then the mask and the memory where they apply."""
+    """One port for each leaf of the spaces, then the mask and the carry where they apply."""
 
-    def __init__(self, description: EnvDescription, memory_size: int) -> None:
+    def __init__(self, description: EnvDescription, carry: Mapping[str, np.ndarray]) -> None:
+        """`carry` holds the first value of each of its leaves, by its path from `CARRY`."""
         self.description = description
-        self.memory_size = memory_size
         self.observations = _ports(description.observations.leaves, "the raw observation")
         self.actions = _ports(description.actions.leaves, "the action to pass to the environment")
         self.inputs, self.outputs = list(self.observations), list(self.actions)
         if description.masked:
             meaning = "true for each legal choice, lowest first; one discrete element after another"
             self.inputs.append(Port(MASK, (description.mask_size,), np.dtype(bool), meaning))
-        if memory_size:
-            shape, dtype = (memory_size,), np.dtype(np.float32)
-            meaning = f"zeros at an episode's first step, then the last step's {NEXT_MEMORY}"
-            self.inputs.append(Port(MEMORY, shape, dtype, meaning))
-            self.outputs.append(Port(NEXT_MEMORY, shape, dtype, f"the next step's {MEMORY}"))
+        self.carries: list[tuple[Port, Port]] = []  # Each input, and the output that feeds it.
+        for path, first in carry.items():
+            name = _port_name(path, [port.name for port, _ in self.carries])
+            start = "`initial`" if first.any() else "zeros"
+            meaning = f"{start} at an episode's first step, then the last step's next_{name}"
+            given = Port(name, first.shape, first.dtype, meaning, initial=first)
+            returned = Port(f"next_{name}", first.shape, first.dtype, f"the next step's {name}")
+            self.carries.append((given, returned))
+            self.inputs.append(given)
+            self.outputs.append(returned)
 
 
 def _ports(leaves: Sequence[Leaf], meaning: str) -> list[Port]:
     ports: dict[str, Port] = {}
     for leaf in leaves:
-        # The runtimes take inputs as keyword arguments, and some converters fold their case.
-        name = re.sub(r"[^a-z0-9]", "_", leaf.name.lower())
-        while name in ports or name == MASK:
-            name += "_"
+        name = _port_name(leaf.name, ports)
         ports[name] = Port(name, leaf.shape, leaf.space.dtype, meaning, leaf)
     return list(ports.values())
+
+
+def _port_name(path: str, taken: Container[str]) -> str:
+    # The runtimes take inputs as keyword arguments, and some converters fold their case.
+    name = re.sub(r"[^a-z0-9]", "_", path.lower())
+    while name in taken or name == MASK:
+        name += "_"
+    return name

@@ -17,6 +17,8 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from rlapp.agents import BUILT_IN
+from rlapp.configs.agent_lookup import agent_class
 from rlapp.configs.loader import config_from_dict
 from rlapp.configs.schema import Config
 from rlapp.core.spaces import Arrays, EnvDescription
@@ -29,6 +31,7 @@ from rlapp.runs.storage.manifest import (
     read_manifest,
     reading,
 )
+from rlapp.runs.storage.migrations import upgrade_training
 from rlapp.runs.storage.stored_spaces import (
     decode_description,
     describe,
@@ -80,8 +83,24 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> Config:
+        """Reading it imports the agent, if that is a user's own."""
+        stored = self.unchecked_config
+        if stored.agent in BUILT_IN:
+            return stored
+        agent_class(stored.agent)  # First, so that a missing module is not blamed on the settings.
         try:
             return config_from_dict(self._config)
+        except UsageError as error:
+            raise CheckpointError(
+                f"The checkpoint {self.path} has settings that {stored.agent} does not take. Use "
+                f"the version of that agent which it was trained with.\n{error}"
+            ) from None
+
+    @cached_property
+    def unchecked_config(self) -> Config:
+        """To read, and not to run with. It imports nothing that the checkpoint names."""
+        try:
+            return config_from_dict(self._config, import_agent=False)
         except UsageError as error:
             raise self._not_understood("settings", error) from None
 
@@ -100,7 +119,8 @@ class Checkpoint:
     def training(self) -> Arrays:
         self._verify_training()
         with self._parsing(TRAINING), reading(self.path / TRAINING):
-            return safetensors.numpy.load_file(self.path / TRAINING)
+            arrays = safetensors.numpy.load_file(self.path / TRAINING)
+        return upgrade_training(arrays, self.format_version, self.description)
 
     def verify(self) -> None:
         """Checks every checksum, without holding the training state in memory."""
@@ -111,7 +131,7 @@ class Checkpoint:
         if not same_spaces(description, self.description):
             raise CheckpointError(
                 f"The checkpoint {self.path} is for other spaces than this environment's. "
-                f"Use it with an environment like {self.config.env}.\n"
+                f"Use it with an environment like {self.unchecked_config.env}.\n"
                 f"  checkpoint:  {describe(self.description)}\n"
                 f"  environment: {describe(description)}"
             )
@@ -229,7 +249,7 @@ def _fill(folder: Path, snapshot: Snapshot) -> None:
         "score": None if score is None or math.isnan(score) else float(score),
         "weights_sha256": weights_sha256(snapshot.weights),
         "versions": _versions(),
-        "config": snapshot.config.model_dump(),
+        "config": snapshot.config.as_table(),
         "spaces": encode_description(snapshot.description),
         "progress": snapshot.progress,
         "checksums": {name: _file_sha256(folder / name) for name in (WEIGHTS, TRAINING)},

@@ -14,7 +14,7 @@ import numpy as np
 from rlapp.errors import CheckpointError
 from rlapp.runs.storage.files import reason
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MOST_BYTES = 16 * 2**20
 MOST_DEPTH = 100

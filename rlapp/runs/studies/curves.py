@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from rlapp.configs.agent_lookup import agent_title
 from rlapp.configs.keys import flatten
 from rlapp.configs.loader import read_config
 from rlapp.errors import UsageError
@@ -29,11 +30,11 @@ _INCIDENTAL = (
     "device",
     "env_timeout",
     "cluster_timeout",
+    "all_reduce",
     "checkpoint.",
     "log.",
     "eval.video_every",
 )
-_AGENT_NAMES = {"ppo": "PPO", "reinforce": "REINFORCE", "muzero": "MuZero"}
 _MAX_KEYS_IN_LABEL = 3
 _MAX_POINTS = 300
 
@@ -112,7 +113,7 @@ def group_runs(runs: Sequence[Run]) -> list[SeedGroup]:
             settings = group[0].settings
             labelled.append(
                 SeedGroup(
-                    settings["env"], ", ".join([_AGENT_NAMES[settings["agent"]], *detail]), group
+                    settings["env"], ", ".join([agent_title(settings["agent"]), *detail]), group
                 )
             )
     return labelled
@@ -150,13 +151,13 @@ def _read_runs(top: Path) -> Iterator[Run]:
             continue
         folder = Path(name)
         try:
-            config, rows = read_config(folder / CONFIG), read_metrics(folder)
+            config, rows = read_config(folder / CONFIG, import_agent=False), read_metrics(folder)
         except UsageError as error:
             logger.warning(f"Leaving out {folder}: {error}")
             continue
         if rows:
-            settings = flatten(config.model_dump(mode="json", exclude={"seed"}))
-            yield Run(folder, settings, config.seed, rows)
+            settings = flatten(config.as_table())
+            yield Run(folder, settings, settings.pop("seed"), rows)
 
 
 def _split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
+from rlapp.configs.agent_lookup import DEFAULT_AGENT
+from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
 from rlapp.envs.hosted.ids import find_spec
 from rlapp.errors import EnvError
-from rlapp.runs.training.plan import check_fit, describe_env, resolve_config
+from rlapp.runs.training.fit import EnvChecker, check_fit
 
 
 def reward_threshold(config: Config) -> float | None:
@@ -24,14 +26,17 @@ def default_agent(target: str, overrides: Mapping[str, Any]) -> str:
     """The agent that `rlapp train` would use."""
     try:
         with redirect_stdout(sys.stderr):
-            return resolve_config(target, overrides).agent
+            return resolve(
+                target, overrides=overrides, default_agent=EnvChecker().default_agent
+            ).agent
     except EnvError:
-        return "ppo"  # The fault may lie in one variant alone, whose runs will report it.
+        return DEFAULT_AGENT  # The fault may lie in one variant alone, whose runs will report it.
 
 
 def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
     """The config of `rlapp train`, or the refusal that it would give."""
+    checker = EnvChecker()
     with redirect_stdout(sys.stderr):
-        config = resolve_config(target, overrides)
-        check_fit(config, describe_env(config, None))
+        config = resolve(target, overrides=overrides, default_agent=checker.default_agent)
+        check_fit(config, checker.check(config).description)
     return config

@@ -1,12 +1,18 @@
 """Names for settings and for the folders of studies."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rlapp.configs.loader import table_to_toml
+from rlapp.configs.schema import Config
 from rlapp.runs.storage.files import safe_name
+
+# Each counts only where it is not at its default.
+_ADDED_SINCE_FORMAT_1 = ("all_reduce", "tf32")
 
 
 def describe(settings: Mapping[str, Any]) -> list[str]:
@@ -18,6 +24,21 @@ def show_value(value: Any) -> str:
     if value is None or isinstance(value, str):
         return str(value)
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def identity_of(config: Config) -> str:
+    """Text that names a study. It stays as earlier releases wrote it, so their studies go on."""
+    table = config.as_table()
+    for key in _ADDED_SINCE_FORMAT_1:
+        *sections, name = key.split(".")
+        owner, values = functools.reduce(getattr, sections, config), table
+        for section in sections:
+            values = values[section]
+        if getattr(owner, name) == type(owner).model_fields[name].get_default(
+            call_default_factory=True
+        ):
+            del values[name]
+    return table_to_toml(table)
 
 
 def digest(text: str) -> str:

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from rlapp.agents import BUILT_IN
+from rlapp.configs.agent_settings import Range
 from rlapp.configs.documents import read_document
-from rlapp.configs.keys import AGENTS, flatten, plain
+from rlapp.configs.keys import flatten, plain
 from rlapp.configs.loader import target_file, with_overrides
-from rlapp.configs.schema import Config
+from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,54 +18,26 @@ if TYPE_CHECKING:
 _FORMS = "Give a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }."
 
 
-@dataclass(frozen=True)
-class Range:
-    """Whole numbers if its ends are."""
-
-    low: float
-    high: float
-    log: bool = False
-
-
 SearchSpace = dict[str, Range | list[Any]]
-
-_DISCOUNTS = [0.95, 0.98, 0.99, 0.995, 0.999]
-DEFAULT_SPACES: dict[str, SearchSpace] = {
-    "ppo": {
-        "ppo.learning_rate": Range(5e-5, 5e-3, log=True),
-        "ppo.rollout_steps": [32, 64, 128, 256, 512],
-        "ppo.epochs": Range(3, 20, log=True),
-        "ppo.gamma": _DISCOUNTS,
-        "ppo.gae_lambda": Range(0.8, 1.0),
-        "ppo.clip_range": Range(0.1, 0.3),
-        "ppo.entropy_weight": Range(1e-5, 5e-2, log=True),
-    },
-    "reinforce": {
-        "reinforce.learning_rate": Range(3e-4, 3e-2, log=True),
-        "reinforce.rollout_steps": [32, 64, 128, 256, 512],
-        "reinforce.gamma": _DISCOUNTS,
-        "reinforce.entropy_weight": Range(1e-5, 5e-2, log=True),
-    },
-    "muzero": {
-        "muzero.learning_rate": Range(3e-4, 1e-2, log=True),
-        "muzero.updates_per_step": Range(0.05, 0.5, log=True),
-        "muzero.unroll_steps": Range(3, 8),
-        "muzero.target_steps": Range(5, 30, log=True),
-        "muzero.value_weight": Range(0.25, 1.0),
-        "muzero.consistency_weight": [0.0, 0.5, 2.0],
-    },
-}
 
 
 def search_space(target: str, config: Config) -> SearchSpace:
     path = target_file(target)
     table = read_document(path).get("tune") if path else None
     if table is None:
-        return _fitted(DEFAULT_SPACES[config.agent], config)
+        return _fitted(agents_own_space(config), config)
     try:
         return _parse_space(table, config)
     except UsageError as error:
         raise UsageError(f"{path}, [tune]: {error}") from None
+
+
+def agents_own_space(config: Config) -> SearchSpace:
+    kind, section = type(config.agent_settings), section_of(config.agent)
+    return {
+        f"{section}.{key}" if key in kind.model_fields else key: values
+        for key, values in kind.tuning.items()
+    }
 
 
 def suggest(trial: "Trial", space: SearchSpace) -> None:
@@ -129,7 +102,7 @@ def _parse_space(table: Any, config: Config) -> SearchSpace:
     for key, entry in entries.items():
         if key.lower() in {"env", "agent", "seed"}:
             raise UsageError(f"{key} cannot be tuned. Compare it with `rlapp sweep`.")
-        if key.lower().partition(".")[0] in set(AGENTS) - {config.agent}:
+        if key.lower().partition(".")[0] in set(BUILT_IN) - {section_of(config.agent)}:
             continue
         if isinstance(entry, dict):
             space[key] = _parse_range(key, entry, config)
@@ -147,7 +120,7 @@ def _parse_range(key: str, entry: dict[str, Any], config: Config) -> Range:
         raise UsageError(f"{key} needs a low and a high end. {_FORMS}")
     # The schema reads the ends, so `0` is a float for a weight, and "1k" a count for a size.
     ends = [
-        flatten(with_overrides(config, {key: entry[end]}).model_dump()).get(key, entry[end])
+        flatten(with_overrides(config, {key: entry[end]}).as_table()).get(key, entry[end])
         for end in ("low", "high")
     ]
     if not all(type(end) in (int, float) for end in ends):

@@ -12,12 +12,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rlapp.configs.loader import to_toml
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean, median_to_target
 from rlapp.runs.studies.jobs import EVAL_RETURN, Job, make_study_folder, seeded_jobs
-from rlapp.runs.studies.names import default_folder, show_value
+from rlapp.runs.studies.names import default_folder, identity_of, show_value
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, train_all
 from rlapp.runs.studies.variants import MAX_RUNS, Variant
 
@@ -69,7 +68,9 @@ class SweepResult:
         for row in self.results:
             settings = [_inert_cell(row.settings.get(key, "")) for key in keys]
             scores = [row.finished, row.failed, row.iqm, *(row.ci95 or (None, None))]
-            writer.writerow([row.agent, *settings, *scores, *(getattr(row, x) for x in figures)])
+            writer.writerow(
+                [_inert_cell(row.agent), *settings, *scores, *(getattr(row, x) for x in figures)]
+            )
         return table.getvalue()
 
 
@@ -85,7 +86,7 @@ def run_sweep(
         raise UsageError(f"A sweep holds at most {MAX_RUNS:,} runs. Use fewer seeds or values.")
     configs = [variant.config for variant in variants]
     folder = folder or default_folder(
-        "sweep", configs[0].env, "".join(sorted(map(to_toml, configs)))
+        "sweep", configs[0].env, "".join(sorted(map(identity_of, configs)))
     )
     jobs = [
         seeded_jobs(variant.config, seeds, folder / variant.folder_name) for variant in variants

@@ -23,7 +23,7 @@ from rlapp.errors import RlappError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import interquartile_mean
 from rlapp.runs.studies.jobs import Job, make_study_folder, seeded_jobs
-from rlapp.runs.studies.names import default_folder, digest
+from rlapp.runs.studies.names import default_folder, digest, identity_of
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, on_one_core, train_all
 from rlapp.runs.studies.search_space import SearchSpace, settings_of
 from rlapp.runs.studies.trials import TrialRunner, running_scores
@@ -70,7 +70,7 @@ def tune(
 ) -> TuneResult:
     """Brings the study up to `trials` trials, then checks its best on `seeds` fresh seeds."""
     # Processes share a study exactly when they search the same space from the same config.
-    name = f"{config.env}-{config.agent}-{digest(to_toml(config) + repr(space))}"
+    name = f"{config.env}-{config.agent}-{digest(identity_of(config) + repr(space))}"
     identity = f"{name} {digest(re.sub('//.*@', '//', storage_url or ''))}\n"
     folder = folder or default_folder("tune", config.env, identity)
     size = size or fitting_jobs([on_one_core(config)])

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from rlapp.agents import BUILT_IN
 from rlapp.configs import loader
+from rlapp.configs.agent_lookup import agent_name
 from rlapp.configs.documents import parse_value
-from rlapp.configs.keys import AGENTS
-from rlapp.configs.schema import Config
+from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
 from rlapp.runs.studies.environments import default_agent, reward_threshold
 from rlapp.runs.studies.names import describe, digest
 from rlapp.runs.studies.pool import on_one_core
-from rlapp.runs.training.plan import resolve_config
 
 MAX_RUNS = 10_000
 
@@ -71,19 +71,22 @@ def plan_variants(
     stops: dict[str, list[float]] = {}
     with _each_message_once():
         if not agents:
-            first = _for_agent({**overrides, **dict(zip(grid, points[0], strict=True))}, "", AGENTS)
+            first = _for_agent(
+                {**overrides, **dict(zip(grid, points[0], strict=True))}, "", list(BUILT_IN)
+            )
             agents = [default_agent(target, first)]
+        agents = list(map(agent_name, agents))
         for key in grid:
-            if _section(key) in set(AGENTS) - set(agents):
+            if _section(key) in set(BUILT_IN) - set(map(section_of, agents)):
                 raise UsageError(f"--grid {key} changes nothing. Add --agent {_section(key)}.")
         for agent, point in itertools.product(agents, points):
             settings = _for_agent(dict(zip(grid, point, strict=True)), agent, agents)
             flags = {**_for_agent(overrides, agent, agents), **settings, "agent": agent}
-            config = on_one_core(resolve_config(target, flags))
-            found.setdefault(config.model_dump_json(), (config, settings))
+            config = on_one_core(loader.resolve(target, overrides=flags, other_agents=agents))
+            found.setdefault(loader.to_toml(config), (config, settings))
             # --steps turns off the preset's stopping rule, but its return is still the goal.
             flags.pop("steps", None)
-            stop = loader.resolve(target, overrides=flags).stop.target_return
+            stop = loader.resolve(target, overrides=flags, other_agents=agents).stop.target_return
             stops.setdefault(config.env, []).extend([] if stop is None else [stop])
 
     targets = {}
@@ -100,7 +103,7 @@ def _section(key: str) -> str:
 
 
 def _for_agent(settings: Mapping[str, Any], agent: str, agents: Sequence[str]) -> dict[str, Any]:
-    others = set(agents) - {agent}
+    others = set(map(section_of, agents)) - {section_of(agent)}
     return {key: value for key, value in settings.items() if _section(key) not in others}
 
 

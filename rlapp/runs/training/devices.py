@@ -7,9 +7,21 @@ import tensorflow as tf
 
 from rlapp.configs.schema import Config
 from rlapp.core.replica_group import ReplicaGroup
+from rlapp.core.spaces import EnvDescription
 from rlapp.errors import UsageError
+from rlapp.runs.cpu_tuning import set_threads, tune_xla
+from rlapp.runs.training.agreement import agree_on_devices
 from rlapp.runs.training.cluster import Cluster, ClusterError
+from rlapp.runs.training.signals import StopSignals
+from rlapp.system.gpus import allowing_tf32, device_kind, usable_gpus
 
+_Between = tf.distribute.experimental.CommunicationImplementation
+# By `all_reduce`: how the devices of one machine do it, and how those of a cluster do.
+_ALL_REDUCE = {
+    "auto": (lambda: None, _Between.AUTO),
+    "nccl": (tf.distribute.NcclAllReduce, _Between.NCCL),
+    "copy": (tf.distribute.ReductionToOneDevice, _Between.RING),
+}
 _LOST_PEER_ERRORS = (
     tf.errors.AbortedError,
     tf.errors.CancelledError,
@@ -19,19 +31,24 @@ _LOST_PEER_ERRORS = (
 )
 
 
-def make_group(config: Config, cluster: Cluster | None) -> ReplicaGroup:
-    gpus = len(tf.config.get_visible_devices("GPU"))
-    if config.device == "gpu" and not gpus:
-        raise UsageError(
-            "TensorFlow sees no GPU. Install the `gpu` extra and the driver, or use --device cpu."
-        )
-    kind = "GPU" if gpus and config.device != "cpu" else "CPU"
+@contextlib.contextmanager
+def open_devices(
+    config: Config, description: EnvDescription, cluster: Cluster | None, signals: StopSignals
+) -> Iterator[ReplicaGroup]:
+    """The run's replicas. Within it, TensorFlow's errors about their devices are put in words."""
+    set_threads(config, description, in_cluster=cluster is not None)
     if cluster:
-        return _join(config, cluster, kind)
-    devices = _local_devices(kind, config.replicas)
-    if config.replicas == 1:
-        return ReplicaGroup(devices)
-    return ReplicaGroup(devices, tf.distribute.MirroredStrategy(devices))
+        with signals.suspended():
+            agree_on_devices(cluster, config, usable_gpus(config.device))
+            group = _join(config, cluster)
+    else:
+        devices = _local_devices(_kind(config), config.replicas)
+        all_reduce = _ALL_REDUCE[config.all_reduce][0]
+        strategy = tf.distribute.MirroredStrategy(devices, all_reduce()) if devices[1:] else None
+        group = ReplicaGroup(devices, strategy)
+    tune_xla()
+    with allowing_tf32(config.tf32), _explaining_errors(group, config.cluster_timeout):
+        yield group
 
 
 def describe_devices(group: ReplicaGroup) -> str:
@@ -40,13 +57,13 @@ def describe_devices(group: ReplicaGroup) -> str:
 
 
 @contextlib.contextmanager
-def explaining_device_errors(group: ReplicaGroup, timeout: float) -> Iterator[None]:
+def _explaining_errors(group: ReplicaGroup, timeout: float) -> Iterator[None]:
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
         raise UsageError(
             f"{describe_devices(group)} is out of memory. Lower num_envs, the size of a minibatch "
-            "or muzero.replay_size, or raise optimizer.chunks."
+            "or of a replay, or raise optimizer.chunks."
         ) from error
     except _LOST_PEER_ERRORS as error:
         if group.workers == 1:
@@ -56,6 +73,13 @@ def explaining_device_errors(group: ReplicaGroup, timeout: float) -> Iterator[No
             "(cluster_timeout). The last checkpoint is intact: start all the workers again with "
             "`rlapp train --resume RUN_DIR`."
         ) from error
+
+
+def _kind(config: Config, in_cluster: bool = False) -> str:
+    kind = device_kind(config.device)
+    if config.all_reduce == "nccl" and kind == "CPU" and (in_cluster or config.replicas > 1):
+        raise UsageError("all_reduce=nccl needs GPUs, and this run has none. Use all_reduce=auto.")
+    return kind
 
 
 def _local_devices(kind: str, count: int) -> list[str]:
@@ -72,16 +96,11 @@ def _local_devices(kind: str, count: int) -> list[str]:
     return found[:count]
 
 
-def _join(config: Config, cluster: Cluster, kind: str) -> ReplicaGroup:
+def _join(config: Config, cluster: Cluster) -> ReplicaGroup:
     """The strategy takes every visible GPU of a worker, or else its one CPU device."""
-    gpus = tf.config.get_visible_devices("GPU") if kind == "GPU" else []
-    if config.replicas > max(len(gpus), 1):
-        raise UsageError(
-            f"replicas is {config.replicas}, but in a cluster each replica of a worker needs a "
-            f"GPU, and this one has {len(gpus)}. On CPUs, start more workers instead."
-        )
+    gpus = tf.config.get_visible_devices("GPU") if _kind(config, in_cluster=True) == "GPU" else []
     options = tf.distribute.experimental.CommunicationOptions(
-        timeout_seconds=config.cluster_timeout
+        timeout_seconds=config.cluster_timeout, implementation=_ALL_REDUCE[config.all_reduce][1]
     )
     try:
         tf.config.set_visible_devices(gpus[: config.replicas], "GPU")

@@ -1,50 +1,27 @@
 """Starts or resumes a run: `rlapp.train`."""
 
-import json
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlapp.configs.loader import config_from_dict, read_config, with_overrides
-from rlapp.configs.schema import Config
-from rlapp.errors import UsageError
 from rlapp.runs.cpu_tuning import prefer_fast_convolutions
 from rlapp.runs.policy import EnvFactory
-from rlapp.runs.storage.lookup import CONFIG
 from rlapp.runs.storage.run_folder import RunFolder
-from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
-from rlapp.runs.training.cluster import Cluster, read_cluster
-from rlapp.runs.training.plan import MACHINE_KEYS, Plan, plan_resume, resolve_config
-from rlapp.runs.training.roll_call import wait_for_everyone
-from rlapp.runs.training.rules import TrainerState
-from rlapp.runs.training.signals import StopSignals
-from rlapp.system.tensorflow_import import import_tensorflow
-
-
-@dataclass
-class Request:
-    """What the user asked for, in Python or on the command line."""
-
-    target: str | Path | EnvFactory | None
-    overrides: Mapping[str, Any]
-    run_dir: Path | None = None
-    resume: Path | None = None
-    callbacks: Sequence[Callback] = ()
-    on_progress: Callable[[RunState], None] = lambda run: None
-    signals: StopSignals = field(default_factory=StopSignals)
-
-    @property
-    def factory(self) -> EnvFactory | None:
-        return self.target if callable(self.target) else None
+from rlapp.runs.training.agreement import agree_on_plan
+from rlapp.runs.training.callbacks import Callback, TrainResult
+from rlapp.runs.training.cluster import read_cluster
+from rlapp.runs.training.fit import EnvChecker, check_fit
+from rlapp.runs.training.plan import plan_new_run, plan_resume
+from rlapp.runs.training.request import Request
+from rlapp.system.tf_import import import_tensorflow
 
 
 def train(
     target: str | Path | EnvFactory | None = None,
     *,
-    agent: str | None = None,
+    agent: str | type | None = None,
     steps: int | str | None = None,
     seed: int | None = None,
     run_dir: str | Path | None = None,
@@ -60,7 +37,7 @@ def train(
 
     Args:
         target: A preset, a Gymnasium id, a TOML file, or a function that makes an environment.
-        agent: "ppo", "reinforce" or "muzero".
+        agent: A built-in agent's name, or your own, as "module:Class" or the class itself.
         steps: Environment steps in all, such as `50_000` or `"1.5M"`.
         seed: Decides all randomness.
         run_dir: A new or empty folder for the results; by default one under `runs/`.
@@ -95,74 +72,32 @@ def train(
 
 
 def launch(request: Request) -> TrainResult:
-    _check_request(request)
-    cluster = read_cluster()
+    """Resolves the config, checks the environment, chooses the devices, builds and trains."""
+    cluster, checker = read_cluster(), EnvChecker(request.factory)
     is_chief = cluster is None or cluster.worker == 0
     with ExitStack() as resources:
-        plan = folder = None
+        plan = None
         if request.resume is None:
-            plan = Plan(requested_config(request), TrainerState())
-            if is_chief:
-                plan.pin_first_weights()
+            plan = plan_new_run(request, checker, is_chief)
         elif is_chief:
             folder = resources.enter_context(RunFolder.open(request.resume))
             plan = plan_resume(folder, request.overrides)
-            if not cluster and (result := plan.earlier_result(folder.path)):
+            if not cluster and (result := plan.earlier_result()):
                 return result
-        if plan:
-            prefer_fast_convolutions(plan.config, plan.check_env(request.factory))
-        if request.run_dir and is_chief:
-            RunFolder.require_unused(request.run_dir)
+        if cluster:
+            plan = agree_on_plan(cluster, plan, request)
+        assert plan is not None
+
+        found = checker.check(plan.config)
+        check_fit(plan.config, found.description)
 
         resources.enter_context(request.signals)
-        import_tensorflow()
-        if cluster:
-            with request.signals.suspended():
-                plan = _meet(cluster, plan, request)
-        assert plan is not None
-        from rlapp.runs.training.assembly import assemble_and_train
+        prefer_fast_convolutions(plan.config, found.description)
+        import_tensorflow()  # Only now, so that all mistakes above are refused at once.
+        from rlapp.runs.training.assembly import build_trainer
+        from rlapp.runs.training.devices import open_devices
 
-        return assemble_and_train(request, plan, folder, cluster, resources)
-
-
-def requested_config(request: Request) -> Config:
-    """The settings that `launch` would train with."""
-    _check_request(request)
-    if request.resume:
-        return with_overrides(read_config(request.resume / CONFIG), request.overrides)
-    assert request.target is not None
-    return resolve_config(request.target, request.overrides)
-
-
-def _meet(cluster: Cluster, plan: Plan | None, request: Request) -> Plan:
-    """A resuming worker may have no run folder, so it takes its plan from the chief."""
-    own = {key: value for key, value in request.overrides.items() if key in MACHINE_KEYS}
-    config = plan.config if plan else with_overrides(Config(env="unknown"), own)
-    greeting = wait_for_everyone(cluster, config.cluster_timeout, json.dumps(config.model_dump()))
-    if plan is None:
-        config = with_overrides(config_from_dict(json.loads(greeting)), request.overrides)
-        plan = Plan(config, TrainerState())
-        plan.check_env(request.factory)
-    return plan
-
-
-def _check_request(request: Request) -> None:
-    if request.resume is None and request.target is None:
-        raise UsageError(
-            "Say what to train: a preset such as `cartpole`, a Gymnasium id or a .toml file. "
-            "Or go on with a run by --resume RUN_DIR."
+        group = resources.enter_context(
+            open_devices(plan.config, found.description, cluster, request.signals)
         )
-    if request.resume and (request.run_dir or (request.target and not request.factory)):
-        raise UsageError(
-            "A resumed run keeps its own environment and folder. Drop the target and --run-dir."
-        )
-    if not isinstance(request.target, str | Path | None) and not request.factory:
-        raise UsageError(
-            f"The target is a {type(request.target).__name__}, and training needs many "
-            "environments. Pass a function that makes a new one, such as `lambda: MyEnv()`."
-        )
-    for callback in request.callbacks:
-        if not isinstance(callback, Callback):
-            raise UsageError(
-                f"{callback!r} is not a callback. Pass an instance of a subclass of rlapp.Callback."
-            )
+        return build_trainer(request, plan, found, group, resources).train()

@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from rlapp.configs.schema import Config
+from rlapp.configs.agent_settings import Sizes
+from rlapp.configs.schema import Config, section_of
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.vision import convolved_images
 from rlapp.errors import UsageError
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _FLOAT = 4
+_PARAMETER = 8 * _FLOAT  # Itself, a flat copy, a gradient, two moments and a checkpoint's copies.
 _HOSTED_ENV = 20_000  # The least that one Gymnasium environment takes.
 
 
@@ -50,42 +52,30 @@ def estimate_memory(config: Config, description: EnvDescription) -> dict[str, in
     fields = description.observation_fields.values()
     observation = sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in fields)
     outputs = description.mask_size + sum(leaf.size for leaf in description.actions.leaves)
-    memory = config.network.memory_size if config.network.recurrent else 0
-    step = 2 * observation + _FLOAT * (outputs + 2 * memory + 6)
-    rollout = config.num_envs * config.agent_settings.rollout_steps
-    parameters, activations = _network_size(config, description, outputs, memory)
+    network, settings = config.network, config.agent_settings
+    carry = network.memory_size if network.recurrent else 0
+    step = 2 * observation + _FLOAT * (outputs + 2 * carry + 6)
+    rollout = config.num_envs * settings.rollout_steps
+    parameters, activations = _network_size(config, description, outputs, carry)
 
-    agent = config.agent
-    needs: dict[str, int] = {
-        # Weights, a flat copy, gradients, two moments and a checkpoint's copies.
-        "network.hidden or the other sizes under `network`": 8 * _FLOAT * parameters,
-        f"num_envs or {agent}.rollout_steps": 4 * rollout * step + config.num_envs * _HOSTED_ENV,
+    section = section_of(config.agent)
+    needs = {
+        "network.hidden or the other sizes under `network`": _PARAMETER * parameters,
+        f"num_envs or {section}.rollout_steps": 4 * rollout * step + config.num_envs * _HOSTED_ENV,
     }
-    if agent == "muzero":
-        muzero = config.muzero
-        states = muzero.unroll_steps + 1
-        windows = muzero.updates_per_rollout(config.num_envs) * muzero.batch_size
-        observations: float = 1 + (states if muzero.bootstrap == "network" else 1)
-        observations += states * (bool(muzero.consistency_weight) + muzero.reanalyse)
-        window = int(observations * observation) + 16 * (states * outputs + muzero.target_steps)
-        nodes = max(config.num_envs, muzero.batch_size) * muzero.simulations
-        needs |= {
-            "muzero.replay_size": 2 * muzero.replay_size * step,  # A checkpoint copies it.
-            "muzero.updates_per_step or muzero.batch_size": windows * window,
-            "muzero.simulations": _FLOAT * nodes * (muzero.state_size + 6 * outputs),
-        }
-    elif agent == "ppo":
-        needs["ppo.epochs"] = config.ppo.epochs * (_FLOAT * rollout + 100_000)
+    sizes = Sizes(observation, step, outputs, 2 * _PARAMETER * (1, *network.hidden)[-1])
+    for names, count in settings.memory_needs(config.num_envs, sizes).items():
+        needs[" or ".join(f"{section}.{name}" for name in names.split(" or "))] = count
     batch_bytes = 3 * _FLOAT * activations * config.minibatch_size // config.optimizer.chunks
     return needs | {"the size of a minibatch, or raise optimizer.chunks": batch_bytes}
 
 
 def _network_size(
-    config: Config, description: EnvDescription, outputs: int, memory: int
+    config: Config, description: EnvDescription, outputs: int, carry: int
 ) -> tuple[int, int]:
     """The parameters, and the activations of one sample."""
     network, images = config.network, convolved_images(description, config)
-    features, parameters, activations = memory, 6 * memory**2, 0
+    features, parameters, activations = carry, 6 * carry**2, 0
     for leaf in description.observations.leaves:
         if image := images.get(leaf.name):
             pixels = image.rows * image.columns
@@ -97,9 +87,6 @@ def _network_size(
             features += leaf.size * int(leaf.choices.max())
         else:
             features += leaf.size
-    if config.agent == "muzero":
-        muzero = config.muzero
-        outputs += 2 * (muzero.state_size + muzero.value_support + muzero.reward_support)
     widths = [features, *network.hidden, outputs]
     parameters += 2 * sum(a * b for a, b in itertools.pairwise(widths))
     return parameters, activations + 2 * sum(widths)

@@ -2,23 +2,20 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlapp.configs.loader import differences, resolve, with_overrides
+from rlapp.configs.loader import differences, read_config, resolve, with_overrides
 from rlapp.configs.schema import Config
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.pool import describe
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.envs.hosted.recipe import FACTORY_ENV
 from rlapp.errors import UsageError
-from rlapp.runs.evaluation.evaluate import check_eval_settings
-from rlapp.runs.policy import EnvFactory
 from rlapp.runs.storage.checkpoints import Checkpoint
-from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import TrainResult
-from rlapp.runs.training.memory import check_memory
+from rlapp.runs.training.fit import EnvChecker
+from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
 
 logger = logging.getLogger(__name__)
@@ -28,71 +25,48 @@ MACHINE_KEYS = ("num_workers", "threads", "device", "env_timeout", "cluster_time
 # Settings, and tables of them, that a resumed run may change.
 _RESUMABLE = (
     *(key for key in MACHINE_KEYS if key != "init_from"),
-    *("steps", "replicas", "checkpoint", "log", "stop", "recovery"),
+    *("steps", "replicas", "tf32", "all_reduce", "checkpoint", "log", "stop", "recovery"),
     *("eval.every", "eval.episodes", "eval.video_every", "eval.max_episode_steps"),
 )
 
 
 @dataclass
 class Plan:
+    """In a cluster, only the chief's has more than the config."""
+
     config: Config
-    state: TrainerState
+    folder: RunFolder | None = None  # If the run has one already.
     resumed: Checkpoint | None = None
-    description: EnvDescription | None = None
+    state: TrainerState = field(default_factory=TrainerState)
 
-    def pin_first_weights(self) -> None:
-        """Names one checkpoint now: by the time of a resume, its run may have a new best."""
-        if self.config.init_from is not None:
-            source = find_checkpoint(self.config.init_from).path.resolve()
-            self.config = self.config.model_copy(update={"init_from": str(source)})
-
-    def check_env(self, factory: EnvFactory | None) -> EnvDescription:
-        self.description = describe_env(self.config, factory)
-        check_fit(self.config, self.description)
-        return self.description
-
-    def earlier_result(self, run_dir: Path) -> TrainResult | None:
+    def earlier_result(self) -> TrainResult | None:
         """How the run ended, if it has nothing left to do."""
-        if not (self.resumed and self.state.status):
+        if not (self.folder and self.resumed and self.state.status):
             return None
         logger.info("This run has ended already. To train it further, give a larger --steps.")
         last = self.resumed
-        return self.state.result(run_dir, self.state.status, last.steps, last.weights_sha256)
-
-
-def resolve_config(target: str | Path | EnvFactory, overrides: Mapping[str, Any]) -> Config:
-    """The config of a new run. Unless an agent is named, two-player games get MuZero."""
-    factory = target if callable(target) else None
-
-    def default_agent(config: Config) -> str:
-        return "muzero" if describe_env(config, factory).players == 2 else "ppo"
-
-    name = FACTORY_ENV if callable(target) else target
-    return resolve(name, overrides=overrides, default_agent=default_agent)
-
-
-def describe_env(config: Config, factory: EnvFactory | None) -> EnvDescription:
-    in_worker = config.num_workers not in ("auto", 0)
-    return describe(EnvRecipe.from_config(config, factory), in_worker, config.env_timeout)
-
-
-def check_fit(config: Config, description: EnvDescription) -> None:
-    """Refuses an agent, a size or an evaluation that does not fit the environment."""
-    if description.players == 2 and config.agent != "muzero":
-        raise UsageError(
-            f"{config.env} is a two-player game, which {config.agent} cannot learn. "
-            "Use --agent muzero."
+        return self.state.result(
+            self.folder.path, self.state.status, last.steps, last.weights_sha256
         )
-    first, *others = description.actions.leaves
-    if config.agent == "muzero" and (others or first.choices is None or first.size > 1):
-        raise UsageError(
-            f"MuZero searches over one discrete choice, and cannot take the action space "
-            f"{description.action_space}. Use --agent ppo."
-        )
-    if config.agent == "muzero" and config.steps < config.muzero.learning_starts:
-        logger.warning("The run ends before muzero.learning_starts, so it will learn nothing.")
-    check_memory(config, description)
-    check_eval_settings(config, description)
+
+
+def requested_config(request: Request, checker: EnvChecker) -> Config:
+    """Unless an agent is named, a new run gets the first built-in one that fits."""
+    if request.resume:
+        return with_overrides(read_config(request.resume / CONFIG), request.overrides)
+    target = request.target if isinstance(request.target, str | Path) else FACTORY_ENV
+    return resolve(target, overrides=request.overrides, default_agent=checker.default_agent)
+
+
+def plan_new_run(request: Request, checker: EnvChecker, is_chief: bool) -> Plan:
+    config = requested_config(request, checker)
+    if is_chief and config.init_from is not None:
+        # Names one checkpoint now: by the time of a resume, its run may have a new best.
+        source = find_checkpoint(config.init_from).path.resolve()
+        config = config.model_copy(update={"init_from": str(source)})
+    if is_chief and request.run_dir:
+        RunFolder.require_unused(request.run_dir)
+    return Plan(config)
 
 
 def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
@@ -109,7 +83,7 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
             f"from these weights with `rlapp train TARGET --init-from {folder.path}`."
         )
     if checkpoint is None:
-        return Plan(config, TrainerState())
+        return Plan(config, folder)
 
     state = TrainerState.from_dict(checkpoint.progress)
     if "steps" in changed:
@@ -129,7 +103,7 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
         changed.append(rule)
     if checkpoint.steps < config.steps and (state.status not in RULE_SETTINGS or rule in changed):
         state.status = None
-    return Plan(config, state, checkpoint)
+    return Plan(config, folder, checkpoint, state)
 
 
 def _is_within(key: str, names: tuple[str, ...]) -> bool:

@@ -1,77 +1,86 @@
-"""Waits until every worker of a cluster has started.
+"""Waits for every worker of a cluster, and passes a message from each to all.
 
 TensorFlow's own wait has no limit, holds Python's lock and does not say who is missing. So before
-it begins, each worker reports to the chief's port, and once all have, the chief answers with its
-config, which a worker needs to set up its devices.
+it begins, each worker reports to the chief's port, and once all have, the chief answers.
 """
 
 import contextlib
-import logging
+import json
 import socket
 import time
+from typing import Any
 
 from rlapp.errors import UsageError
 from rlapp.runs.training.cluster import Cluster, ClusterError
 
-logger = logging.getLogger(__name__)
-
 _RETRY_SECONDS = 0.1
-_LONGEST_GREETING = 2**21
+_LONGEST_LINE = 2**22
 
 
-def wait_for_everyone(cluster: Cluster, timeout: float, greeting: str) -> str:
-    """Returns the chief's `greeting`, a JSON object on one line."""
-    place = (cluster.worker, len(cluster.addresses), "" if cluster.worker else ", the chief")
-    logger.info("Joining the cluster in TF_CONFIG as worker %d of %d%s.", *place)
+def gather(cluster: Cluster, timeout: float, message: Any) -> list[Any]:
+    """Every worker's JSON `message`, the chief's first."""
     deadline = time.monotonic() + timeout
     with _listen(cluster.addresses[cluster.worker]) as server:  # Also shows that the port is free.
         if cluster.worker == 0:
-            missing = _call_the_roll(server, cluster, deadline, greeting)
+            missing, messages = _call_the_roll(server, cluster, deadline, message)
         else:
-            missing, greeting = _report(cluster, deadline)
+            missing, messages = _report(cluster, deadline, message)
     if missing:
         raise ClusterError(
             f"Not every worker arrived within {timeout:g} s (cluster_timeout): no word from "
             f"{missing}. Start one for each address in TF_CONFIG, and let them reach those ports."
         )
-    return greeting
+    return messages
 
 
-def _call_the_roll(server: socket.socket, cluster: Cluster, deadline: float, greeting: str) -> str:
-    absent = {f"{address}\n".encode(): address for address in cluster.addresses[1:]}
+def _call_the_roll(
+    server: socket.socket, cluster: Cluster, deadline: float, message: Any
+) -> tuple[str, list[Any]]:
+    """Who is missing, or else the messages."""
+    absent, heard = list(cluster.addresses[1:]), {cluster.addresses[0]: message}
     with contextlib.ExitStack() as open_connections:
         present = []
         while absent and time.monotonic() < deadline:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError, TypeError):  # Whatever is no worker.
                 server.settimeout(_left(deadline))
                 connection = open_connections.enter_context(server.accept()[0])
                 connection.settimeout(min(_left(deadline), 5.0))
-                with connection.makefile("rb") as lines:
-                    if absent.pop(lines.readline(300), None):
-                        present.append(connection)
+                address, said = _receive(connection)
+                absent.remove(address)
+                heard[address] = said
+                present.append(connection)
         server.close()  # Before the others go on and look for TensorFlow there.
+        messages = [heard.get(address) for address in cluster.addresses]
         for connection in () if absent else present:
             with contextlib.suppress(OSError):
-                connection.sendall(f"{greeting}\n".encode())
-    return ", ".join(absent.values())
+                _send(connection, messages)
+    return ", ".join(absent), messages
 
 
-def _report(cluster: Cluster, deadline: float) -> tuple[str, str]:
-    """Who is missing, or else the greeting."""
+def _report(cluster: Cluster, deadline: float, message: Any) -> tuple[str, list[Any]]:
+    """Who is missing, or else the messages."""
     missing = f"the chief, {cluster.addresses[0]}"
     while time.monotonic() < deadline:
         with (
-            contextlib.suppress(OSError),
+            contextlib.suppress(OSError, ValueError),
             socket.create_connection(_split(cluster.addresses[0]), _left(deadline)) as chief,
         ):
             missing = "a worker that the chief names"
-            chief.sendall(f"{cluster.addresses[cluster.worker]}\n".encode())
-            with chief.makefile("rb") as lines:
-                answer = lines.readline(_LONGEST_GREETING)
-            if answer.startswith(b"{") and answer.endswith(b"\n"):
-                return "", answer.decode()
+            _send(chief, [cluster.addresses[cluster.worker], message])
+            answer = _receive(chief)
+            if isinstance(answer, list) and len(answer) == len(cluster.addresses):
+                return "", answer
         time.sleep(_RETRY_SECONDS)
-    return missing, ""
+    return missing, []
+
+
+def _send(connection: socket.socket, value: Any) -> None:
+    connection.sendall(f"{json.dumps(value)}\n".encode())
+
+
+def _receive(connection: socket.socket) -> Any:
+    with connection.makefile("rb") as lines:
+        return json.loads(lines.readline(_LONGEST_LINE))
 
 
 def _listen(address: str) -> socket.socket:

@@ -17,17 +17,17 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.learner import Learner
-from rlapp.core.records import Environment
-from rlapp.envs.hosted.bridge import HostedEnv
-from rlapp.errors import CheckpointError, RlappError
-from rlapp.runs.storage.checkpoints import Checkpoint, Snapshot, weights_sha256
+from rlapp.errors import RlappError
+from rlapp.runs.storage.checkpoints import Snapshot, weights_sha256
 from rlapp.runs.storage.run_folder import RunFolder
-from rlapp.runs.training import persistence
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
 from rlapp.runs.training.evaluator import Evaluator
 from rlapp.runs.training.logbook import Logbook
+from rlapp.runs.training.replication import keep_workers_in_step, read_weights
+from rlapp.runs.training.rollback import checkpoint_to_return_to, roll_back
 from rlapp.runs.training.rules import ENDINGS, Timetable, TrainerState
 from rlapp.runs.training.signals import StopRequestedError, StopSignals
+from rlapp.runs.training.training_state import read_training
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,6 @@ _CALL_SECONDS = 0.25  # Short enough for a lively progress bar and a prompt stop
 @dataclasses.dataclass
 class Trainer:
     learner: Learner
-    envs: Sequence[Environment]
     folder: RunFolder | None
     logbook: Logbook
     state: TrainerState
@@ -78,7 +77,7 @@ class Trainer:
             self._rescue()
             raise
         self.learner.group.broadcast(b"")  # No worker leaves before the chief has saved.
-        digest = weights_sha256(persistence.read_weights(self.learner))
+        digest = weights_sha256(read_weights(self.learner))
         result = self.state.result(self.run.run_dir, status, self.run.steps, digest)
         for callback in self.callbacks:
             callback.on_end(self.run, result)
@@ -90,16 +89,16 @@ class Trainer:
         count = 1 if self._watches_each_update else min(count, self._iterations_per_call)
         started, before, self._score = time.monotonic(), self.run.steps, None
         try:
-            advance = tensorflow_thread.submit(self.learner.advance, count).result()
+            stats = tensorflow_thread.submit(self.learner.advance, count).result()
         except tf.errors.OpError:
             if failure := self._env_failure():
                 raise failure from None
             raise
-        self._note_steps(advance.env_steps)
+        self._note_steps(stats.env_steps)
         seconds = time.monotonic() - started
         self._iterations_per_call = max(1, int(count * _CALL_SECONDS / max(seconds, 1e-4)))
         self.logbook.note_update(
-            advance.scalars, self.run.steps - before, seconds, advance.phase_seconds
+            stats.scalars, self.run.steps - before, seconds, stats.phase_seconds
         )
         for warning in self.learner.agent.warnings(self.run.metrics):
             self.logbook.warn_once(warning)
@@ -107,16 +106,13 @@ class Trainer:
             self.state.note_gradient_norm(self.run.metrics.get("gradient_norm/all", math.nan))
         for callback in self.callbacks:
             callback.on_update(self.run)
-        # A callback holds the live policy, and may have changed it.
-        self._diverged = advance.diverged or (
-            self._watches_each_update and bool(self.learner.has_diverged())
-        )
+        self._diverged = self.learner.has_diverged()  # Last: a callback may change the policy.
 
     def _note_steps(self, steps: int) -> None:
         self.run.steps = self.run.policy.steps = steps
 
     def _env_failure(self) -> BaseException | None:
-        failures = (env.failure for env in self.envs if isinstance(env, HostedEnv))
+        failures = (replica.env.failure for replica in self.learner.replicas)
         return next(filter(None, failures), None)
 
     def _do_periodic_tasks(self) -> str | None:
@@ -145,7 +141,7 @@ class Trainer:
             self.state.logged = self.run.steps
         is_best = self._score is not None and self._score == self.state.best_score
         if status or is_best or diverged or rolled_back or save_is_due or is_due("saved"):
-            persistence.keep_workers_in_step(self.learner)
+            keep_workers_in_step(self.learner)
             self._save()
         if interrupted and not status:
             raise StopRequestedError
@@ -195,9 +191,8 @@ class Trainer:
         allowed = self._config.recovery.rollbacks
         if self.state.rollbacks >= allowed:
             return False
-        target = self.folder and _checkpoint_to_return_to(self.folder)
-        arrays = (target.weights(), target.training()) if target else ({}, {})
-        persistence.roll_back(self.learner, *arrays)
+        target = checkpoint_to_return_to(self.folder) if self.folder else None
+        roll_back(self.learner, target)
         self.state.rollbacks += 1
         self.state.stale_evaluations = 0
         self._score = None
@@ -221,8 +216,8 @@ class Trainer:
                     self.run.steps,
                     self._score,
                     dataclasses.asdict(self.state),
-                    persistence.read_weights(self.learner),
-                    persistence.read_training(self.learner, self.envs),
+                    read_weights(self.learner),
+                    read_training(self.learner),
                 )
             )
             for callback in self.callbacks if self.run.steps else ():
@@ -233,7 +228,7 @@ class Trainer:
         """Saves what was learned before a fault in the user's environment or callback."""
         if not self.folder or self.state.saved == self.run.steps:
             return
-        if len(self.envs) > 1 and self._env_failure():
+        if len(self.learner.replicas) > 1 and self._env_failure():
             return  # The other replicas are a rollout ahead, so the state is not of one moment.
         self.callbacks = ()
         try:
@@ -244,13 +239,3 @@ class Trainer:
 
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_origin
-
-
-def _checkpoint_to_return_to(folder: RunFolder) -> Checkpoint | None:
-    try:
-        if best := folder.best():
-            best.verify()
-            return best
-    except CheckpointError as error:
-        logger.warning("%s", error)
-    return folder.newest_intact()

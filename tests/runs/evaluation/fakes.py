@@ -23,6 +23,7 @@ class FakePolicy:
     """Greedy, it follows `rule`. Stochastic, it draws a legal action with its slot's seed."""
 
     steps = 1234
+    device = "/CPU:0"
 
     def __init__(self, env, rule=first_legal, width=4, **settings):
         factory = env if callable(env) else None

@@ -21,7 +21,7 @@ def replies(name, env, moves, seeds=40):
     episode.observation = episode.adapter.reset(0)
     for move in moves:
         episode.step({"action": np.int64(move)})
-    opponent = opponents.make_opponent(name, policy.recipe.name, policy.description, False)
+    opponent = opponents.make_opponent(name, policy.recipe.name, policy, False)
     counts = Counter()
     for seed in range(seeds):
         opponent.start(0, seed)

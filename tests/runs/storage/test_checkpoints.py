@@ -170,7 +170,7 @@ def test_converted_line_endings_are_no_damage(path):
         pytest.param(b"[" * 200 + b"]" * 200, "nested over 100", id="deep"),
         pytest.param(b"[" * 100_000, "nested over 100", id="deeper than Python's stack"),
         pytest.param(b" " * (manifest.MOST_BYTES + 1), "over 16 MiB", id="large"),
-        pytest.param(b'{"format": "rlapp-checkpoint", "format_version": 2}', "Upgrade", id="newer"),
+        pytest.param(b'{"format": "rlapp-checkpoint", "format_version": 3}', "Upgrade", id="newer"),
     ],
 )
 def test_unusable_manifests(path, content, message):

@@ -6,10 +6,11 @@ import optuna
 import pytest
 from optuna.trial import TrialState
 
-from rlapp.configs.keys import AGENTS
+from rlapp.agents import BUILT_IN
+from rlapp.configs.agent_settings import Range
 from rlapp.configs.loader import resolve, with_overrides
 from rlapp.errors import UsageError
-from rlapp.runs.studies.search_space import Range, search_space, settings_of, suggest
+from rlapp.runs.studies.search_space import search_space, settings_of, suggest
 from rlapp.runs.studies.trials import running_scores
 from rlapp.runs.studies.tuning import tune
 
@@ -123,7 +124,7 @@ def test_a_bad_storage_is_refused_and_spoils_nothing(tmp_path):
     assert run_study(tmp_path, 1).completed == 1
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", BUILT_IN)
 def test_each_default_space_gives_valid_configs(agent):
     config = resolve("Any-v0", overrides={"agent": agent, "num_envs": 1, "ppo.minibatches": 64})
     space = search_space("Any-v0", config)

@@ -9,12 +9,12 @@ import safetensors.numpy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rlapp
-from rlapp.configs.schema import Config
 from rlapp.core.learner import Learner
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.training.rules import TrainerState
 from tests import toy_envs
+from tests.learners import make_config
 from tests.toy_envs import env_id
 
 CONSTANT_SCORE = {"target": "MountainCar-v0", "eval__every": 128, "steps": 6400}  # Always -30.
@@ -130,7 +130,7 @@ def test_a_vanishing_gradient_stops_the_run_and_more_steps_lift_the_rule(train):
 
 
 def test_the_gradient_rule_smooths_over_one_small_step():
-    config, progress = Config(env="any", stop={"gradient_ratio": 0.5}), TrainerState()
+    config, progress = make_config(stop__gradient_ratio=0.5), TrainerState()
     verdicts = []
     for norm in [0.0, 2.0, np.nan, *[0.0] * 7]:
         progress.note_gradient_norm(norm)

@@ -7,42 +7,45 @@ if it has not, its return stops there and bootstraps from the baseline.
 
 import tensorflow as tf
 
-from rlapp.configs.schema import Config
-from rlapp.core.actor_critic import ActorCritic
-from rlapp.core.agent import Agent, Loss, Targets
-from rlapp.core.buffer import Buffer
-from rlapp.core.records import Decision, Tensors, Transition, merge_axes
-from rlapp.core.returns import discounted_returns
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.agents.reinforce.settings import ReinforceSettings
+from rlapp.parts import (
+    MASK,
+    ActorCritic,
+    Agent,
+    Buffer,
+    Config,
+    Decision,
+    EnvDescription,
+    Loss,
+    Nest,
+    Stage,
+    Targets,
+    Tensors,
+    Transition,
+    discounted_returns,
+    merge_axes,
+)
 
 _LARGEST_IMPORTANCE_WEIGHT = 2.0
 
 
 class Reinforce(Agent):
+    Settings = ReinforceSettings
+    settings: ReinforceSettings
+
     def __init__(self, description: EnvDescription, config: Config) -> None:
         super().__init__(description, config)
-        self.settings = config.reinforce
-        self.model = ActorCritic(
-            description, config, self.observation_normalizer, with_critic=self.settings.baseline
-        )
-        self.networks = self.model.networks
-        self.buffer_length = 2 * self.settings.rollout_steps
+        self.model = ActorCritic(self, with_critic=self.settings.baseline)
         self.standardize_advantages = self.settings.normalize_advantages
 
     def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
-        return self.model.codec.draw_noise(key, shape)
+        return self.model.draw_noise(key, shape)
 
-    def act(
-        self,
-        observation: Tensors,
-        memory: tf.Tensor,
-        noise: Tensors | None = None,
-        progress: tf.Tensor | float = 1.0,
-    ) -> Decision:
-        return self.model.act(observation, memory, noise)
+    def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
+        return self.model.act(observation, carry, noise)
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> tuple[Transition, tf.Tensor]:
-        return buffer.latest(self.buffer_length), buffer.latest_written(self.buffer_length)
+        return buffer.latest(buffer.length), buffer.latest_written(buffer.length)
 
     def targets(self, steps: tuple[Transition, tf.Tensor]) -> Targets:
         window, written = steps  # [2 T, B]: the rollout before, then the latest
@@ -61,18 +64,21 @@ class Reinforce(Agent):
         due = tf.concat([~earlier, latest], axis=0) & written[:, None]
         samples = {
             "observation": window.observation,
-            "sample": window.extras["sample"],
+            "action": window.action,
             "log_prob": window.extras["log_prob"],
             "return": returns,
             "advantage": returns - value_t,
             "weight": tf.cast(due, tf.float32),
         }
-        return Targets(merge_axes(samples), {})
+        return Targets(merge_axes(samples))
 
-    def loss(self, batch: Tensors, progress: tf.Tensor) -> Loss:
+    def stages(self) -> list[Stage]:
+        return [Stage(self.loss, trains=self.networks)]
+
+    def loss(self, batch: Tensors, noise: Nest, progress: tf.Tensor) -> Loss:
         features, _ = self.model.features(batch["observation"])
         policy = self.model.policy(features, batch["observation"].get(MASK))
-        log_prob, entropy = policy.log_prob(batch["sample"]), policy.entropy()
+        log_prob, entropy = policy.log_prob(batch["action"]), policy.entropy()
         # A step that waited was taken by the policy of one update ago.
         importance = tf.minimum(tf.exp(log_prob - batch["log_prob"]), _LARGEST_IMPORTANCE_WEIGHT)
         policy_loss = -tf.stop_gradient(importance) * batch["advantage"] * log_prob

@@ -4,43 +4,52 @@ import math
 
 import tensorflow as tf
 
-from rlapp.configs.schema import Config
-from rlapp.core.actor_critic import ActorCritic
-from rlapp.core.agent import Agent, Loss, Targets
-from rlapp.core.compilation import traced
-from rlapp.core.randomness import subkey
-from rlapp.core.records import Decision, Tensors, Transition, merge_axes
-from rlapp.core.returns import explained_variance, generalized_advantages, linear_scan
-from rlapp.core.schedules import decay
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.agents.ppo.settings import PPOSettings
+from rlapp.parts import (
+    MASK,
+    ActorCritic,
+    Agent,
+    Config,
+    Decision,
+    EnvDescription,
+    Loss,
+    Nest,
+    Stage,
+    Targets,
+    Tensors,
+    Transition,
+    decay,
+    explained_variance,
+    generalized_advantages,
+    linear_scan,
+    merge_axes,
+    subkey,
+    traced,
+)
 
 
 class PPO(Agent):
+    Settings = PPOSettings
+    settings: PPOSettings
+
     def __init__(self, description: EnvDescription, config: Config) -> None:
         super().__init__(description, config)
-        self.settings = config.ppo
-        self.model = ActorCritic(description, config, self.observation_normalizer)
-        self.networks = self.model.networks
-        self.memory_size = self.model.memory_size
-        self.buffer_length = self.settings.rollout_steps
+        self.model = ActorCritic(self)
         self.standardize_advantages = self.settings.normalize_advantages
         self._correlate = traced(self._correlate_in_time, xla=True)
 
+    def initial_carry(self) -> Nest:
+        return self.model.initial_carry()
+
     def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
-        noise = self.model.codec.draw_noise(key, shape)
+        noise = self.model.draw_noise(key, shape)
         for leaf in self.description.actions.leaves:
             if leaf.choices is None and self.settings.noise_correlation:
                 noise[leaf.name] = self._correlate(noise[leaf.name])
         return noise
 
-    def act(
-        self,
-        observation: Tensors,
-        memory: tf.Tensor,
-        noise: Tensors | None = None,
-        progress: tf.Tensor | float = 1.0,
-    ) -> Decision:
-        return self.model.act(observation, memory, noise)
+    def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
+        return self.model.act(observation, carry, noise)
 
     def targets(self, steps: Transition) -> Targets:
         value_t, value_tp1 = self.model.rollout_values(steps)
@@ -55,16 +64,16 @@ class PPO(Agent):
         )
         samples = {
             "observation": steps.observation,
-            "sample": steps.extras["sample"],
+            "action": steps.action,
             "log_prob": steps.extras["log_prob"],
             "value": value_t,
             "return": value_t + advantage,
             "advantage": advantage,
         }
         metrics = {"train/explained_variance": explained_variance(value_t, samples["return"])}
-        if not self.memory_size:
+        if not self.model.carry_size:
             return Targets(merge_axes(samples), metrics)
-        samples |= {"memory": steps.extras["memory"], "ended": steps.ended}
+        samples |= {"carry": steps.extras["carry"], "ended": steps.ended}
         return Targets(tf.nest.map_structure(self._as_sequences, samples), metrics)
 
     def minibatch_order(self, key: tf.Tensor, sample_count: int) -> tf.Tensor:
@@ -75,11 +84,15 @@ class PPO(Agent):
         ]
         return tf.reshape(shuffles, [-1, sample_count // self.settings.minibatches])
 
-    def loss(self, batch: Tensors, progress: tf.Tensor) -> Loss:
+    def stages(self) -> list[Stage]:
+        stop = self._has_moved_too_far if self.settings.target_kl else None
+        return [Stage(self.loss, trains=self.networks, ends_update=stop)]
+
+    def loss(self, batch: Tensors, noise: Nest, progress: tf.Tensor) -> Loss:
         settings = self.settings
-        if self.memory_size:
+        if self.model.carry_size:
             features = self.model.sequence_features(
-                batch["observation"], batch["memory"][:, 0], batch["ended"]
+                batch["observation"], batch["carry"][:, 0], batch["ended"]
             )
             batch = merge_axes(batch)
         else:
@@ -88,7 +101,7 @@ class PPO(Agent):
         value = self.model.value(features)
 
         clip_range = settings.clip_range * decay(settings.clip_schedule, progress)
-        log_ratio = policy.log_prob(batch["sample"]) - batch["log_prob"]
+        log_ratio = policy.log_prob(batch["action"]) - batch["log_prob"]
         ratio = tf.exp(log_ratio)
         clipped_ratio = tf.clip_by_value(ratio, 1.0 - clip_range, 1.0 + clip_range)
         policy_loss = -tf.minimum(ratio * batch["advantage"], clipped_ratio * batch["advantage"])
@@ -114,9 +127,7 @@ class PPO(Agent):
             },
         )
 
-    def ends_update(self, metrics: Tensors) -> tf.Tensor | None:
-        if not self.settings.target_kl:
-            return None
+    def _has_moved_too_far(self, metrics: Tensors) -> tf.Tensor:
         return metrics["approx_kl"] > 1.5 * self.settings.target_kl
 
     def _as_sequences(self, x: tf.Tensor) -> tf.Tensor:

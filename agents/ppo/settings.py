@@ -1,0 +1,73 @@
+"""PPO's settings."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from rlapp.parts import (
+    AgentSettings,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Range,
+    Schedule,
+    Sizes,
+    must_divide,
+)
+
+
+class PPOSettings(AgentSettings):
+    rollout_steps: PositiveCount = 128
+    """Steps that each environment takes between updates."""
+    epochs: PositiveCount = 8
+    """Passes over each rollout."""
+    minibatches: PositiveCount = 4
+    """Gradient steps in each pass."""
+    learning_rate: Positive = 1e-3
+    """Peak learning rate."""
+    gamma: Fraction = 0.99
+    """Discount."""
+    gae_lambda: Fraction = 0.95
+    """Trace decay of the advantage estimate."""
+    clip_range: Positive = 0.2
+    """How far the probability ratio may leave 1."""
+    clip_schedule: Schedule = "constant"
+    """How the clip range falls to 0 over the run."""
+    value_clip_range: NonNegative = 0.0
+    """How far a value may move in one update; 0 is no limit."""
+    value_weight: NonNegative = 0.5
+    """Weight of the value loss."""
+    entropy_weight: NonNegative = 0.0
+    """Weight of the entropy bonus."""
+    normalize_advantages: bool = True
+    """Standardise advantages over the rollout."""
+    target_kl: NonNegative = 0.0
+    """End an update once the KL estimate passes 1.5 times this; 0 is never."""
+    noise_correlation: Annotated[Fraction, Field(lt=1)] = 0.0
+    """Correlation of continuous exploration noise from one step to the next."""
+
+    title = "PPO"
+    masks = True
+    recurrent = True
+    tuning: ClassVar = {
+        "learning_rate": Range(5e-5, 5e-3, log=True),
+        "rollout_steps": [32, 64, 128, 256, 512],
+        "epochs": Range(3, 20, log=True),
+        "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
+        "gae_lambda": Range(0.8, 1.0),
+        "clip_range": Range(0.1, 0.3),
+        "entropy_weight": Range(1e-5, 5e-2, log=True),
+    }
+
+    def minibatch_size(self, num_envs: int) -> int:
+        return num_envs * self.rollout_steps // self.minibatches
+
+    def problems(self, num_envs: int) -> list[str]:
+        rollout = num_envs * self.rollout_steps
+        return must_divide(
+            "ppo.minibatches", self.minibatches, "num_envs x ppo.rollout_steps", rollout
+        )
+
+    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
+        return {"epochs": self.epochs * (4 * num_envs * self.rollout_steps + 100_000)}

@@ -1,0 +1,56 @@
+"""What the collector and the trainer ask of every kind of environment."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from rlapp.core.records import Nest, Tensors
+from rlapp.core.spaces import Arrays, EnvDescription
+
+
+class Outcome(NamedTuple):
+    """What one step of a batch of environments returns."""
+
+    observation: Tensors  # [B, ...] to act on next: a new episode's first where one ended
+    final_observation: Tensors  # [B, ...] what the action led to, before any reset
+    reward: tf.Tensor  # [B] float32, raw
+    terminated: tf.Tensor  # [B] bool
+    truncated: tf.Tensor  # [B] bool
+    success: tf.Tensor  # [B] float32: 1 or 0 where the environment says, else NaN
+
+
+class Environment(ABC):
+    """A batch of environments that reset within the step. Keys are int64 `[2]` stateless seeds."""
+
+    description: EnvDescription
+    num_envs: int
+    compiled: bool  # True if `observe` and `step` are TensorFlow ops that XLA can compile.
+    summary = ""  # How it is stepped, in a word or two for the user.
+    # What a host call raised. TensorFlow wraps that in an error of its own, so it is kept here.
+    failure: BaseException | None = None
+
+    @abstractmethod
+    def reset(self, key: tf.Tensor) -> Nest:
+        """The first state, `[B, ...]`. It is kept in variables, so none of it is int32."""
+
+    @abstractmethod
+    def observe(self, state: Nest) -> Tensors:
+        """The observations to act on. Called once, at the start of each rollout."""
+
+    @abstractmethod
+    def draw(self, key: tf.Tensor, steps: int) -> Nest:
+        """All the randomness of a rollout, `[T, B, ...]`: one draw is far cheaper than `T`."""
+
+    @abstractmethod
+    def step(self, state: Nest, action: Tensors, drawn: Nest) -> tuple[Nest, Outcome]:
+        """Advances every environment, given one step's slice of `draw`."""
+
+    def snapshot(self) -> Arrays:
+        """What a checkpoint needs beside the state, as of the last whole rollout."""
+        return {}
+
+    def restore(self, snapshot: Arrays) -> np.ndarray:
+        """Goes on from a snapshot. Returns which `[B]` environments had to start afresh."""
+        return np.zeros(self.num_envs, bool)

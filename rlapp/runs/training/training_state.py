@@ -1,0 +1,59 @@
+"""Moves all that a learner has beside its weights to and from `training.safetensors`.
+
+There, `counters/` and `engine/` are common to all replicas, and `replicas/N/` holds one replica's
+environments, carry and buffer.
+"""
+
+import logging
+
+import tensorflow as tf
+
+from rlapp.core.learner import Learner
+from rlapp.core.replica import Replica
+from rlapp.core.spaces import Arrays
+from rlapp.core.state import assign_variables, named_leaves, read_variables, under
+from rlapp.runs.training.replication import chiefs_arrays
+
+logger = logging.getLogger(__name__)
+
+
+def read_training(learner: Learner) -> Arrays:
+    arrays = read_variables(learner.shared_state(learner.replicas[0]))
+    for replica in learner.replicas:
+        own = {
+            "collector": read_variables(replica.collector.state()),
+            "buffer": replica.buffer.snapshot() if replica.buffer.outlasts_a_write else {},
+            "episodes": replica.env.snapshot(),
+        }
+        arrays |= named_leaves(own, f"replicas/{replica.index}")
+    return arrays
+
+
+def restore_training(learner: Learner, training: Arrays) -> None:
+    """Goes on from the chief's arrays. Replicas that they do not hold start fresh episodes."""
+    common = {name: array for name, array in training.items() if not name.startswith("replicas/")}
+    common = chiefs_arrays(learner.group, common)
+    fresh = 0
+    for replica in learner.replicas:
+        assign_variables(learner.shared_state(replica), common)
+        own = under(training, f"replicas/{replica.index}")
+        with tf.device(replica.device):
+            fresh += _restore_replica(replica, own) if own else replica.env.num_envs
+    if fresh:
+        logger.warning(
+            "%d of %d environments start fresh episodes: theirs were not saved, were too long, or "
+            "did not replay to the same observation. The run goes on, but not exactly as it would "
+            "have.",
+            *(fresh, sum(replica.env.num_envs for replica in learner.replicas)),
+        )
+
+
+def _restore_replica(replica: Replica, own: Arrays) -> int:
+    """Returns how many of its environments had to start afresh."""
+    assign_variables(replica.collector.state(), under(own, "collector"))
+    if replica.buffer.outlasts_a_write:
+        replica.buffer.restore(under(own, "buffer"))
+    restarted = replica.env.restore(under(own, "episodes"))
+    if restarted.any():
+        replica.forget_episodes(tf.constant(restarted))
+    return int(restarted.sum())
