@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import rlapp
+from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
+from tests.toy_envs import ManyKeys
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -26,3 +29,30 @@ def test_format_1(agent, tmp_path):
     run_dir = shutil.copytree(stored, tmp_path / "run")
     assert rlapp.train(resume=run_dir, steps=1344).steps == 1344
     assert [row["step"] for row in read_metrics(run_dir)] == [640, 1280, 1344]
+
+
+def test_format_1_keeps_its_reading_of_many_keys_and_uneven_choices(tmp_path):
+    stored, env = FIXTURES / "format-1-spaces" / "reinforce", ManyKeys()
+    policy, (observation, _) = rlapp.load(stored), env.reset(seed=0)
+    for line in stored.with_suffix(".jsonl").read_text().splitlines():
+        action = policy.act(observation)
+        np.testing.assert_allclose(np.hstack(action), json.loads(line), atol=1e-4)
+        observation, *_ = env.step(action)
+
+    run_dir = shutil.copytree(stored, tmp_path / "run")
+    rlapp.train(resume=run_dir, steps=144)
+    before = load_file(stored / "checkpoints" / "step-000000128" / "training.safetensors")
+    samples = [before[f"replicas/0/buffer/fields/extras/sample/action.{n}"] for n in range(3)]
+    after = find_checkpoint(run_dir, last=True).training()
+    kept = slice(16, 32)  # The newer of the two rollouts that the buffer held.
+    np.testing.assert_array_equal(
+        after["replicas/0/buffer/fields/action/discrete"][kept], samples[1][kept]
+    )
+    np.testing.assert_array_equal(
+        after["replicas/0/buffer/fields/action/continuous"][kept], np.hstack(samples[::2])[kept]
+    )
+    assert rlapp.load(run_dir, last=True).description.reading == 1
+
+    settings = {"init_from": str(stored), "steps": 16}
+    started = rlapp.train(run_dir / "config.toml", run_dir=tmp_path / "new", settings=settings)
+    assert rlapp.load(started.run_dir).description.reading == 1

@@ -58,8 +58,7 @@ class MuZero(Agent):
         else:
             logits = root.logits if noise is None else root.logits + noise["gumbel"]
             index, extras = best_action(logits, root.legal), {}
-        name = self.description.actions.leaves[0].name
-        return Decision({name: tf.cast(index, tf.int64)[:, None]}, extras=extras)
+        return Decision({"discrete": tf.cast(index, tf.int64)[:, None]}, extras=extras)
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Replayed:
         return replay(buffer, key, self._updates * self.settings.batch_size, self.settings)

@@ -48,7 +48,7 @@ def replay(buffer: Buffer, key: tf.Tensor, count: int, settings: MuZeroSettings)
     random_action = tf.random.stateless_uniform(
         [count, unroll], subkey(key, "absorbing"), 0, policy.shape[-1], tf.int32
     )
-    (taken,) = buffer.gather(fields.action, unrolled[:, :-1]).values()
+    taken = buffer.gather(fields.action["discrete"], unrolled[:, :-1])
     real_action = tf.cast(taken[..., 0], tf.int32)
     bootstrap = bootstrap_states(span, unroll, settings.target_steps)
     into_bootstrap = slots_at(bootstrap - 1 if settings.bootstrap == "network" else last_step)

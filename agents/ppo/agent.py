@@ -41,11 +41,10 @@ class PPO(Agent):
     def initial_carry(self) -> Nest:
         return self.model.initial_carry()
 
-    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
         noise = self.model.draw_noise(key, shape)
-        for leaf in self.description.actions.leaves:
-            if leaf.choices is None and self.settings.noise_correlation:
-                noise[leaf.name] = self._correlate(noise[leaf.name])
+        if "continuous" in noise and self.settings.noise_correlation:
+            noise["continuous"] = self._correlate(noise["continuous"])
         return noise
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:

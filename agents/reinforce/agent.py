@@ -38,7 +38,7 @@ class Reinforce(Agent):
         self.model = ActorCritic(self, with_critic=self.settings.baseline)
         self.standardize_advantages = self.settings.normalize_advantages
 
-    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
         return self.model.draw_noise(key, shape)
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:

@@ -1,4 +1,13 @@
-"""From an agent's actions to the environment's."""
+"""From an agent's actions to the environment's.
+
+Whatever the action space, an agent's action is a dict of at most two arrays. Each holds the
+elements of its kind, leaf after leaf, and is left out if there are none.
+
+- `discrete`: int64 `[B, len(description.choices)]`, each an index from 0.
+- `continuous`: float32 `[B, description.continuous_size]`, in which [-1, 1] spans the bounds.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -7,24 +16,40 @@ from rlapp.core.records import Tensors
 from rlapp.core.spaces import EnvDescription, Leaf
 
 _WIDEST_SCALED_RANGE = 1e6  # Wider bounds mean "unbounded", as float32's maximum does.
+_LARGEST_VALUE = 1e30
+
+
+def action_spec(description: EnvDescription, count: int) -> dict[str, tf.TensorSpec]:
+    specs = {
+        "discrete": tf.TensorSpec([count, len(description.choices)], tf.int64),
+        "continuous": tf.TensorSpec([count, description.continuous_size], tf.float32),
+    }
+    return {kind: spec for kind, spec in specs.items() if spec.shape[1]}
 
 
 def to_env(description: EnvDescription, action: Tensors) -> Tensors:
-    """Applies each leaf's offsets, scale, bounds and shape."""
-    actions = {}
-    for leaf in description.actions.leaves:
-        if leaf.choices is None:
-            flat = _into_bounds(action[leaf.name], leaf)
+    """Applies each leaf's offsets, scale, bounds and shape. The leaves keep the space's order."""
+    parts = {}
+    for kind, values in action.items():
+        is_discrete = kind == "discrete"
+        leaves = [x for x in description.actions.leaves if (x.choices is not None) == is_discrete]
+        if is_discrete:
+            values += np.concatenate([leaf.bounds[0].astype(np.int64).ravel() for leaf in leaves])
         else:
-            flat = action[leaf.name] + leaf.bounds[0].astype(np.int64).reshape(-1)
-        actions[leaf.name] = tf.reshape(flat, [-1, *leaf.shape])
-    return actions
+            values = _into_bounds(values, leaves)
+        columns = tf.split(values, [leaf.size for leaf in leaves], 1) if leaves[1:] else [values]
+        for leaf, part in zip(leaves, columns, strict=True):
+            parts[leaf.name] = tf.reshape(part, [-1, *leaf.shape])
+    return {leaf.name: parts[leaf.name] for leaf in description.actions.leaves}
 
 
-def _into_bounds(value: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+def _into_bounds(value: tf.Tensor, leaves: Sequence[Leaf]) -> tf.Tensor:
     """Maps [-1, 1] onto a bounded element; an unbounded one is only moved into its range."""
+    # Given a diverged network's NaN, the environment would fail first and get the blame.
+    value = tf.where(tf.abs(value) < _LARGEST_VALUE, value, 0.0)
     largest = float(np.finfo(np.float32).max)
-    low, high = (np.clip(b.astype(np.float64).reshape(-1), -largest, largest) for b in leaf.bounds)
+    bounds = np.hstack([np.reshape(leaf.bounds, (2, -1)).astype(np.float64) for leaf in leaves])
+    low, high = np.clip(bounds, -largest, largest)
     bounded = high - low <= _WIDEST_SCALED_RANGE
     inside = np.clip(0.0, low + 1.0, high - 1.0)
     centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)
@@ -37,6 +62,7 @@ def _into_bounds(value: tf.Tensor, leaf: Leaf) -> tf.Tensor:
         edge = np.where(lone, np.where(has_low, low, high), 0.0).astype(np.float32)
         inward = np.where(has_low, 1.0, -1.0).astype(np.float32)
         value = tf.where(lone, edge + inward * tf.abs(value - edge), value)
-    if leaf.space.dtype.kind != "f":
-        value = tf.round(value)
+    whole = np.concatenate([[leaf.space.dtype.kind != "f"] * leaf.size for leaf in leaves])
+    if whole.any():
+        value = tf.where(whole, tf.round(value), value)
     return tf.minimum(tf.maximum(value, low.astype(np.float32)), high.astype(np.float32))

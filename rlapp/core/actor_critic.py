@@ -43,7 +43,7 @@ class ActorCritic:
     def initial_carry(self) -> Nest:
         return tf.zeros([self.carry_size]) if self.carry_size else ()
 
-    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
         return self.head.draw_noise(key, shape)
 
     def features(self, observation: Tensors, carry: Nest = ()) -> tuple[tf.Tensor, Nest]:
@@ -75,7 +75,7 @@ class ActorCritic:
     def value(self, features: tf.Tensor) -> tf.Tensor:
         return self._critic(features)[:, 0]
 
-    def act(self, observation: Tensors, carry: Nest, noise: Tensors | None) -> Decision:
+    def act(self, observation: Tensors, carry: Nest, noise: Nest) -> Decision:
         features, next_carry = self.features(observation, carry)
         outputs = self._actor(features)
         policy = self.head.acting_distribution(outputs, self._log_std, observation.get(MASK))

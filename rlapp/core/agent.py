@@ -14,6 +14,7 @@ from rlapp.core.buffer import Buffer
 from rlapp.core.encoders import Encoder
 from rlapp.core.networks import SubNetwork
 from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer
+from rlapp.core.packing import Packing
 from rlapp.core.records import Decision, Nest, Tensors
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.stages import Stage
@@ -76,7 +77,7 @@ class Agent(ABC):
 
     def blank_observation(self) -> Tensors:
         """A batch of one, all zeros, on which to call new layers so that they build."""
-        fields = self.description.observation_fields
+        fields = Packing(self.description).fields
         return {name: tf.zeros([1, *shape], dtype) for name, (shape, dtype) in fields.items()}
 
     # Acting.

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rlapp.core.actions import to_env
+from rlapp.core.actions import action_spec, to_env
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced
 from rlapp.core.environment import Environment
 from rlapp.core.episodes import EpisodeTracker
+from rlapp.core.packing import Packing
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Decision, Nest, Tensors, Transition, repeated, where_rows
+from rlapp.errors import UsageError
 
 
 class Rollout(NamedTuple):
@@ -25,6 +27,7 @@ class Collector:
         self._env = env
         self._agent = agent
         self._length = length
+        self._packing = Packing(agent.description)
         self._env_state = _variables(env.reset(key))
         self._first_carry = repeated(agent.initial_carry(), env.num_envs)
         self.carry = _variables(self._first_carry)
@@ -53,7 +56,23 @@ class Collector:
         self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor
     ) -> tuple[Decision, Tensors]:
         decision = self._agent.act(observation, carry, noise, progress)
+        self._check(decision)
         return decision, to_env(self._agent.description, decision.action)
+
+    def _check(self, decision: Decision) -> None:
+        """A wrong shape would otherwise fail far from its cause, or broadcast in silence."""
+        agent, count = self._agent, self._env.num_envs
+        if not isinstance(decision, Decision):
+            raise UsageError(f"`act` of {agent.config.agent} must return a `Decision`.")
+        wanted = {"action": action_spec(agent.description, count), "carry": _specs(self.carry)}
+        for name, spec in wanted.items():
+            if (found := _specs(getattr(decision, name))) != spec:
+                raise UsageError(
+                    f"For a batch of {count}, `act` of {agent.config.agent} returned the {name} "
+                    f"{_spell(found)}, and it must be {_spell(spec)}."
+                )
+        if any(x.shape[:1] != [count] for x in tf.nest.flatten(decision.extras)):
+            raise UsageError(f"Each extra from `act` of {agent.config.agent} needs a batch axis.")
 
     def _unroll(self, noise: Nest, drawn: Nest, progress: tf.Tensor) -> Nest:
         def step(t: tf.Tensor, moment: Nest, records: Nest) -> Nest:
@@ -65,7 +84,7 @@ class Collector:
                 observation,
                 decision.action,
                 outcome.reward,
-                outcome.final_observation,
+                self._pack(outcome.final_observation),
                 outcome.terminated,
                 outcome.truncated,
                 decision.extras,
@@ -74,7 +93,7 @@ class Collector:
             records = tf.nest.map_structure(
                 lambda record, value: record.write(t, value), records, (transition, outcome.success)
             )
-            return t + 1, (env_state, outcome.observation, carry), records
+            return t + 1, (env_state, self._pack(outcome.observation), carry), records
 
         env_state, carry = tf.nest.map_structure(tf.identity, (self._env_state, self.carry))
         records = tf.nest.map_structure(
@@ -84,7 +103,7 @@ class Collector:
         _, (env_state, _, carry), records = tf.while_loop(
             lambda t, *_: t < self._length,
             step,
-            (0, (env_state, self._env.observe(env_state), carry), records),
+            (0, (env_state, self._pack(self._env.observe(env_state)), carry), records),
             parallel_iterations=1,
         )
         steps, success = tf.nest.map_structure(lambda record: record.stack(), records)
@@ -94,11 +113,14 @@ class Collector:
         tallies = self.episodes.tally(steps.reward, learned_reward, steps.ended)
         return steps._replace(reward=learned_reward), tallies, success
 
+    def _pack(self, observation: Tensors) -> Tensors:
+        return self._packing.pack(observation, tf.reshape, tf.concat)
+
     def _find_step_spec(self) -> Transition:
         count = self._env.num_envs
         observation = {
             name: tf.TensorSpec([count, *shape], dtype)
-            for name, (shape, dtype) in self._env.description.observation_fields.items()
+            for name, (shape, dtype) in self._packing.fields.items()
         }
         noise = tf.nest.map_structure(
             lambda x: tf.TensorSpec(x.shape[1:], x.dtype),
@@ -116,6 +138,10 @@ class Collector:
 
 def _specs(nest: Nest) -> Nest:
     return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), nest)
+
+
+def _spell(specs: Nest) -> Nest:
+    return tf.nest.map_structure(lambda x: f"{x.dtype.name} {x.shape}", specs)
 
 
 def _variables(nest: Nest) -> Nest:

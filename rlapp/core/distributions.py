@@ -1,16 +1,19 @@
 """Categorical and Gaussian policies, and their product over any action space."""
 
+import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from rlapp.core.randomness import subkey
-from rlapp.core.records import Tensors
+from rlapp.core.records import Nest, Tensors
 from rlapp.core.spaces import EnvDescription
 
 ILLEGAL_LOGIT = -1e9  # Finite, so that 0 * log(0) is 0 and gradients stay finite.
 _LARGEST_LOG_STD = 20.0
+_NARROW = 8  # Padding up to this many choices costs less than another array.
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 
 
@@ -54,47 +57,65 @@ class Gaussian:
 
 
 class Product:
-    """Independent distributions, one for each leaf of the action space."""
+    """Independent distributions over all the elements of an action, as `actions.py` lays it out."""
 
-    def __init__(self, parts: dict[str, Categorical | Gaussian]) -> None:
-        self._parts = parts
+    def __init__(
+        self, groups: Sequence[np.ndarray], choices: list[Categorical], gaussian: Gaussian | None
+    ) -> None:
+        """Each of `choices` is over the discrete elements that its group lists."""
+        self._groups = groups
+        self._choices = choices
+        self._gaussian = gaussian
 
-    def sample(self, noise: Tensors | None) -> Tensors:
-        return {
-            name: part.sample(None if noise is None else noise[name])
-            for name, part in self._parts.items()
-        }
+    def sample(self, noise: Nest) -> Tensors:
+        """A draw, given `PolicyHead.draw_noise`, or the mode, given None."""
+        action = {}
+        if self._choices:
+            gumbels = [None] * len(self._choices) if noise is None else noise["discrete"]
+            picks = tf.concat(list(map(Categorical.sample, self._choices, gumbels)), axis=1)
+            action["discrete"] = _columns(picks, np.argsort(np.concatenate(self._groups)))
+        if self._gaussian:
+            action["continuous"] = self._gaussian.sample(noise and noise["continuous"])
+        return action
 
-    def log_prob(self, sample: Tensors) -> tf.Tensor:
-        return tf.add_n([part.log_prob(sample[name]) for name, part in self._parts.items()])
+    def log_prob(self, action: Tensors) -> tf.Tensor:
+        terms = [
+            choice.log_prob(_columns(action["discrete"], group))
+            for choice, group in zip(self._choices, self._groups, strict=True)
+        ]
+        if self._gaussian:
+            terms.append(self._gaussian.log_prob(action["continuous"]))
+        return tf.add_n(terms)
 
     def entropy(self) -> tf.Tensor:
-        return tf.add_n([part.entropy() for part in self._parts.values()])
+        return tf.add_n([part.entropy() for part in (*self._choices, self._gaussian) if part])
 
 
 class PolicyHead:
     """Turns network outputs into a distribution over actions.
 
-    Outputs are `[B, output_size]`: the logits of all discrete leaves, then all the means.
+    Outputs are `[B, output_size]`: the logits of all discrete elements, then all the means.
     """
 
     def __init__(self, description: EnvDescription) -> None:
-        self._leaves = description.actions.leaves
+        self._choices = description.choices
         self._logit_count = description.mask_size
-        self.continuous_size = sum(leaf.size for leaf in self._leaves if leaf.choices is None)
+        self.continuous_size = description.continuous_size
         self.output_size = self._logit_count + self.continuous_size
+        # Elements of about the same width share one padded array, so the cost follows the size.
+        size_class = np.ceil(np.log2(np.maximum(self._choices, _NARROW)))
+        self._groups = [np.flatnonzero(size_class == size) for size in np.unique(size_class)]
 
-    def draw_noise(self, key: tf.Tensor, shape: tuple[int, ...]) -> Tensors:
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, ...]) -> Nest:
         """What `Product.sample` needs for `shape` decisions."""
-        noise = {}
-        for leaf in self._leaves:
-            leaf_key = subkey(key, leaf.name)
-            if leaf.choices is None:
-                noise[leaf.name] = tf.random.stateless_normal([*shape, leaf.size], leaf_key)
-            else:
-                full_shape = [*shape, leaf.size, int(leaf.choices.max())]
-                uniform = tf.random.stateless_uniform(full_shape, leaf_key, minval=1e-20)
-                noise[leaf.name] = -tf.math.log(-tf.math.log(uniform))
+        keys = (subkey(key, f"action{index or ''}") for index in itertools.count())
+        noise: Nest = {"discrete": []}
+        for group in self._groups:
+            full_shape = [*shape, len(group), int(self._choices[group].max())]
+            uniform = tf.random.stateless_uniform(full_shape, next(keys), minval=1e-20)
+            noise["discrete"].append(-tf.math.log(-tf.math.log(uniform)))
+        if size := self.continuous_size:
+            noise["continuous"] = tf.random.stateless_normal([*shape, size], next(keys))
         return noise
 
     def distribution(
@@ -103,19 +124,9 @@ class PolicyHead:
         logits, means = outputs[:, : self._logit_count], outputs[:, self._logit_count :]
         if mask is not None:
             logits = tf.where(mask, logits, ILLEGAL_LOGIT)
-        parts: dict[str, Categorical | Gaussian] = {}
-        logits_used = means_used = 0
-        for leaf in self._leaves:
-            if leaf.choices is None:
-                assert log_std is not None
-                span = slice(means_used, means_used + leaf.size)
-                parts[leaf.name] = Gaussian(means[:, span], log_std[span])
-                means_used = span.stop
-            else:
-                span = slice(logits_used, logits_used + int(leaf.choices.sum()))
-                parts[leaf.name] = Categorical(_by_element(logits[:, span], leaf.choices))
-                logits_used = span.stop
-        return Product(parts)
+        choices = [Categorical(_by_element(logits, self._choices, group)) for group in self._groups]
+        gaussian = Gaussian(means, tf.identity(log_std)) if self.continuous_size else None
+        return Product(self._groups, choices, gaussian)
 
     def acting_distribution(
         self, outputs: tf.Tensor, log_std: tf.Tensor | None, mask: tf.Tensor | None
@@ -130,11 +141,16 @@ class PolicyHead:
         return self.distribution(outputs, log_std, mask)
 
 
-def _by_element(logits: tf.Tensor, choices: np.ndarray) -> tf.Tensor:
-    """`[B, sum(choices)]` as `[B, E, max(choices)]`, padded with illegal choices."""
-    most = int(choices.max())
-    if (choices == most).all():
-        return tf.reshape(logits, [-1, len(choices), most])
-    exists = np.arange(most) < choices[:, None]
-    columns = np.where(exists, (np.cumsum(choices) - choices)[:, None] + np.arange(most), 0)
-    return tf.where(exists, tf.gather(logits, columns, axis=1), ILLEGAL_LOGIT)
+def _by_element(logits: tf.Tensor, choices: np.ndarray, group: np.ndarray) -> tf.Tensor:
+    """From `[B, sum(choices)]`, a group's logits `[B, E, A]`, padded with illegal choices."""
+    widths, starts = choices[group, None], (np.cumsum(choices) - choices)[group, None]
+    offsets = np.arange(widths.max())
+    exists = offsets < widths
+    columns = _columns(logits, np.where(exists, starts + offsets, 0).ravel())
+    padded = tf.reshape(columns, [-1, *exists.shape])
+    return padded if exists.all() else tf.where(exists, padded, ILLEGAL_LOGIT)
+
+
+def _columns(matrix: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
+    takes_all = np.array_equal(columns, np.arange(matrix.shape[1]))
+    return matrix if takes_all else tf.gather(matrix, columns, axis=1)

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from rlapp.configs.schema import Config, NetworkSettings
 from rlapp.core.networks import Forward, SubNetwork, chain
+from rlapp.core.packing import Packing
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import EnvDescription, Leaf
 from rlapp.core.vision import ImageForm, convolved_images
@@ -23,7 +24,8 @@ class Encoder:
     """
 
     def __init__(self, network: SubNetwork, description: EnvDescription, config: Config) -> None:
-        self._leaves = description.observations.leaves
+        self._description = description
+        self._packing = Packing(description)
         self._users_own: keras.Layer | None = None
         self._forms: dict[str, ImageForm] = {}
         self._towers: dict[str, Forward] = {}
@@ -40,26 +42,36 @@ class Encoder:
 
     def __call__(self, observation: Tensors) -> tf.Tensor:
         """`[B, ...]` leaves to float32 `[B, F]`."""
+        if self._users_own is not None:
+            inputs = _users_inputs(_unpacked(observation, self._packing), self._description)
+            return _flat(self._users_own(inputs))
         # Axes move before the cast, while a pixel is still one byte.
         moved = {
             name: _channels_last(observation[name], form) for name, form in self._forms.items()
         }
-        observation = observation | moved
-        inputs = {leaf.name: _as_floats(observation[leaf.name], leaf) for leaf in self._leaves}
-        if self._users_own is not None:
-            return _flat(self._users_own(_users_inputs(inputs)))
+        observation, padded = observation | moved, self._description.reading == 1
+        inputs = {
+            leaf.name: _as_floats(observation[leaf.name], leaf, padded)
+            for leaf in self._packing.leaves
+        }
         for name, tower in self._towers.items():
             inputs[name] = tower(inputs[name])
         return tf.concat([_flat(x) for x in inputs.values()], axis=-1)
 
 
-def _as_floats(x: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+def _as_floats(x: tf.Tensor, leaf: Leaf, padded: bool) -> tf.Tensor:
+    """If `padded`, every one-hot of the leaf is as wide as its widest."""
     if x.dtype == tf.uint8:
         return tf.cast(x, tf.float32) * (1.0 / max(float(leaf.bounds[1].max()), 1.0))
     if x.dtype == tf.int64:
         assert leaf.choices is not None
         index = tf.reshape(x, [-1, leaf.size]) - leaf.bounds[0].reshape(-1)
-        return _flat(tf.one_hot(tf.cast(index, tf.int32), int(leaf.choices.max())))
+        index, widest = tf.cast(index, tf.int32), int(leaf.choices.max())
+        if padded or (leaf.choices == widest).all():
+            return _flat(tf.one_hot(index, widest))
+        element = np.repeat(np.arange(leaf.size), leaf.choices)
+        choice = np.concatenate([np.arange(count, dtype=np.int32) for count in leaf.choices])
+        return tf.cast(tf.gather(index, element, axis=1) == choice, tf.float32)
     return x
 
 
@@ -106,7 +118,19 @@ def _residual_tower(
     return chain(*steps, _flat, features)
 
 
-def _users_inputs(inputs: Tensors) -> Tensors | tf.Tensor:
+def _unpacked(observation: Tensors, packing: Packing) -> Tensors:
+    leaves = dict(observation)
+    for name, members in packing.members.items():
+        columns = tf.split(leaves.pop(name), [leaf.size for leaf in members], axis=1)
+        for leaf, part in zip(members, columns, strict=True):
+            leaves[leaf.name] = tf.reshape(part, [-1, *leaf.shape])
+    return leaves
+
+
+def _users_inputs(observation: Tensors, description: EnvDescription) -> Tensors | tf.Tensor:
+    """Always in the first reading, on whose shapes the user's code may count."""
+    leaves = description.observations.leaves
+    inputs = {leaf.name: _as_floats(observation[leaf.name], leaf, padded=True) for leaf in leaves}
     return inputs.get("observation", inputs)
 
 
@@ -115,18 +139,17 @@ def _build_users_encoder(
 ) -> keras.Layer:
     """Calls `module:function` with the observation space, and builds the layer it returns."""
     function = import_user_object(reference)
-    example = {
-        leaf.name: _as_floats(tf.zeros([1, *leaf.shape], leaf.observation_dtype), leaf)
-        for leaf in description.observations.leaves
-    }
+    fields = description.observation_fields
+    blank = {name: tf.zeros([1, *shape], dtype) for name, (shape, dtype) in fields.items()}
+    example = _users_inputs(blank, description)
     keras.utils.set_random_seed(network.seed("custom"))  # Its initializers are not ours to seed.
     try:
         layer = function(description.observation_space)
         if not isinstance(layer, keras.Layer):
             raise TypeError(f"it returned {type(layer).__name__}")
-        _flat(layer(_users_inputs(example)))
+        _flat(layer(example))
     except Exception as error:
-        shapes = tf.nest.map_structure(lambda x: (None, *x.shape[1:]), _users_inputs(example))
+        shapes = tf.nest.map_structure(lambda x: (None, *x.shape[1:]), example)
         raise UsageError(
             f"network.encoder = {reference!r} failed: {type(error).__name__}: {error}\n"
             "It must take the observation space and return a Keras layer or model that maps "

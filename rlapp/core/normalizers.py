@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from rlapp.core.packing import Packing
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import MASK, EnvDescription
 from rlapp.core.vision import image_form
@@ -93,7 +94,7 @@ class ObservationNormalizer:
 
     def __init__(self, description: EnvDescription, enabled: bool) -> None:
         self._leaves: dict[str, _Standardizer] = {}
-        for leaf in description.observations.leaves if enabled else ():
+        for leaf in Packing(description).leaves if enabled else ():
             is_image = image_form(leaf) is not None
             is_bytes = leaf.observation_dtype == "uint8"
             is_binary = is_bytes and leaf.bounds[1].max() <= 1

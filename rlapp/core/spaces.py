@@ -1,7 +1,7 @@
 """Gymnasium spaces as flat, named arrays. Needs no TensorFlow, so workers can use it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from rlapp.errors import UsageError
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
+READING = 2  # See `EnvDescription.reading`.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {
     "Text": "encode it as a fixed-length MultiDiscrete of character codes",
@@ -138,6 +139,9 @@ class EnvDescription:
     action_space: spaces.Space
     masked: bool = False
     players: int = 1
+    # How networks read the spaces. A policy keeps the reading with which it was trained.
+    # In 1, every one-hot of a leaf is as wide as its widest, and no leaves are packed.
+    reading: int = field(default=READING, compare=False)
 
     @cached_property
     def observations(self) -> Layout:
@@ -148,9 +152,19 @@ class EnvDescription:
         return Layout(self.action_space, "action")
 
     @cached_property
+    def choices(self) -> np.ndarray:
+        """How many values each discrete element of an action can take, leaf after leaf."""
+        counts = [leaf.choices for leaf in self.actions.leaves if leaf.choices is not None]
+        return np.concatenate([np.zeros(0, np.int64), *counts])
+
+    @cached_property
     def mask_size(self) -> int:
-        counts = (leaf.choices for leaf in self.actions.leaves)
-        return sum(int(choices.sum()) for choices in counts if choices is not None)
+        return int(self.choices.sum())
+
+    @cached_property
+    def continuous_size(self) -> int:
+        """The number of continuous elements in an action."""
+        return sum(leaf.size for leaf in self.actions.leaves if leaf.choices is None)
 
     @cached_property
     def observation_fields(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from rlapp.core.actions import to_env
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced, uses_xla
+from rlapp.core.packing import Packing
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest
 from rlapp.core.spaces import Arrays
@@ -28,6 +29,7 @@ class Actor:
         self.agent = agent
         self.device = device
         self._xla = uses_xla(agent.description, agent.config, device, learning=False)
+        self._packing = Packing(agent.description)
         self._carry_nest = agent.initial_carry()
         self.first_carry: Leaves = [np.asarray(x) for x in tf.nest.flatten(self._carry_nest)]
         self._noise_nest: Nest = None  # Known once some has been drawn.
@@ -43,6 +45,7 @@ class Actor:
         self, observation: Arrays, carry: Leaves, noise: Leaves | None
     ) -> tuple[Leaves, Leaves]:
         """The environment's action, leaf by leaf, and the next carry."""
+        observation = self._packing.pack(observation)
         inputs = [*observation.values(), *carry, *(noise or ())]
         signature = (len(inputs[0]), tuple(observation), noise is None)
         with tf.device(self.device), allowing_tf32(self.agent.config.tf32):

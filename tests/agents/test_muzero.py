@@ -44,7 +44,7 @@ def observed(times):
 
 def targets_of(agent):
     extras = {"policy": POLICY, "value": SEARCH_VALUE, "depth": REWARD * 0 + 2}
-    action, successor = {"action": ACTION[:, None]}, observed(SUCCESSOR)
+    action, successor = {"discrete": ACTION[:, None]}, observed(SUCCESSOR)
     flat = Transition(
         observed(range(STEPS)), action, REWARD, successor, TERMINATED, TRUNCATED, extras
     )

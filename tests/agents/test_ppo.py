@@ -32,7 +32,10 @@ def test_the_loss_matches_a_numpy_version():
         "advantage": advantage,
     }
     batch = {name: tf.constant(x, tf.float32) for name, x in floats.items()}
-    batch |= {"observation": {"observation": normal(50, 3)}, "action": {"action": action[:, None]}}
+    batch |= {
+        "observation": {"observation": normal(50, 3)},
+        "action": {"discrete": action[:, None]},
+    }
     loss = agent.loss(batch, (), progress=tf.constant(0.5))
 
     def forward(network):
@@ -104,6 +107,6 @@ def test_training_sequences_repeat_the_carry_of_acting(minibatches):
 def test_correlated_noise_is_still_standard_normal():
     description = EnvDescription(VECTORS.observation_space, spaces.Box(-1, 1, (1,)))
     agent = PPO(description, make_config(ppo__noise_correlation=0.8))
-    noise = agent.draw_noise(KEY, (6, 20_000))["action"].numpy()[..., 0]
+    noise = agent.draw_noise(KEY, (6, 20_000))["continuous"].numpy()[..., 0]
     lags = np.abs(np.arange(6) - np.arange(6)[:, None])
     np.testing.assert_allclose(np.cov(noise), 0.8**lags, atol=0.04)

@@ -50,6 +50,7 @@ from .observations import (
     GridObservation,
     Image,
     IntegerObservation,
+    ManyKeys,
     NestedObservation,
     OffsetDiscrete,
     OneOfObservation,

@@ -107,3 +107,23 @@ class ReusedArray(Cue):
     def show(self):
         self.array[:] = super().show()
         return self.array
+
+
+class ManyKeys(Cue):
+    """Enough leaves to be packed, with uneven choices among them. Its action has several too."""
+
+    observation_space = spaces.Dict(
+        {f"level{index:02}": spaces.Box(0, 9, (1,), np.float32) for index in range(16)}
+        | {"dials": spaces.MultiDiscrete([2, 5]), "cue": spaces.Discrete(4)}
+    )
+    action_space = spaces.Tuple(
+        [spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([4, 12]), spaces.Box(0, 5, (1,))]
+    )
+
+    def show(self):
+        levels = self.np_random.uniform(0, 9, (16, 1)).astype(np.float32)
+        shown = {f"level{index:02}": level for index, level in enumerate(levels)}
+        return shown | {"dials": self.np_random.integers([2, 5]), "cue": self.cue}
+
+    def score(self, action):
+        return float(action[1][0] == self.cue)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.actions import to_env
+from rlapp.core.packing import Packing
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import MASK, Leaf
 from rlapp.core.state import named_leaves
@@ -37,6 +38,7 @@ def serving_function(policy: Policy, signature: Signature) -> Any:
         }
         if description.masked:
             observation[MASK] = inputs[MASK]
+        observation = Packing(description).pack(observation, tf.reshape, tf.concat)
         carried = [inputs[given.name] for given, _ in signature.carries]
         carry = tf.nest.pack_sequence_as(first_carry, carried)
         decision = policy.agent.act(observation, carry, None, tf.ones([]))

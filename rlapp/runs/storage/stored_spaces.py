@@ -1,6 +1,7 @@
 """An environment's description as JSON values, and back."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ def encode_description(description: EnvDescription) -> dict[str, Any]:
         "action": _encode(description.action_space),
         "masked": bool(description.masked),
         "players": int(description.players),
+        "reading": description.reading,
     }
 
 
@@ -26,12 +28,13 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
         _decode(stored["action"]),
         bool(stored["masked"]),
         int(stored["players"]),
+        int(stored.get("reading", 1)),  # Format 1 had no other.
     )
 
 
 def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
-    return encode_description(a) == encode_description(b)
+    return encode_description(a) == encode_description(replace(b, reading=a.reading))
 
 
 def describe(description: EnvDescription) -> str:

@@ -76,6 +76,8 @@ def _build_learner(
     source = plan.resumed or (_first_weights(config) if group.is_chief else None)
     if source:
         source.require_spaces(description)
+    reading = group.from_chief((source.description if source else description).reading)
+    description = dataclasses.replace(description, reading=reading)
     envs = [
         open_environment(
             EnvRecipe.from_config(config, request.factory),

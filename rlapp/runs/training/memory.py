@@ -84,7 +84,7 @@ def _network_size(
             parameters += (9 * network.channels + pixels) * channels * 8
             activations += leaf.size + pixels * channels
         elif leaf.observation_dtype == "int64" and leaf.choices is not None:
-            features += leaf.size * int(leaf.choices.max())
+            features += int(leaf.choices.sum())
         else:
             features += leaf.size
     widths = [features, *network.hidden, outputs]
