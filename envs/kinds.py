@@ -20,7 +20,7 @@ def open_environment(
     *,
     stream: int,
     cores: int,
-    before_step: Callable[[], None],
+    before_step: Callable[[], None] = lambda: None,
 ) -> Environment:
     """One replica's batch, which stays open as long as `resources`.
 

@@ -11,6 +11,7 @@ from rlapp.errors import CheckpointError, EnvError, RlappError, UsageError
 from rlapp.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rlapp.runs.agent_checks.suite import check_agent
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.report import EvalReport
     from rlapp.runs.policy import Policy, load
@@ -27,6 +28,7 @@ __all__ = [
     "RunState",
     "TrainResult",
     "UsageError",
+    "check_agent",
     "evaluate",
     "load",
     "train",
@@ -39,6 +41,7 @@ _HOMES = {
     "Policy": "policy",
     "RunState": "training.callbacks",
     "TrainResult": "training.callbacks",
+    "check_agent": "agent_checks.suite",
     "evaluate": "evaluation.evaluate",
     "load": "policy",
     "train": "training.launch",

@@ -4,6 +4,8 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from rlapp.agents import BUILT_IN
+from rlapp.configs.agent_lookup import settings_class
 from rlapp.configs.loader import resolve
 from rlapp.core.agent import make_agent
 from rlapp.core.environment import Environment, Outcome
@@ -12,6 +14,8 @@ from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.compiled.registry import find_twin
 
+TD3 = "examples.td3:TD3"
+AGENTS = [*BUILT_IN, TD3]
 # Settings under which each agent compiles quickly and updates within a few iterations.
 SMALL = {
     "ppo": {"ppo.rollout_steps": 16, "ppo.epochs": 2, "ppo.minibatches": 2},
@@ -24,6 +28,12 @@ SMALL = {
         "muzero.learning_starts": 0,
         "muzero.replay_size": 256,
     },
+    TD3: {
+        "td3.batch_size": 16,
+        "td3.updates_per_step": 0.1,  # Three a rollout, so that the actor's period spans them.
+        "td3.learning_starts": 64,
+        "td3.replay_size": 256,
+    },
 }
 
 
@@ -33,13 +43,17 @@ def small_settings(agent, **more):
     return {"agent": agent, "num_envs": 4, "network.hidden": [16], **SMALL[agent], **dotted}
 
 
+def task_for(agent):
+    return "Pendulum-v1" if settings_class(agent).actions == "continuous" else "CartPole-v1"
+
+
 def make_config(agent="ppo", **more):
     return resolve("Untuned-v0", overrides=small_settings(agent, **more))
 
 
 def make_learner(config, env=None, group=None):
     group = group or ReplicaGroup(["/CPU:0"])
-    envs = [env or find_twin("CartPole-v1", {}, config.num_envs) for _ in group.devices]
+    envs = [env or find_twin(task_for(config.agent), {}, config.num_envs) for _ in group.devices]
     return Learner(lambda: make_agent(envs[0].description, config), envs, group)
 
 

@@ -24,6 +24,7 @@ _MODULES = {
     "list": "list_presets",
     "inspect": "inspect",
     "check-env": "check_env",
+    "check-agent": "check_agent",
     "sweep": "sweep",
     "tune": "tune",
     "plot": "plot",

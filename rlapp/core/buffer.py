@@ -111,7 +111,9 @@ class Buffer:
     def scatter(fields: Nest, slots: tf.Tensor, values: Nest) -> None:
         """Sets `[N]` slots in place. The `_nd` forms of these ops lack GPU kernels for bool."""
         for field, rows in zip(tf.nest.flatten(fields), tf.nest.flatten(values), strict=True):
-            field.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(rows), slots))
+            # A GPU takes bool only with int32 indices, which a large field of bytes would outgrow.
+            indices = tf.cast(slots, tf.int32) if field.dtype == tf.bool else slots
+            field.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(rows), indices))
 
     def set_priorities(self, slots: tf.Tensor, priorities: tf.Tensor) -> None:
         assert self._priorities is not None

@@ -123,12 +123,16 @@ class Replica:
         self.averages.add({f"train/{name}": value for name, value in metrics.items()} | norms)
         return goes_on
 
-    def histograms(self, iteration: tf.Tensor, progress: tf.Tensor) -> Tensors:
-        """Distributions on one fresh minibatch. Changes nothing."""
+    def fresh_minibatches(self, iteration: tf.Tensor) -> Minibatches:
+        """From this replica's buffer alone. Changes nothing."""
         targets = self.targets(self.read(iteration))._replace(priorities=None)
         if self.agent.standardize_advantages:
             targets = self.standardize_advantages(targets, self.measure_advantages(targets))
-        batch, noise = self.make_minibatches(targets, iteration).at(tf.constant(0))
+        return self.make_minibatches(targets, iteration)
+
+    def histograms(self, iteration: tf.Tensor, progress: tf.Tensor) -> Tensors:
+        """Distributions on one fresh minibatch."""
+        batch, noise = self.fresh_minibatches(iteration).at(tf.constant(0))
         values = self.agent.histograms(batch)
         for stage in self.engine.stages if self.agent.config.log.histograms else ():
             sums = stage.gradients(batch, noise, progress)

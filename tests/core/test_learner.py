@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
+from rlapp.core.gpu_audit import can_audit, gpu_faults
 from rlapp.core.replica import Minibatches
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.state import read_variables
@@ -70,22 +70,9 @@ def test_all_state_and_work_is_on_the_chosen_device(trained):
     assert {node.device[-5:] for node in nodes if node.device} == {"CPU:1"}
 
 
+@pytest.mark.skipif(not can_audit(), reason="this TensorFlow was built without GPU kernels")
 def test_ops_on_variables_have_gpu_kernels(trained):
-    """Other ops can fall back to the host, but these must run where their variable lives."""
-
-    def gpu_types(op):
-        kernels = (k for k in get_registered_kernels_for_op(op).kernel if k.device_type == "GPU")
-        limits = (c for kernel in kernels for c in kernel.constraint if c.name in ("dtype", "T"))
-        return {dtype for limit in limits for dtype in limit.allowed_values.list.type}
-
-    if not gpu_types("ResourceGather"):
-        pytest.skip("this TensorFlow was built without GPU kernels")
-    nodes = [node for function in functions_of(trained[0]) for node in function.node_def]
-    kinds = ("ResourceGather", "ResourceScatter", "AssignVariableOp")
-    on_variables = [node for node in nodes if node.op.startswith(kinds)]
-    assert on_variables
-    for node in on_variables:
-        assert node.attr["dtype" if "dtype" in node.attr else "T"].type in gpu_types(node.op), node
+    assert gpu_faults(trained[0].iterate) == []
 
 
 def test_the_tapes_equal_one_tape_and_no_gradient_is_all_zero(trained):

@@ -42,7 +42,7 @@ def open_devices(
             agree_on_devices(cluster, config, usable_gpus(config.device))
             group = _join(config, cluster)
     else:
-        devices = _local_devices(_kind(config), config.replicas)
+        devices = local_devices(_kind(config), config.replicas)
         all_reduce = _ALL_REDUCE[config.all_reduce][0]
         strategy = tf.distribute.MirroredStrategy(devices, all_reduce()) if devices[1:] else None
         group = ReplicaGroup(devices, strategy)
@@ -82,7 +82,7 @@ def _kind(config: Config, in_cluster: bool = False) -> str:
     return kind
 
 
-def _local_devices(kind: str, count: int) -> list[str]:
+def local_devices(kind: str, count: int) -> list[str]:
     if kind == "CPU" and count > 1:
         with contextlib.suppress(RuntimeError):  # TensorFlow is running, and its devices stand.
             tf.config.set_logical_device_configuration(

@@ -3,14 +3,16 @@
 import json
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import rlapp
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
+from rlapp.runs.training.agreement import agree_on_devices
 from rlapp.runs.training.cluster import Cluster, read_cluster
-from tests.learners import small_settings
+from tests.learners import make_config, small_settings
 from tests.processes import finish, flags, start, wait_for_checkpoint
 
 QUICK = {"eval__episodes": 1, "eval__max_episode_steps": 20}
@@ -38,9 +40,9 @@ def launch():
         process.kill()
 
 
-@pytest.mark.parametrize("agent", ["reinforce", "muzero"])
-def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, agent):
-    settings = small_settings(agent, steps=1280, xla="never", **QUICK)
+@pytest.mark.parametrize(("agent", "how"), [("reinforce", "copy"), ("muzero", "auto")])
+def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, agent, how):
+    settings = small_settings(agent, steps=1280, xla="never", all_reduce=how, **QUICK)
     command = ["CartPole-v1", *flags(settings), "--run-dir", tmp_path / "shared"]
     (chief, said), (other, _) = map(finish, launch(command, command))
     assert "Joining the cluster" in said
@@ -88,6 +90,28 @@ def test_a_worker_that_never_arrives_is_named(monkeypatch, tmp_path, present, mi
     with pytest.raises(rlapp.RlappError, match=rf"within 0\.3 s.*no word from {missing}"):
         rlapp.train("cartpole", run_dir=tmp_path, settings={"cluster_timeout": 0.3})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("gpus", "replicas", "refusal"),
+    [
+        ((1, 0), 1, "with and without GPUs. With: {0}. Without: {1}."),
+        ((0, 2), 1, "With: {1}. Without: {0}."),
+        ((2, 1), 2, "{1} has 1"),
+        ((2, 4), 2, None),
+        ((0, 0), 1, None),
+    ],
+)
+def test_every_worker_refuses_unlike_devices_by_name(gpus, replicas, refusal):
+    addresses = tuple(json.loads(tf_configs()[0]["TF_CONFIG"])["cluster"]["worker"])
+    config = make_config(replicas=replicas)
+    with ThreadPoolExecutor(2) as threads:
+        verdicts = [
+            threads.submit(agree_on_devices, Cluster(addresses, worker), config, count)
+            for worker, count in enumerate(gpus)
+        ]
+    for error in (verdict.exception() for verdict in verdicts):
+        assert error is None if refusal is None else refusal.format(*addresses) in str(error)
 
 
 PAIR = {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}

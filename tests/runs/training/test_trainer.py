@@ -227,6 +227,7 @@ def test_a_full_disk_ends_the_run_and_loses_nothing(train, tmp_path, monkeypatch
         ({"target": env_id(toy_envs.TextObservation)}, "Text space"),
         ({"target": toy_envs.Cue()}, "function that makes a new one"),
         ({"device": "gpu"}, "sees no GPU"),
+        ({"replicas": 2, "all_reduce": "nccl"}, "nccl needs GPUs"),
         ({"replicas": 3}, "replicas is 3"),
         ({"init_from": "nowhere"}, "no checkpoint or run folder"),
         ({"callbacks": [print]}, r"rlapp\.Callback"),

@@ -1,0 +1,1 @@
+"""The checks that every agent must pass: `rlapp check-agent`."""

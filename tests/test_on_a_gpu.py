@@ -1,0 +1,46 @@
+"""`pytest -m gpu`: every agent trains, resumes, plays and exports on a real GPU."""
+
+import pytest
+import tensorflow as tf
+
+from tests.learners import AGENTS, small_settings, task_for
+from tests.processes import finish, flags, start
+
+needs_a_gpu = pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="no GPU")
+ON_A_GPU = [pytest.mark.gpu, needs_a_gpu]
+PRIORITIES = {"muzero": {"muzero__priority_alpha": 1}}
+
+
+@pytest.mark.parametrize(
+    ("agent", "masked", "device"),
+    [
+        *(pytest.param(agent, False, "gpu", marks=ON_A_GPU) for agent in AGENTS),
+        *(pytest.param(agent, True, "gpu", marks=ON_A_GPU) for agent in AGENTS[:-1]),
+        ("reinforce", True, "cpu"),  # So that these steps are tried on every machine.
+    ],
+)
+def test_train_resume_evaluate_and_export(agent, masked, device, tmp_path):
+    def run(*arguments):
+        return finish(start(*arguments, "--device", device))
+
+    env = "tests.toy_envs:Masked-v0" if masked else task_for(agent)
+    settings = small_settings(agent, steps=256, eval__every=0, **PRIORITIES.get(agent, {}))
+    run_dir = tmp_path / "run"
+    first, said = run("train", env, *flags(settings), "--run-dir", run_dir, "--json")
+    assert f"{device.upper()}:0" in said
+    second, _ = run("train", "--resume", run_dir, "--steps", 512, "--json")
+    assert (first["status"], second["status"], second["steps"]) == ("completed", "completed", 512)
+    assert first["weights_sha256"] != second["weights_sha256"]
+    assert run("eval", "--checkpoint", run_dir, "--episodes", 2, "--json")[0]["episodes"] == 2
+
+    export = [
+        "export",
+        "--checkpoint",
+        run_dir,
+        "--format",
+        "saved_model",
+        "-o",
+        tmp_path / "model",
+    ]
+    printed, said = start(*export, "--device", device).communicate(timeout=240)
+    assert "matches policy.act" in printed, said
