@@ -141,6 +141,8 @@ def _gather(table: tf.Tensor, node: tf.Tensor, *action: tf.Tensor) -> tf.Tensor:
 
 
 def best_action(scores: tf.Tensor, among: tf.Tensor | None = None) -> tf.Tensor:
+    """The best of the actions `among`, even if their scores are NaN."""
+    scores = tf.where(scores > tf.float32.min, scores, tf.float32.min)
     if among is not None:
         scores = tf.where(among, scores, -float("inf"))
     return tf.argmax(scores, -1, tf.int32)

@@ -11,6 +11,7 @@ from rlapp.core.randomness import make_key
 from rlapp.core.records import Transition
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.transforms import scalar_to_support
+from rlapp.runs.policy import with_simulations
 from tests.learners import make_config
 
 STEPS, KEPT, UNROLL, AHEAD, GAMMA = 70, 40, 3, 4, 0.9
@@ -173,3 +174,17 @@ def test_saturated_targets_bring_a_warning():
     agent.reward_normalizer.update(agent.reward_normalizer.measure(tf.constant([0.2]), None))
     [warning] = agent.warnings({k: float(v) for k, v in targets_of(agent).metrics.items()})
     assert "muzero.value_support" in warning
+
+
+@pytest.mark.parametrize(("rule", "simulations"), [("puct", 3), ("gumbel", 3), ("puct", 0)])
+@pytest.mark.parametrize("spoilt", ["policy/bias", "value/bias"])
+def test_nan_scores_never_choose_a_masked_move(rule, simulations, spoilt):
+    config = with_simulations(make_config("muzero", muzero__search=rule, xla="never"), simulations)
+    agent = MuZero(EnvDescription(spaces.Box(0, 99, (1,)), spaces.Discrete(4), True), config)
+    bias = agent.networks["prediction"].trainable[spoilt]
+    bias.assign(bias * np.nan)
+    legal = np.array([[0, 0, 1, 0], [0, 1, 0, 1], [1, 0, 0, 0], [0, 0, 0, 1]], bool)
+    observation = observed(range(4)) | {"action_mask": tf.constant(legal)}
+    for noise in (None, tf.nest.map_structure(lambda x: x[0], agent.draw_noise(KEY, (1, 4)))):
+        chosen = agent.act(observation, (), noise, 1.0).action["discrete"][:, 0]
+        assert legal[np.arange(4), chosen].all()
