@@ -18,7 +18,6 @@ from rlapp.core.vision import convolved_images
 
 PHASES = ("collect", "targets", "update")
 _EPISODE_TAGS = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
-_SKIPS_THAT_MEAN_DIVERGENCE = 25  # More than float16 needs to find its loss scale.
 
 
 class IterationStats(NamedTuple):
@@ -153,7 +152,7 @@ class Learner:
     def _update(
         self, minibatches: list[Minibatches], iteration: tf.Tensor, progress: tf.Tensor
     ) -> tf.Tensor:
-        count = minibatches[0].order.shape[0]
+        self._minibatches_per_update = count = minibatches[0].order.shape[0]
 
         def run_stage(stage: int, step: tf.Tensor, goes_on: tf.Tensor) -> tf.Tensor:
             sums = self._each(self._gradients, minibatches, shared=(stage, step, progress))
@@ -183,8 +182,9 @@ class Learner:
     def _has_diverged(self) -> tf.Tensor:
         weights = tf.nest.flatten(self.agent.variables)
         finite = [tf.reduce_all(tf.math.is_finite(w)) for w in weights if w.dtype.is_floating]
-        in_a_row = tf.reduce_max([stage.skipped_in_a_row for stage in self.engine.stages])
-        return (in_a_row >= _SKIPS_THAT_MEAN_DIVERGENCE) | ~tf.reduce_all(finite)
+        is_over = self.env_steps >= self._config.steps
+        stuck = [x.is_stuck(self._minibatches_per_update, is_over) for x in self.engine.stages]
+        return tf.reduce_any(stuck) | ~tf.reduce_all(finite)
 
     def _first_replicas_histograms(self) -> Nest:
         with tf.device(self.group.devices[0]):

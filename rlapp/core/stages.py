@@ -15,6 +15,8 @@ from rlapp.errors import UsageError
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_BEFORE_SCALE_DOUBLES = 2000
+# Skipping this many gradient steps in a row, or this many whole updates, is divergence.
+_STUCK_STEPS, _STUCK_UPDATES = 25, 3
 
 
 class Loss(NamedTuple):
@@ -118,9 +120,16 @@ class StageRunner:
                     optimizer.take_up_weights()  # It may have changed any of them.
 
         tf.cond(taken, step, lambda: None)
-        self._count(taken, finite)
+        self._count(taken, finite, sums.metrics[self.name])
         norms = {f"gradient_norm/{name}": tf.sqrt(square) for name, square in squares.items()}
         return {"gradient_norm/all": norm, **norms}
+
+    def is_stuck(self, minibatches: int, run_is_over: tf.Tensor) -> tf.Tensor:
+        """Whether its latest skips are more than bad luck, with `minibatches` in an update."""
+        limit = _STUCK_UPDATES * max(1, minibatches // self.stage.period)
+        tried, in_a_row = self.steps_taken + self.steps_skipped, tf.identity(self.skipped_in_a_row)
+        spoilt_the_end = run_is_over & (in_a_row > 0) & (10 * in_a_row >= tried)
+        return (in_a_row >= min(limit, _STUCK_STEPS)) | spoilt_the_end
 
     def state(self) -> dict[str, tf.Variable]:
         state = {
@@ -168,12 +177,14 @@ class StageRunner:
                 )
         return loss
 
-    def _count(self, taken: tf.Tensor, finite: tf.Tensor) -> None:
+    def _count(self, taken: tf.Tensor, finite: tf.Tensor, loss: tf.Tensor) -> None:
         skipped = tf.cast(~finite, tf.int64)
         self.steps_taken.assign_add(tf.cast(taken, tf.int64))
         self.steps_skipped.assign_add(skipped)
-        self.skipped_in_a_row.assign(skipped * (self.skipped_in_a_row + 1))
         if self._loss_scale is not None:
+            # While only the scaled gradient overflows, the loss scale is still being found.
+            skipped *= tf.cast((self._loss_scale <= 1.0) | ~tf.math.is_finite(loss), tf.int64)
             grows = taken & (self.steps_taken % _STEPS_BEFORE_SCALE_DOUBLES == 0)
             change = tf.where(finite, tf.where(grows, 2.0, 1.0), 0.5)
             self._loss_scale.assign(tf.maximum(self._loss_scale * change, 1.0))
+        self.skipped_in_a_row.assign(skipped * (self.skipped_in_a_row + 1))

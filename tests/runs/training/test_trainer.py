@@ -168,6 +168,23 @@ def test_gradients_that_stay_non_finite_are_divergence(train):
 
 
 @pytest.mark.parametrize(
+    ("precision", "updates", "last"), [("float32", 100, 4), ("float32", 2, 2), ("float16", 100, 20)]
+)
+def test_an_agent_with_few_updates_diverges_as_soon(train, precision, updates, last):
+    settings = {"reinforce__learning_rate": 1e30, "optimizer__precision": precision}
+    result = train("reinforce", steps=64 * updates, **settings)
+    assert result.status == "diverged"
+    assert result.steps <= 64 * last
+
+
+def test_finding_the_loss_scale_of_float16_is_no_divergence(train):
+    settings = {"optimizer__precision": "float16", "normalize__rewards": False}
+    result = train("reinforce", env_id(toy_envs.LargeRewards), steps=256, **settings)
+    assert result.status == "completed"
+    assert read_metrics(result.run_dir)[-1]["train/skipped_updates"] == 4
+
+
+@pytest.mark.parametrize(
     ("toy", "workers", "cause"),
     [
         (toy_envs.NanObservation, 0, r"NanObservation-v0.*step.*`observation\[2\]` is NaN"),
