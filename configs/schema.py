@@ -68,7 +68,7 @@ class OptimizerSettings(Section):
     name: OptimizerName = "adam"
     """The update rule."""
     weight_decay: NonNegative | None = None
-    """Decoupled weight decay. Unset, it is 0.01 for `adamw` and 0 for the others."""
+    """Decoupled weight decay of kernels. Unset, it is 0.01 for `adamw` and 0 for the others."""
     momentum: Annotated[Fraction, Field(lt=1)] = 0.0
     """Momentum of `sgd` and `rmsprop`."""
     epsilon: Positive = 1e-5

@@ -26,6 +26,11 @@ class FlatOptimizer:
         self._peak_rate = shared_rate if own.learning_rate is None else own.learning_rate
         self._flat = keras.Variable(flatten(list(self.variables.values())), name="flat")
         self._optimizer = _make_optimizer(config, own, self._peak_rate)
+        self._decay = None  # Of each parameter, for a learning rate of 1.
+        if decay := _weight_decay(config, own):
+            self._decay = flatten(
+                [tf.fill(v.shape, decay * _decays(name, v)) for name, v in self.variables.items()]
+            )
         self._optimizer.build([self._flat])
         self._kept = None
         if config.pruning.sparsity:
@@ -50,6 +55,8 @@ class FlatOptimizer:
         self._kept.assign(flatten(masks))
 
     def step(self, gradient: tf.Tensor) -> None:
+        if self._decay is not None:
+            self._flat.assign_sub(self._flat.value * self._decay * self._optimizer.learning_rate)
         self._optimizer.apply([gradient], [self._flat])
         if self._kept is not None:
             self._flat.assign(self._flat.value * self._kept)
@@ -68,18 +75,27 @@ class FlatOptimizer:
         return {"steps": self._optimizer.iterations.value, **numbered}
 
 
+def _decays(name: str, variable: tf.Variable) -> bool:
+    """Kernels and embeddings do. Biases, gains, `log_std` and temperatures do not."""
+    return variable.shape.rank >= 2 and not name.endswith(("bias", "beta", "gamma"))
+
+
+def _weight_decay(config: Config, own: SubNetworkOptimizer) -> float:
+    decay = config.optimizer.weight_decay if own.weight_decay is None else own.weight_decay
+    if decay is None:
+        return _ADAMW_WEIGHT_DECAY if (own.name or config.optimizer.name) == "adamw" else 0.0
+    return decay
+
+
 def _make_optimizer(config: Config, own: SubNetworkOptimizer, rate: float) -> keras.Optimizer:
+    """Without weight decay, which Keras would apply to the whole vector."""
     settings = config.optimizer
     name = own.name or settings.name
-    decay = settings.weight_decay if own.weight_decay is None else own.weight_decay
-    if decay is None and name == "adamw":
-        decay = _ADAMW_WEIGHT_DECAY
-    common = {"learning_rate": rate, "weight_decay": decay or None}
     if name == "sgd":
-        return keras.optimizers.SGD(momentum=settings.momentum, **common)
+        return keras.optimizers.SGD(rate, momentum=settings.momentum)
     if name == "rmsprop":
         # Keras adds its epsilon under the square root.
         return keras.optimizers.RMSprop(
-            rho=0.99, momentum=settings.momentum, epsilon=settings.epsilon**2, **common
+            rate, rho=0.99, momentum=settings.momentum, epsilon=settings.epsilon**2
         )
-    return keras.optimizers.Adam(epsilon=settings.epsilon, **common)  # AdamW, given a decay.
+    return keras.optimizers.Adam(rate, epsilon=settings.epsilon)

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 
+from rlapp.core.agent import make_agent
 from rlapp.core.engine import Engine
 from rlapp.core.networks import SubNetwork
+from rlapp.core.spaces import EnvDescription
 from rlapp.core.stages import Loss, Stage
 from rlapp.errors import UsageError
 from tests.learners import make_config
@@ -14,6 +17,7 @@ BATCH = {
     "y": tf.constant(10 * rng.normal(size=8), tf.float32),
     "weight": tf.constant([1, 1, 1, 1, 0, 0, 0, 1], tf.float32),  # Uneven between chunks.
 }
+IS_KERNEL = np.repeat([1, 0, 1, 0], [24, 6, 6, 1])  # Of the weights of `Regression`.
 START = tf.constant(0.0)
 
 
@@ -84,7 +88,7 @@ def test_optimizers_follow_their_textbook_rules(name):
         optimizer__momentum=0.5 * (name == "sgd"),
         ppo__learning_rate=0.01,
     )
-    change, decay = numpy_rule(name), 0.01 * (name == "adamw")
+    change, decay = numpy_rule(name), 0.01 * (name == "adamw") * IS_KERNEL
     for _ in range(3):
         expected = model.weights() * (1 - 0.01 * decay) - 0.01 * change(model.one_tape_gradient())
         model.step()
@@ -121,6 +125,20 @@ def test_each_sub_network_can_have_its_own_rule_rate_and_decay():
     np.testing.assert_array_equal(model.weights()[:30], before[:30])
     expected = before * (1 - 0.02 * 3) - 0.02 * gradient
     np.testing.assert_allclose(model.weights()[30:], expected[30:], atol=1e-6)
+
+
+def test_weight_decay_reaches_only_kernels():
+    description = EnvDescription(spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (2,)))
+    config = make_config(network__recurrent=True, optimizer__weight_decay=100)
+    agent = make_agent(description, config)
+    for optimizer in Engine(agent.networks, agent.stages(), config).optimizers.values():
+        for variable in optimizer.variables.values():
+            variable.assign(tf.ones_like(variable))
+        optimizer.begin_update(1.0)
+        optimizer.step(tf.zeros(optimizer.size))
+        for name, variable in optimizer.variables.items():
+            np.testing.assert_allclose(variable, 0.9 if "kernel" in name else 1, 1e-6, err_msg=name)
+    assert {"spread/log_std", "output/bias"} < set(agent.networks["actor"].trainable)
 
 
 def test_an_unknown_sub_network_is_refused():
