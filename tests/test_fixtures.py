@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 import rlapp
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
+from rlapp.runs.storage.migrations import training_of_format_1
 from tests.toy_envs import ManyKeys
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -56,3 +57,13 @@ def test_format_1_keeps_its_reading_of_many_keys_and_uneven_choices(tmp_path):
     settings = {"init_from": str(stored), "steps": 16}
     started = rlapp.train(run_dir / "config.toml", run_dir=tmp_path / "new", settings=settings)
     assert rlapp.load(started.run_dir).description.reading == 1
+
+
+def test_format_1s_search_values_come_back_in_the_rewards_own_units():
+    checkpoint = find_checkpoint(FIXTURES / "format-1" / "muzero")
+    stored = load_file(checkpoint.path / "training.safetensors")
+    values = stored["replicas/0/buffer/fields/extras/value"].copy()
+    moments = {"normalizers/rewards/mean": 3.0, "normalizers/rewards/variance": 16.0}
+    upgraded = training_of_format_1(stored, moments, checkpoint.config, checkpoint.description)
+    assert values.any()
+    np.testing.assert_allclose(upgraded["replicas/0/buffer/fields/extras/value"], 5 * values)

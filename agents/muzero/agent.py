@@ -54,7 +54,9 @@ class MuZero(Agent):
         if self.settings.simulations:
             result = self._search(root, noise, piecewise(self.settings.temperatures, progress))
             index = result.action
-            extras = {"policy": result.policy, "value": result.value, "depth": result.depth}
+            # In the reward's own units, since the scale will have moved by the time it is read.
+            value = result.value * self.reward_normalizer.scale()
+            extras = {"policy": result.policy, "value": value, "depth": result.depth}
         else:
             logits = root.logits if noise is None else root.logits + noise["gumbel"]
             index, extras = best_action(logits, root.legal), {}
@@ -69,7 +71,8 @@ class MuZero(Agent):
         bootstrap = self._in_pieces(self._value, steps.bootstrap_observation)
         if settings.bootstrap == "search":
             states = bootstrap_states(span, settings.unroll_steps, settings.target_steps)
-            bootstrap = tf.where(states < span.length[:, None], steps.search_value, bootstrap)
+            searched = self.reward_normalizer(steps.search_value)
+            bootstrap = tf.where(states < span.length[:, None], searched, bootstrap)
         value = value_targets(reward, bootstrap, span, settings.target_steps, self._discount)
         policy = steps.policy
         if steps.to_reanalyse:

@@ -23,7 +23,7 @@ class Replayed(NamedTuple):
     action: tf.Tensor  # [N, K] int32; random after the span
     reward: tf.Tensor  # [N, W]
     policy: tf.Tensor  # [N, K + 1, A] as searched when acting
-    search_value: tf.Tensor  # [N, K + 1] as searched when acting, at the bootstrap states
+    search_value: tf.Tensor  # [N, K + 1] as searched at the bootstrap states, in raw reward
     bootstrap_observation: Tensors  # [N, K + 1, ...], or only the span's last: [N, 1, ...]
     next_observation: Tensors  # [N, K, ...] at states 1..K; empty without a consistency loss
     to_reanalyse: Tensors  # [R, K + 1, ...] of the first R windows; empty if R is 0

@@ -188,3 +188,19 @@ def test_nan_scores_never_choose_a_masked_move(rule, simulations, spoilt):
     for noise in (None, tf.nest.map_structure(lambda x: x[0], agent.draw_noise(KEY, (1, 4)))):
         chosen = agent.act(observation, (), noise, 1.0).action["discrete"][:, 0]
         assert legal[np.arange(4), chosen].all()
+
+
+def test_stored_search_values_follow_the_reward_scale():
+    agent = make_agent(bootstrap="search")
+    early = targets_of(agent).samples
+    stored = agent.act(observed([3]), (), None, 1.0).extras["value"]
+    agent.reward_normalizer.update(agent.reward_normalizer.measure(tf.constant([50.0]), None))
+    assert agent.act(observed([3]), (), None, 1.0).extras["value"] == pytest.approx(50 * stored)
+
+    # Where a target is made of rewards and a stored value alone, it is in one unit throughout.
+    late = targets_of(agent).samples
+    searched = [start + AHEAD <= last_step(start) for start in starts_of(late)]
+    assert sum(searched) > 20
+    np.testing.assert_allclose(
+        50 * late["value"][:, 0][searched], early["value"][:, 0][searched], atol=1e-4
+    )

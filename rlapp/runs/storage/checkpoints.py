@@ -31,7 +31,7 @@ from rlapp.runs.storage.manifest import (
     read_manifest,
     reading,
 )
-from rlapp.runs.storage.migrations import upgrade_training
+from rlapp.runs.storage.migrations import training_of_format_1
 from rlapp.runs.storage.stored_spaces import (
     decode_description,
     describe,
@@ -120,7 +120,9 @@ class Checkpoint:
         self._verify_training()
         with self._parsing(TRAINING), reading(self.path / TRAINING):
             arrays = safetensors.numpy.load_file(self.path / TRAINING)
-        return upgrade_training(arrays, self.format_version, self.description)
+        if self.format_version == 1:
+            return training_of_format_1(arrays, self.weights(), self.config, self.description)
+        return arrays
 
     def verify(self) -> None:
         """Checks every checksum, without holding the training state in memory."""
