@@ -45,7 +45,7 @@ class Buffer:
             ),
             step_spec,
         )
-        self._steps_written = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.steps_written = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._priorities = SumTree(self.capacity) if prioritized else None
 
     @property
@@ -60,12 +60,12 @@ class Buffer:
             if not self.outlasts_a_write:
                 tf.nest.map_structure(lambda f, x: f.assign(x), self.fields, merge_axes(steps))
             else:
-                times = self._steps_written + tf.range(count, dtype=tf.int64)
+                times = self.steps_written + tf.range(count, dtype=tf.int64)
                 slots = tf.reshape(self._slots_at(times), [-1])
                 self.scatter(self.fields, slots, merge_axes(steps))
                 if self._priorities is not None:
                     self._priorities.add_at_maximum(slots)
-            self._steps_written.assign_add(count)
+            self.steps_written.assign_add(count)
 
     def latest(self, count: int) -> Nest:
         """The newest `[count, B, ...]` steps, in order."""
@@ -78,10 +78,10 @@ class Buffer:
 
     def latest_written(self, count: int) -> tf.Tensor:
         """Which of the newest `[count]` steps have been written."""
-        return self._steps_written + tf.range(-count, 0, dtype=tf.int64) >= 0
+        return self.steps_written + tf.range(-count, 0, dtype=tf.int64) >= 0
 
     def latest_slots(self, count: int) -> tf.Tensor:
-        return self._slots_at(self._steps_written + tf.range(-count, 0, dtype=tf.int64))
+        return self._slots_at(self.steps_written + tf.range(-count, 0, dtype=tf.int64))
 
     def sample(self, key: tf.Tensor, count: int) -> Nest:
         """`[count, ...]` single steps, drawn as `sample_windows` draws its starts."""
@@ -98,7 +98,7 @@ class Buffer:
             starts, probability = self._priorities.sample(uniform)
             relative_probability = tf.cast(probability * tf.cast(stored, tf.float64), tf.float32)
         offsets = tf.range(length, dtype=tf.int64)
-        later_steps = (self._steps_written - 1 - starts // self.num_envs) % self.length
+        later_steps = (self.steps_written - 1 - starts // self.num_envs) % self.length
         slots = (starts[:, None] + offsets * self.num_envs) % self.capacity
         return Windows(slots, offsets <= later_steps[:, None], relative_probability)
 
@@ -123,13 +123,13 @@ class Buffer:
         """The slots that have been written, and what is needed to go on from them."""
         slots = tf.range(self._stored())
         arrays = named_leaves(self.gather(self.fields, slots), "fields")
-        arrays["steps_written"] = self._steps_written
+        arrays["steps_written"] = self.steps_written
         if self._priorities is not None:
             arrays |= named_leaves(self._priorities.snapshot(slots), "priorities")
         return {name: np.asarray(array.numpy()) for name, array in arrays.items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._steps_written.assign(arrays["steps_written"])
+        self.steps_written.assign(arrays["steps_written"])
         slots = tf.range(self._stored())
         for name, field in named_leaves(self.fields, "fields").items():
             self.scatter(field, slots, arrays[name])
@@ -139,7 +139,7 @@ class Buffer:
             )
 
     def _stored(self) -> tf.Tensor:
-        return tf.minimum(self._steps_written, self.length) * self.num_envs
+        return tf.minimum(self.steps_written, self.length) * self.num_envs
 
     def _slots_at(self, times: tf.Tensor) -> tf.Tensor:
         envs = tf.range(self.num_envs, dtype=tf.int64)

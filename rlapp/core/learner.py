@@ -56,6 +56,8 @@ class Learner:
         with tf.device(group.devices[0]):
             self.iteration = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+            self._learning_starts = self.agent.settings.steps_before_learning()
+            self._learns_from = tf.Variable(self._learning_starts, dtype=tf.int64, trainable=False)
             self.iterate = traced(self._iterate, xla=False).get_concrete_function(
                 tf.TensorSpec([], tf.int64)
             )
@@ -75,6 +77,14 @@ class Learner:
         scalars |= self.replicas[0].averages.means(metrics.tolist())
         scalars |= zip(self._count_tags, step_counts, strict=True)
         return IterationStats(env_steps, seconds, scalars)
+
+    def wait_for_buffers(self) -> None:
+        """After a restore: puts off learning until every replica's buffer has its share again."""
+        group, written = self.group, np.zeros(self.group.size, np.int64)
+        for replica in self.replicas:
+            written[replica.index] = replica.buffer.steps_written.numpy()
+        collected = group.sum_over_workers(written).min() * self._config.num_envs * group.size
+        self._learns_from.assign(self.env_steps + max(self._learning_starts - int(collected), 0))
 
     def has_diverged(self) -> bool:
         with tf.device(self.group.devices[0]), without_graph_optimizer():
@@ -130,8 +140,8 @@ class Learner:
             updated = _time_when_ready(self.update(minibatches, iteration, progress))
             return tf.stack([prepared, updated])
 
-        if learning_starts := self.agent.settings.steps_before_learning():
-            warm = env_steps >= learning_starts
+        if self._learning_starts:
+            warm = env_steps >= self._learns_from
             later = tf.cond(warm, learn, lambda: tf.stack([collected, collected]))
         else:
             later = learn()

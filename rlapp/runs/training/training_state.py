@@ -39,6 +39,7 @@ def restore_training(learner: Learner, training: Arrays) -> None:
         own = under(training, f"replicas/{replica.index}")
         with tf.device(replica.device):
             fresh += _restore_replica(replica, own) if own else replica.env.num_envs
+    learner.wait_for_buffers()
     if fresh:
         logger.warning(
             "%d of %d environments start fresh episodes: theirs were not saved, were too long, or "

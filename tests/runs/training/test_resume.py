@@ -15,7 +15,7 @@ from rlapp.cli.main import main
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from tests import toy_envs
-from tests.learners import small_settings
+from tests.learners import TD3, small_settings
 from tests.processes import finish, flags, start, wait_for_checkpoint
 
 
@@ -176,6 +176,14 @@ def test_two_local_replicas_resume_exactly(train):
     assert (stopped.status, stopped.steps) == ("callback", 256)
     alone = train(name="alone", **settings)
     assert rlapp.train(resume=stopped.run_dir).weights_sha256 == alone.weights_sha256
+
+
+def test_a_replica_that_resumes_with_an_empty_buffer_refills_it_before_learning(train):
+    stopped = train(TD3, "Pendulum-v1", [StopAt(224)], td3__learning_starts=192, steps=480)
+    assert rlapp.train(resume=stopped.run_dir, settings={"replicas": 2}).steps == 480
+    updates = {row["step"]: row["train/n_updates"] for row in read_metrics(stopped.run_dir)}
+    # Three updates a rollout. From 224, two replicas need three rollouts of 64 steps to have 192.
+    assert updates == {64: 0, 128: 0, 192: 3, 224: 6, 288: 6, 352: 6, 416: 9, 480: 12}
 
 
 def test_init_from_takes_the_weights_and_nothing_else(train):
