@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+_LOWEST_SCORE = -1e38  # Above float32's least value, which `argmax` never picks.
+
 
 class Node(NamedTuple):
     """One node of each tree, as a selection rule sees it."""
@@ -142,7 +144,7 @@ def _gather(table: tf.Tensor, node: tf.Tensor, *action: tf.Tensor) -> tf.Tensor:
 
 def best_action(scores: tf.Tensor, among: tf.Tensor | None = None) -> tf.Tensor:
     """The best of the actions `among`, even if their scores are NaN."""
-    scores = tf.where(scores > tf.float32.min, scores, tf.float32.min)
+    scores = tf.where(scores > _LOWEST_SCORE, scores, _LOWEST_SCORE)
     if among is not None:
         scores = tf.where(among, scores, -float("inf"))
     return tf.argmax(scores, -1, tf.int32)

@@ -195,7 +195,7 @@ def test_stored_search_values_follow_the_reward_scale():
     early = targets_of(agent).samples
     stored = agent.act(observed([3]), (), None, 1.0).extras["value"]
     agent.reward_normalizer.update(agent.reward_normalizer.measure(tf.constant([50.0]), None))
-    assert agent.act(observed([3]), (), None, 1.0).extras["value"] == pytest.approx(50 * stored)
+    np.testing.assert_allclose(agent.act(observed([3]), (), None, 1.0).extras["value"], 50 * stored)
 
     # Where a target is made of rewards and a stored value alone, it is in one unit throughout.
     late = targets_of(agent).samples
