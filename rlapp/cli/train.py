@@ -44,7 +44,11 @@ if TYPE_CHECKING:
 )
 @click.option("--print-config", is_flag=True, help="Print the resolved settings, and stop.")
 @json_option
-@click.option("--verbose", is_flag=True, help="Show TensorFlow's own messages.")
+@click.option(
+    "--verbose",
+    is_flag=True,
+    help="Show TensorFlow's own messages, and where a failing op was made.",
+)
 def command(
     target: str | None,
     run_dir: Path | None,

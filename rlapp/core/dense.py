@@ -7,12 +7,12 @@ them.
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
 
-from rlapp.core.tensorflow_private import is_tracing_for_xla, optimization_barrier
+from rlapp.core.tensorflow_private import is_tracing_for_xla, optimization_barrier, with_gradient
 
 _transposes_first = contextvars.ContextVar("transposes_first", default=False)
 
@@ -37,8 +37,7 @@ class Dense(keras.layers.Dense):
         return self.activation(tf.nn.bias_add(_product(inputs, kernel), bias))
 
 
-@tf.custom_gradient
-def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """`[B, I]` times `[I, O]`."""
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -48,7 +47,7 @@ def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]
             of_kernel = _transposed(_transposed(upstream) @ inputs)
         return tf.matmul(upstream, kernel, transpose_b=True), of_kernel
 
-    return inputs @ kernel, gradients
+    return with_gradient(tf.matmul, [inputs, kernel], gradients)
 
 
 def _transposed(matrix: tf.Tensor) -> tf.Tensor:

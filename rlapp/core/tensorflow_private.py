@@ -4,12 +4,20 @@ Any release may change these, so pyproject.toml caps TensorFlow at the versions 
 tests/core/test_tensorflow_private.py on a new one before raising the cap.
 """
 
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
-from tensorflow.python.framework import kernels
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.python.eager import context, record
+from tensorflow.python.framework import kernels, ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+# TensorFlow's `Hash64` of the mangled name of `DeviceCompiler<LocalExecutable, LocalClient>`.
+_XLA_COMPILER_TYPE = 0x6B406BD7CBE180FF
 
 
 def is_tracing_for_xla() -> bool:
@@ -19,6 +27,19 @@ def is_tracing_for_xla() -> bool:
 def optimization_barrier(x: tf.Tensor) -> tf.Tensor:
     """`x`, with no rewrite of XLA's reaching across it."""
     return xla.optimization_barrier(x)[0]
+
+
+def with_gradient(
+    forward: Callable[..., tf.Tensor], inputs: list[tf.Tensor], backward: Callable[..., Any]
+) -> tf.Tensor:
+    """`forward(*inputs)`, whose gradients the tapes take from `backward`.
+
+    `tf.custom_gradient` would also register them for good, and so keep each run's graphs alive.
+    """
+    with record.stop_recording():
+        output = forward(*inputs)
+    record.record_operation("CustomGradient", [output], inputs, backward)
+    return output
 
 
 def zeros_variable(size: int, device: str) -> tf.Variable:
@@ -31,3 +52,33 @@ def gpu_kernels(op: str) -> list[Any]:
     """The `KernelDef` of each way in which a GPU can run `op`."""
     registered = kernels.get_registered_kernels_for_op(op).kernel
     return [kernel for kernel in registered if kernel.device_type in ("GPU", "DEFAULT")]
+
+
+def drop_xla_programs() -> None:
+    """Frees all that XLA has compiled for the CPU, which it would keep until the process ends.
+
+    A function that is still in use is compiled again at its next call. None may be running.
+    """
+    for device in tf.config.list_logical_devices("CPU"):
+        with tf.device(device.name):
+            proto = TensorProto(dtype=tf.resource.as_datatype_enum)
+            proto.resource_handle_val.add(
+                device=tf.identity(0.0).device,
+                container="localhost",
+                name="xla_device_compiler",
+                hash_code=_XLA_COMPILER_TYPE,
+            )
+            handle = tf.io.parse_tensor(proto.SerializeToString(), tf.resource)
+            tf.raw_ops.DestroyResourceOp(resource=handle, ignore_lookup_error=True)
+    context.context().clear_kernel_cache()
+
+
+@contextlib.contextmanager
+def without_op_tracebacks() -> Iterator[None]:
+    """Ops do not note where they were made. For those that XLA compiles, that is never freed."""
+    create = ops._create_c_op
+    ops._create_c_op = functools.partial(create, extract_traceback=False)
+    try:
+        yield
+    finally:
+        ops._create_c_op = create

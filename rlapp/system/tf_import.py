@@ -13,14 +13,16 @@ from rlapp.system.compile_cache import compile_cache_flag
 logger = logging.getLogger(__name__)
 
 
-def import_tensorflow() -> ModuleType:
-    """Imports TensorFlow. If the program has imported it already, its choices stand.
+def is_verbose() -> bool:
+    """Whether the user wants to hear from TensorFlow itself."""
+    return logger.isEnabledFor(logging.DEBUG)
 
-    TensorFlow's own messages are shown only if rlapp's logger is at the DEBUG level.
-    """
+
+def import_tensorflow() -> ModuleType:
+    """Imports TensorFlow. If the program has imported it already, its choices stand."""
     if "tensorflow" in sys.modules:
         return sys.modules["tensorflow"]
-    verbose = logger.isEnabledFor(logging.DEBUG)
+    verbose = is_verbose()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if not verbose:

@@ -44,6 +44,16 @@ def test_gpu_kernels_are_listed_without_a_gpu():
     assert not private.gpu_kernels("StringJoin")
 
 
+def test_op_tracebacks_are_left_out_only_for_a_while():
+    def has_traceback():
+        graph = tf.function(tf.sin).get_concrete_function(tf.TensorSpec([])).graph
+        return bool(graph.get_operations()[1].traceback)
+
+    with private.without_op_tracebacks():
+        assert not has_traceback()
+    assert has_traceback()
+
+
 def test_no_other_module_uses_a_private_api():
     users = {
         path.name

@@ -14,8 +14,9 @@ from rlapp.runs.training.callbacks import Callback, TrainResult
 from rlapp.runs.training.cluster import read_cluster
 from rlapp.runs.training.fit import EnvChecker, check_fit
 from rlapp.runs.training.plan import plan_new_run, plan_resume
+from rlapp.runs.training.release import release_memory
 from rlapp.runs.training.request import Request
-from rlapp.system.tf_import import import_tensorflow
+from rlapp.system.tf_import import import_tensorflow, is_verbose
 
 
 def train(
@@ -66,6 +67,7 @@ def train(
         list(callbacks),
     )
     result = launch(request)
+    release_memory()
     if request.signals.number:
         signal.raise_signal(request.signals.number)
     return result
@@ -94,9 +96,12 @@ def launch(request: Request) -> TrainResult:
         resources.enter_context(request.signals)
         prefer_fast_convolutions(plan.config, found.description)
         import_tensorflow()  # Only now, so that all mistakes above are refused at once.
+        from rlapp.core.tensorflow_private import without_op_tracebacks
         from rlapp.runs.training.assembly import build_trainer
         from rlapp.runs.training.devices import open_devices
 
+        if not is_verbose():
+            resources.enter_context(without_op_tracebacks())
         group = resources.enter_context(
             open_devices(plan.config, found.description, cluster, request.signals)
         )
