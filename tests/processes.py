@@ -16,10 +16,10 @@ def flags(settings):
     ]
 
 
-def start(*arguments, env=None):
+def start(*arguments, env=None, cwd=ROOT):
     return subprocess.Popen(
         [sys.executable, "-m", "rlapp", *map(str, arguments)],
-        cwd=ROOT,
+        cwd=cwd,
         env=os.environ | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

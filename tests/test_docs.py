@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.processes import ROOT
+from rlapp import parts
+from tests.processes import ROOT, finish, start
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -21,6 +22,19 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
     assert first.startswith("completed")
     assert float(first.split()[1]) > 100
     assert second == "callback"
+
+
+def test_an_agent_from_an_empty_file_as_the_page_says(tmp_path):
+    (tmp_path / "a2c.py").write_text("\n".join(blocks("agents.md", "python")))
+    [commands] = blocks("agents.md", "sh")
+    _, train, _ = (line.split()[1:] for line in commands.splitlines())
+    result, _ = finish(start(*train, "--set", "eval.every=0", "--json", cwd=tmp_path))
+    assert result["eval_return"] > 150  # A random policy gets 22.
+
+
+def test_the_agents_page_names_every_part():
+    page = (ROOT / "docs" / "agents.md").read_text()
+    assert [name for name in parts.__all__ if not re.search(rf"\b{name}\b", page)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -199,7 +199,7 @@ def test_stored_search_values_follow_the_reward_scale():
 
     # Where a target is made of rewards and a stored value alone, it is in one unit throughout.
     late = targets_of(agent).samples
-    searched = [start + AHEAD <= last_step(start) for start in starts_of(late)]
+    searched = np.array([start + AHEAD <= last_step(start) for start in starts_of(late)])
     assert sum(searched) > 20
     np.testing.assert_allclose(
         50 * late["value"][:, 0][searched], early["value"][:, 0][searched], atol=1e-4

@@ -10,6 +10,7 @@ from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_settings import Range
 from rlapp.configs.loader import resolve, with_overrides
 from rlapp.errors import UsageError
+from rlapp.runs.studies.names import digest, identity_of
 from rlapp.runs.studies.search_space import search_space, settings_of, suggest
 from rlapp.runs.studies.trials import running_scores
 from rlapp.runs.studies.tuning import tune
@@ -170,3 +171,12 @@ def test_the_schema_decides_whether_a_range_is_whole(tmp_path):
 def test_a_bad_space_gets_its_cause(tmp_path, table, message):
     with pytest.raises(UsageError, match=message):
         space_of(tmp_path, table)
+
+
+@pytest.mark.parametrize(
+    ("agent", "named"), [("ppo", "90dd7589"), ("reinforce", "9b950f0f"), ("muzero", "8fb49da1")]
+)
+def test_a_study_keeps_the_name_that_format_1_gave_it(agent, named):
+    config = resolve("Any-v0", overrides={"agent": agent})
+    assert digest(identity_of(config) + repr(search_space("Any-v0", config))) == named
+    assert identity_of(with_overrides(config, {"tf32": False})) != identity_of(config)

@@ -10,6 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlapp
 from rlapp.core.learner import Learner
+from rlapp.envs.hosted import pool
+from rlapp.envs.hosted.probe import probe
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.training.rules import TrainerState
@@ -254,6 +256,14 @@ def test_mistakes_are_refused_before_a_folder_is_made(train, tmp_path, arguments
     with pytest.raises(rlapp.UsageError, match=cause):
         train(**arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_start_up_checks_the_environment_once(tmp_path, monkeypatch):
+    probes = []
+    monkeypatch.setattr(pool, "probe", lambda recipe: probes.append(recipe) or probe(recipe))
+    settings = {"xla": "never", "stop.seconds": 1e-6, "replicas": 2}
+    rlapp.train(env_id(toy_envs.Cue), run_dir=tmp_path, settings=settings)
+    assert len(probes) == 1
 
 
 def test_a_run_folder_is_never_overwritten_or_shared(train):
