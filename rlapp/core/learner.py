@@ -186,7 +186,7 @@ class Learner:
             (0, True),
             parallel_iterations=1,
         )
-        self._each(lambda replica: replica.averages.end_update())
+        self._each(Replica.end_update)
         return steps_done
 
     def _has_diverged(self) -> tf.Tensor:

@@ -80,8 +80,7 @@ class _Standardizer(RunningMoments):
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value((x - self._offset) * self._scale, -_CLIP, _CLIP)
 
-    def update(self, sums: Sums) -> None:
-        super().update(sums)
+    def refresh(self) -> None:
         self._offset.assign(tf.cast(self.mean, tf.float32))
         self._scale.assign(tf.cast(tf.math.rsqrt(self.variance + _VARIANCE_FLOOR), tf.float32))
 
@@ -113,8 +112,13 @@ class ObservationNormalizer:
         return {name: leaf.measure(observation[name]) for name, leaf in self._leaves.items()}
 
     def update(self, sums: dict[str, Sums]) -> None:
+        """Observations are standardised as before, until `refresh`."""
         for name, leaf in self._leaves.items():
             leaf.update(sums[name])
+
+    def refresh(self) -> None:
+        for leaf in self._leaves.values():
+            leaf.refresh()
 
     def state(self) -> dict[str, dict[str, tf.Variable]]:
         return {name: leaf.state() for name, leaf in self._leaves.items()}

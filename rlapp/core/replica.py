@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.averages import Averages
 from rlapp.core.buffer import Buffer
@@ -63,6 +64,7 @@ class Replica:
             self.engine = Engine(agent.networks, agent.stages(), config)
             self.targets = traced(agent.targets, self.learns_in_xla)
         self.averages = Averages(device)
+        self._replays = isinstance(settings, ReplaySettings)
 
     def collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
@@ -80,6 +82,8 @@ class Replica:
     def update_statistics(self, sums: Nest) -> None:
         self.agent.observation_normalizer.update(sums[0])
         self.agent.reward_normalizer.update(sums[1])
+        if self._replays:
+            self.agent.observation_normalizer.refresh()
 
     def read(self, iteration: tf.Tensor) -> Nest:
         return self.agent.read(self.buffer, self._key("read", iteration))
@@ -122,6 +126,11 @@ class Replica:
         norms = runner.apply(sums, goes_on)
         self.averages.add({f"train/{name}": value for name, value in metrics.items()} | norms)
         return goes_on
+
+    def end_update(self) -> None:
+        self.averages.end_update()
+        if not self._replays:  # Only now, so that it has learned on what it saw when it acted.
+            self.agent.observation_normalizer.refresh()
 
     def fresh_minibatches(self, iteration: tf.Tensor) -> Minibatches:
         """From this replica's buffer alone. Changes nothing."""

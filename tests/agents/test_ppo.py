@@ -74,6 +74,19 @@ def test_every_epoch_is_a_new_shuffle_of_all_samples():
     assert (epochs[0] != epochs[1]).mean() > 0.8
 
 
+def test_the_first_ratio_is_one_while_the_normaliser_moves():
+    learner = make_learner(make_config(ppo__epochs=1, ppo__minibatches=1, xla="never"))
+    learner.agent.networks["actor"].trainable["output/kernel"].assign(normal(16, 2))
+    scale, scales = (
+        learner.agent.variables["normalizers"]["observations"]["observation"]["scale"],
+        [],
+    )
+    for _ in range(3):
+        assert learner.advance(1).scalars["train/approx_kl"] == pytest.approx(0, abs=1e-7)
+        scales.append(float(scale[0]))
+    assert len({1.0, *scales}) == 4
+
+
 def test_the_kl_stop_drops_the_rest_of_the_update():
     settings = {"ppo__epochs": 20, "ppo__learning_rate": 0.03, "normalize__observations": False}
     learner = make_learner(make_config(ppo__target_kl=0.002, **settings))

@@ -31,6 +31,7 @@ def test_only_quantities_are_standardised():
         for name, (shape, dtype) in description.observation_fields.items()
     } | {"observation.speed": tf.constant([[2.0], [6.0]])}
     normalizer.update(normalizer.measure(batch))
+    normalizer.refresh()
     result = normalizer(batch)
     np.testing.assert_allclose(result.pop("observation.speed"), [[-1], [1]])
     assert all(result[name] is batch[name] for name in result)
