@@ -61,7 +61,11 @@ def resolve(
         layers.append(reader.layer("", {"env": named.env}))
 
     agent = agent or _choose_agent(reader, layers, default_agent)
-    config = _build(reader, [_defaults(reader, agent), *layers], agent)
+    layers.insert(0, _defaults(reader, agent))
+    reader.refuse_unknown(layers, agent)
+    if reader.merge(layers, agent).exclusive:  # Over the defaults, and under the user's own.
+        layers.insert(layers.index(own[0]), reader.layer("", {"num_envs": 1}))
+    config = _build(reader, layers, agent)
 
     if remark:
         logger.info(remark)
@@ -88,7 +92,7 @@ def target_file(target: str | Path) -> Path | None:
             f"or start a new run from {Path(name, 'config.toml')}."
         )
     is_file = os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112
-    if isinstance(target, Path) or looks_like_file(name) or (is_file and not _is_versioned(name)):
+    if isinstance(target, Path) or looks_like_file(name) or (is_file and not _is_env_name(name)):
         return Path(os.path.expanduser(name))  # noqa: PTH111
     return None
 
@@ -150,9 +154,13 @@ def _is_versioned(name: str) -> bool:
     return re.search(r"-v\d+$", name) is not None
 
 
+def _is_env_name(name: str) -> bool:
+    return _is_versioned(name) or name.endswith(".py")
+
+
 def _checked_name(name: str) -> str:
     """Refuses a bare word that is no preset. Whatever may be an id is left to the env layer."""
-    if catalog.preset_named(name) or _is_versioned(name) or re.search("[:/<]", name):
+    if catalog.preset_named(name) or _is_env_name(name) or re.search("[:/<]", name):
         return name
     from gymnasium import registry  # Slow to import, and seldom needed here.
 

@@ -3,7 +3,7 @@
 import inspect
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from rlapp.configs.agent_settings import AgentSettings
 from rlapp.configs.fields import (
@@ -20,11 +20,21 @@ from rlapp.configs.fields import (
 
 OptimizerName = Annotated[Literal["adam", "adamw", "sgd", "rmsprop"], AnyCase]
 Auto = Annotated[Literal["auto"], AnyCase]
+METRICS = ("mean_return", "median_return", "min_return", "success_rate", "win_rate")
+
+
+def _metric(value: Any) -> str:
+    """A key of `info` keeps its letter case. `eval/`, as the logs have it, may lead."""
+    name = str(value).strip().removeprefix("eval/")
+    kind, _, key = name.partition("/")
+    if name.lower() in METRICS or (key and kind.lower() in ("info", "info_sum", "info_last")):
+        return f"{kind.lower()}/{key}" if key else name.lower()
+    raise ValueError(f"should be {', '.join(METRICS)}, info/KEY, info_sum/KEY or info_last/KEY")
 
 
 class WrapperSettings(Section):
     name: str
-    """A class in `gymnasium.wrappers`, or `module:callable`."""
+    """A class in `gymnasium.wrappers`, one of rlapp's for Atari, or `module:callable`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Its keyword arguments."""
 
@@ -36,6 +46,8 @@ class NetworkSettings(Section):
     """Activation of the dense layers."""
     encoder: str = "auto"
     """`auto` (convolutions for images and boards), `dense`, or your own `module:function`."""
+    image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], AnyCase] = "auto"
+    """Where images and boards keep their channels; `auto` tells by the shape."""
     channels: PositiveCount = 16
     """Filters of the convolutions for boards and small images."""
     blocks: Annotated[Count, Field(le=64)] = 1
@@ -101,12 +113,17 @@ class PruningSettings(Section):
 class EvalSettings(Section):
     every: Count | Auto = "auto"
     """Steps between evaluations; 0 is only at the end, `auto` a tenth of the run."""
-    episodes: Annotated[PositiveCount, Field(le=1_000_000)] = 10
-    """Episodes in each evaluation."""
-    metric: Annotated[
-        Literal["mean_return", "median_return", "min_return", "success_rate", "win_rate"], AnyCase
-    ] = "mean_return"
-    """What decides the best checkpoint."""
+    episodes: Annotated[Count, Field(le=1_000_000)] = 10
+    """Episodes in each evaluation; 0 turns evaluation off."""
+    env: str | None = None
+    """The environment that training evaluates on. Unset, it is the run's own."""
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Its keyword arguments, over the run's."""
+    metric: Annotated[str, BeforeValidator(_metric)] = "mean_return"
+    """What decides the best checkpoint: `mean_return`, `median_return`, `min_return`,
+    `success_rate`, `win_rate`, `info/KEY`, `info_sum/KEY` or `info_last/KEY`."""
+    minimize: bool = False
+    """Whether a lower `eval.metric` is better."""
     max_episode_steps: PositiveCount | None = None
     """Cap on an evaluation episode. Unset, it is the environment's time limit, or 10,000."""
     opponent: str = "random"
@@ -142,6 +159,8 @@ class RecoverySettings(Section):
     """Multiplies the learning rate at each rollback."""
     fresh_optimizers: bool = False
     """Clear the optimizers' moments at each rollback."""
+    env_restarts: Count = 0
+    """Times to make a new instance of the environment after a fault, and go on."""
 
 
 class LogSettings(Section):
@@ -155,7 +174,7 @@ class Config(Section):
     """The resolved settings of one run. The loader adds a section for the run's agent."""
 
     env: Annotated[str, Field(min_length=1)]
-    """A Gymnasium id, or `module:Id-v0`."""
+    """A Gymnasium id, `module:Id-v0`, `module:Class`, `file.py:Class` or `file.py`."""
     agent: str
     """The learning algorithm: a built-in agent's name, or your own as `module:Class`."""
     steps: PositiveCount = 200_000
@@ -174,6 +193,10 @@ class Config(Section):
     """Wrappers, innermost first."""
     frame_stack: Annotated[PositiveCount, Field(le=1024)] = 1
     """Latest observations that the agent sees at once."""
+    reward_weights: tuple[Number, ...] = ()
+    """For a reward that is a vector: the weights of the sum that the agent gets."""
+    exclusive: bool = False
+    """Never have two instances of the environment open at once. It sets `num_envs` to 1."""
     compiled_env: bool = True
     """Train on the environment's compiled twin, where it has one."""
     env_timeout: Positive = 300.0

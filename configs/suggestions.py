@@ -91,7 +91,8 @@ def meant_keys(key: str, schema: type[Config], section: str) -> list[str]:
 
     def named(word: str) -> list[str]:
         found = [name for name in known if word in (name, name.rpartition(".")[2])]
-        return [name for name in found if name.startswith(f"{parts[0]}.")] or found
+        within = [name for name in found if name.startswith(f"{parts[0]}.")]
+        return within or ([word] if word in found else found)
 
     if found := [name for name in known if name.replace(".", "_") == "_".join(parts)]:
         return found

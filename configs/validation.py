@@ -95,6 +95,16 @@ def check_together(config: Config) -> None:
             f"{config.agent}. Use --agent {able[0]}, or give the agent a short memory with "
             "frame_stack."
         )
+    if config.exclusive and (config.num_envs, config.replicas) != (1, 1):
+        problems.append(
+            "exclusive=true allows one instance of the environment. Set num_envs and replicas to "
+            f"1, not {config.num_envs} and {config.replicas}."
+        )
+    if not config.eval.episodes and (config.stop.patience or config.stop.target_return is not None):
+        problems.append(
+            "stop.target_return and stop.patience need evaluations, and eval.episodes is 0. "
+            "Drop them, or evaluate."
+        )
     if config.pruning.start > config.pruning.end:
         problems.append(
             f"pruning.start ({config.pruning.start}) is after pruning.end ({config.pruning.end}). "

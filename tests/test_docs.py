@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import rlapp
 from rlapp import parts
 from tests.processes import ROOT, finish, start
 
@@ -47,3 +48,11 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_trading_example_beats_holding_on_prices_that_it_never_saw(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT / "examples" / "trading")
+    rlapp.train("trading.toml", steps=20_000, run_dir=tmp_path)
+    report = rlapp.evaluate(tmp_path, env_kwargs={"prices": "test.csv"})
+    assert report.env_kwargs == {"prices": "test.csv"}
+    assert report.info["info_last/wealth"] > 1.05  # Holding ends at about 1.

@@ -1,18 +1,27 @@
 """One Gymnasium environment as flat, checked arrays."""
 
+import copy
+import logging
 import math
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from rlapp.core.info_numbers import EpisodeSums, InfoTotals
 from rlapp.core.spaces import MASK, Arrays, EnvDescription
-from rlapp.envs.hosted.faults import OLD_API, ContractError, explain
+from rlapp.envs.hosted.faults import OLD_API, ContractError, explain, not_a_dict, not_one_reward
+from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.masks import read_mask
 from rlapp.envs.hosted.observations import ObservationRows, spell
+from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError, UsageError
 
+logger = logging.getLogger(__name__)
+
+_WATCHED_STEPS = 16  # An instance that has not used the global generators by then is left alone.
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 _FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.
 
@@ -27,6 +36,12 @@ class EnvAdapter:
         self.env = env
         self.name = name
         self.info: Mapping[str, Any] = {}  # From the latest `reset` or `step`.
+        self.totals = InfoTotals()  # Of the numbers in `info`. Its owner may replace or share it.
+        self.step_seconds = 0.0  # Of the latest `step`.
+        self._episode_sums: EpisodeSums = {}
+        self._randomness = OwnRandomness()
+        self._watched_steps = _WATCHED_STEPS
+        self._action_space = env.action_space
         self._seed: int | None = None
         self._steps = 0  # In this episode.
         self._mask_method = _find_mask_method(env)
@@ -34,6 +49,31 @@ class EnvAdapter:
         fields = self.description.observation_fields.values()
         arrays = [np.zeros((1, *shape), dtype) for shape, dtype in fields]
         self._rows = ObservationRows(self.description, arrays)
+
+    @classmethod
+    def open(
+        cls,
+        recipe: EnvRecipe,
+        description: EnvDescription | None = None,
+        seed: int = 0,
+        render_mode: str | None = None,
+    ) -> "EnvAdapter":
+        """Makes an instance. `seed` is for a constructor that draws from the global generators."""
+        with OwnRandomness().seeded(seed):
+            env = recipe.make(render_mode)
+        try:
+            return cls(env, recipe.name, description)
+        except BaseException:
+            close_quietly(env)
+            raise
+
+    def around(self, twin: gym.Env) -> "EnvAdapter":
+        """An adapter for a copy of this instance, at less than the cost of a new one."""
+        other = copy.copy(self)
+        other.env, other._mask_method = twin, _find_mask_method(twin)
+        other.totals, other._episode_sums, other._watched_steps = InfoTotals(), {}, 0
+        other._randomness = copy.copy(self._randomness)
+        return other
 
     def reset(self, seed: int | None) -> Arrays:
         """The first observation of a new episode, unbatched."""
@@ -44,16 +84,28 @@ class EnvAdapter:
         """Observation, reward, terminated, truncated, and success (NaN if not reported)."""
         layout = self.description.actions
         value = layout.unflatten([action[leaf.name] for leaf in layout.leaves])
+        began = time.perf_counter()
         outcome = self.step_into(self._rows, 0, value)
+        self.step_seconds = time.perf_counter() - began
         return self._checked_observation(), *outcome
 
-    def close(self) -> None:
-        self.env.close()
+    def end_episode(self) -> None:
+        """Counts the episode in `totals`."""
+        self.totals.end_episode(self._episode_sums)
+
+    def close(self, warn: bool = True) -> bool:
+        """Returns whether it went well. By now the work is done, so a failure is only a warning."""
+        error = close_quietly(self.env)
+        if error and warn:
+            logger.warning("%s failed to close: %s: %s", self.name, type(error).__name__, error)
+        return error is None
 
     def reset_into(self, rows: ObservationRows, row: int, seed: int | None) -> None:
         """As `reset`, into one row of a batch. The caller checks the batch's values."""
         try:
             rows.write(row, self._reset(seed))
+            if self.env.action_space is not self._action_space:
+                self.require_first_action_space()
             if rows.masks is not None:
                 rows.masks[row] = self._mask(needed=True)
         except _FAILURES as error:
@@ -65,11 +117,21 @@ class EnvAdapter:
         """As `step`, with an action of the environment's own space, into one row of a batch."""
         self._steps += 1
         try:
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            if self._watched_steps or self._randomness.is_used:
+                self._watched_steps = max(self._watched_steps - 1, 0)
+                with self._randomness:
+                    result = self.env.step(action)
+            else:
+                result = self.env.step(action)
+            observation, reward, terminated, truncated, info = result
+            if self.env.action_space is not self._action_space:
+                self.require_first_action_space()
             rows.write(row, observation)
             try:
                 reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
             except (TypeError, ValueError):
+                if np.size(reward) > 1:
+                    raise ContractError(not_one_reward(reward)) from None
                 reward = float(_scalar("reward", reward))
                 terminated = bool(_scalar("terminated", terminated))
                 truncated = bool(_scalar("truncated", truncated))
@@ -82,9 +144,25 @@ class EnvAdapter:
                 rows.masks[row] = True if terminated else self._mask(needed=not truncated)
                 if truncated:
                     rows.open_mask_if_empty(row)
-            return reward, terminated, truncated, _success(info) if info else math.nan
+            if not info:
+                return reward, terminated, truncated, math.nan
+            self.totals.add_step(info, self._episode_sums)
+            return reward, terminated, truncated, _success(info)
         except _FAILURES as error:
             raise self.fault(explain(error)) from error
+
+    def gives_masks(self) -> bool:
+        """After a reset."""
+        return bool(self.description.mask_size) and self._has_mask()
+
+    def require_first_action_space(self) -> None:
+        space, first = self.env.action_space, self.description.action_space
+        if space != first:
+            raise ContractError(
+                f"its action space changed from {first} to {space}. Keep one space with every "
+                'action in it, and say which are legal with a mask, `info["action_mask"]`.'
+            )
+        self._action_space = space
 
     def fault(self, cause: str) -> EnvError:
         """An error that says which environment failed, and how to reach that moment again."""
@@ -107,16 +185,25 @@ class EnvAdapter:
             self._reset(seed=0)
         except _FAILURES as error:
             raise self.fault(explain(error)) from error
-        masked = can_be_masked and (self.info.get(MASK) is not None or bool(self._mask_method))
-        return EnvDescription(env.observation_space, env.action_space, masked, int(players))
+        masked = can_be_masked and self._has_mask()
+        # A copy, so that a change made in place shows too.
+        action_space = copy.deepcopy(env.action_space)
+        return EnvDescription(env.observation_space, action_space, masked, int(players))
 
     def _reset(self, seed: int | None) -> Any:
-        self._seed, self._steps = seed, 0
-        result = self.env.reset(seed=None if seed is None else int(seed))
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise ContractError(f"`reset` did not return `(observation, info)`. {OLD_API}")
-        observation, self.info = result
-        return observation
+        self._seed, self._steps, self._episode_sums = seed, 0, {}
+        with self._randomness.seeded(seed):
+            result = self.env.reset(seed=None if seed is None else int(seed))
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if is_pair and isinstance(result[1], Mapping):
+            observation, self.info = result
+            return observation
+        if is_pair and not _fits(self.env.observation_space, result):
+            raise ContractError(not_a_dict(result[1], "reset"))
+        raise ContractError(f"`reset` did not return `(observation, info)`. {OLD_API}")
+
+    def _has_mask(self) -> bool:
+        return self.info.get(MASK) is not None or self._mask_method is not None
 
     def _mask(self, needed: bool) -> np.ndarray | bool:
         mask = self.info.get(MASK)
@@ -138,6 +225,19 @@ class EnvAdapter:
         return {name: array[0, ...].copy() for name, array in fields}
 
 
+def close_quietly(env: gym.Env) -> BaseException | None:
+    try:
+        env.close()
+    except _FAILURES as error:
+        return error
+    return None
+
+
+def _fits(space: gym.Space, pair: tuple[Any, Any]) -> bool:
+    """Whether `pair` is a whole observation, as the old API's `reset` returns."""
+    return pair[1] is not None and (isinstance(space, gym.spaces.Tuple) or space.shape == (2,))
+
+
 def _find_mask_method(env: gym.Env) -> Callable[[], Any] | None:
     method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
     return method if callable(method) else None
@@ -153,7 +253,7 @@ def _scalar(field: str, value: Any) -> Any:
 
 def _as_info(info: Any) -> Mapping[str, Any]:
     if not isinstance(info, Mapping):
-        raise ContractError(f"`info` is a {type(info).__name__}. Return a dict, such as `{{}}`.")
+        raise ContractError(not_a_dict(info, "step"))
     return info
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.environment import Environment, Outcome
+from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import Arrays
 from rlapp.envs.hosted.pool import EnvPool
-from rlapp.envs.hosted.results import stacked_specs
+from rlapp.envs.hosted.results import LIFE_ENDED, RESTARTED, stacked_specs
 
 
 class HostedEnv(Environment):
@@ -18,11 +19,16 @@ class HostedEnv(Environment):
 
     compiled = False
 
-    def __init__(self, pool: EnvPool, before_step: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, pool: EnvPool, before_step: Callable[[], None], take_back: Callable[[], np.ndarray]
+    ) -> None:
         """`before_step` may raise, to abandon the rollout."""
+        self._take_back = take_back
         self.pool = pool
         self.description = pool.description
         self.num_envs = pool.num_envs
+        self.may_restart = pool.restarts.allowed > 0
+        self.has_lives = pool.recipe.has_lives
         workers = pool.num_workers
         self.summary = "Gymnasium" + f", {workers} worker{'s' * (workers > 1)}" * (workers > 0)
         self._before_step = before_step
@@ -48,8 +54,26 @@ class HostedEnv(Environment):
             for arrays in zip(*map(tf.unstack, pairs), strict=True)
         )
         reward, terminated, truncated, success = tf.unstack(signals)
-        terminated, truncated = tf.cast(terminated, tf.bool), tf.cast(truncated, tf.bool)
-        return state, Outcome(observation, final, reward, terminated, truncated, success)
+        outcome = Outcome(
+            observation,
+            final,
+            reward,
+            tf.cast(terminated, tf.bool),
+            tf.cast(truncated, tf.bool),
+            success,
+            goes_on=terminated == LIFE_ENDED if self.has_lives else None,
+            restarted=terminated == RESTARTED if self.may_restart else None,
+        )
+        return state, outcome
+
+    def take_info(self) -> InfoTotals:
+        return self.pool.take_info()
+
+    def drop_episodes(self) -> None:
+        self.pool.drop_episodes()
+
+    def take_back(self) -> np.ndarray:
+        return self._take_back()
 
     def snapshot(self) -> Arrays:
         return self.pool.snapshot(rewind=self.failure is not None)

@@ -9,11 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.core.spaces import MASK, EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.pool import plan_processes
-from rlapp.envs.hosted.probe import IGNORES_SEED, opened
+from rlapp.envs.hosted.adapter import EnvAdapter, close_quietly
+from rlapp.envs.hosted.global_randomness import OwnRandomness
+from rlapp.envs.hosted.placement import plan_processes
+from rlapp.envs.hosted.probe import IGNORES_SEED, opened, probe, repeats
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.walk import Walk, Watcher, random_walk, repeats
+from rlapp.envs.hosted.walk import Walk, Watcher, random_walk
 from rlapp.errors import EnvError, RlappError
 from rlapp.system.processes import available_cores
 
@@ -29,17 +30,23 @@ class Finding(NamedTuple):
 
 
 def check_env(
-    recipe: EnvRecipe, num_envs: int, render: Callable[[gym.Env, str], np.ndarray]
+    recipe: EnvRecipe,
+    num_envs: int,
+    render: Callable[[gym.Env, str], np.ndarray],
+    exclusive: bool = False,
 ) -> Iterator[Finding]:
     """Plays at random and reports as it goes. It ends at a fault, which hides whatever follows."""
     try:
-        env = recipe.make()
+        with OwnRandomness().seeded(0):
+            env = recipe.make()
     except EnvError as error:
         yield Finding("creation", "fault", str(error))
         return
     topic = "spaces"
     try:
         yield from _spaces(EnvDescription(env.observation_space, env.action_space))
+        for part in env.get_wrapper_attr("left_out") if env.has_wrapper_attr("left_out") else ():
+            yield Finding(topic, "warning", f"{part} has no fixed size, and is left out.")
         topic = "steps"
         watcher = Watcher(env)
         adapter = EnvAdapter(watcher, recipe.name)
@@ -54,13 +61,23 @@ def check_env(
         yield _rewards(walk)
         if adapter.description.players == 2:
             yield _players(env)
+        else:
+            yield from _undeclared_players(walk)
         topic = "determinism"
-        repeats_here = repeats(adapter, walk)
+        repeats_here = repeats(adapter, walk.trace)
     except RlappError as error:
         yield Finding(topic, "fault", str(error))
         return
     finally:
-        env.close()
+        failure = close_quietly(env)
+    if failure:
+        yield Finding("closing", "warning", f"`close` raised {type(failure).__name__}: {failure}")
+    if not exclusive:
+        try:
+            probe(recipe)
+        except RlappError as error:
+            yield Finding("instances", "fault", str(error))
+            return
     yield _determinism(recipe, walk, repeats_here)
     yield _rendering(recipe, render)
 
@@ -105,16 +122,17 @@ def _speed(step_seconds: float, num_envs: int) -> Finding:
 
 def _masks(adapter: EnvAdapter, walk: Walk) -> Finding:
     description = adapter.description
-    if description.masked:
+    if description.has_masks:
         source = '`info["action_mask"]`' if MASK in adapter.info else "`action_masks()`"
+        source = source if description.masked else "the observation's `action_mask`"
         share = f"{np.mean(walk.legal_counts):.1f} of {description.mask_size:,} choices"
         return Finding("masks", "ok", f"From {source}; {share} are legal on average.")
     if description.mask_size and f"observation.{MASK}" in description.observation_fields:
         return Finding(
             "masks",
             "warning",
-            "The observation has an `action_mask`, which is only an input to the networks. "
-            'To rule actions out, put it in `info["action_mask"]` too.',
+            "The observation has an `action_mask`, which is only an input to the networks. To rule "
+            f"actions out, give it one flag for each of the {description.mask_size:,} choices.",
         )
     return Finding("masks", "ok", "None: every action is always allowed.")
 
@@ -150,6 +168,14 @@ def _rewards(walk: Walk) -> Finding:
             "Random play earned nothing, so there may be nothing to learn from at first. "
             "Reward progress too, or start some episodes near the goal.",
         )
+    # A fixed reward still tells long episodes from short ones, as in CartPole.
+    if len(set(walk.rewards)) == 1 and len(set(walk.lengths)) <= 1:
+        return Finding(
+            "rewards",
+            "warning",
+            f"It never varies: every step of random play earned {walk.rewards[0]:.4g}, so no "
+            "action looks better at first. Reward progress, or check that `step` uses the action.",
+        )
     if not _SMALL_REWARD < largest < _LARGE_REWARD:
         return Finding(
             "rewards",
@@ -172,10 +198,20 @@ def _players(env: gym.Env) -> Finding:
     return Finding("players", "ok", "Two, and the game can be copied for the minimax opponent.")
 
 
+def _undeclared_players(walk: Walk) -> Iterator[Finding]:
+    for key in [key for key, values in sorted(walk.turns.items()) if len(values) == 2][:1]:
+        yield Finding(
+            "players",
+            "warning",
+            f'`info["{key}"]` shows a second player, but one agent would earn the rewards of both. '
+            'For self-play, set `metadata["players"] = 2`.',
+        )
+
+
 def _determinism(recipe: EnvRecipe, walk: Walk, repeats_here: bool) -> Finding:
     try:
         with opened(recipe) as adapter:
-            repeats_afresh = repeats(adapter, walk)
+            repeats_afresh = repeats(adapter, walk.trace)
     except RlappError as error:
         return Finding("determinism", "fault", f"Training needs several instances. {error}")
     if repeats_here and repeats_afresh:

@@ -2,6 +2,10 @@
 
 import re
 import traceback
+from typing import Any
+
+import gymnasium
+import numpy as np
 
 from rlapp.system.tracebacks import user_traceback
 
@@ -10,10 +14,22 @@ OLD_API = (
     "`reset(self, *, seed=None, options=None)` return `(observation, info)`, and `step` return "
     "`(observation, reward, terminated, truncated, info)`."
 )
+_AS_A_GAME = (
+    "Wrap it in a `gymnasium.Env`; one with two players who take turns sets "
+    '`metadata["players"] = 2`.'
+)
+_OPENSPIEL = f"It is an OpenSpiel game, which has an interface of its own. {_AS_A_GAME}"
+FOREIGN = {  # By the name of the library's module.
+    "pyspiel": _OPENSPIEL,
+    "open_spiel": _OPENSPIEL,
+    "pettingzoo": f"It is a PettingZoo environment, which has several agents. {_AS_A_GAME}",
+    "dm_env": "It is a dm_env environment. Wrap it in `shimmy.DmControlCompatibilityV0`.",
+    "gym": OLD_API,
+}
 # What Python says when a wrapper calls, or unpacks the result of, an old `reset` or `step`.
 _OLD_API_SYMPTOMS = re.compile(
     r"expected 5, got 4|values to unpack \(expected 2|cannot unpack non-iterable"
-    r"|got an unexpected keyword argument '(seed|options)'"
+    r"|got an unexpected keyword argument 'seed'"
 )
 
 
@@ -29,6 +45,34 @@ def explain(error: BaseException) -> str:
     raised_by_caller = frame.f_globals.get("__name__", "").startswith(
         ("gymnasium.core", "gymnasium.wrappers", "rlapp.envs.hosted")
     )
+    if raised_by_caller and "unexpected keyword argument 'options'" in str(error):
+        return (
+            "`reset` takes no `options`, which Gymnasium's wrappers pass. Write "
+            "`def reset(self, *, seed=None, options=None)`."
+        )
     if raised_by_caller and _OLD_API_SYMPTOMS.search(str(error)):
         return f"`reset` or `step` has the wrong form ({error}). {OLD_API}"
     return f"it raised an exception.\n{user_traceback(error)}"
+
+
+def not_a_dict(info: object, method: str) -> str:
+    found = "None" if info is None else f"a {type(info).__name__}"
+    return f"`info` is {found}. Return a dict from `{method}`, such as `{{}}`."
+
+
+def not_one_reward(reward: Any) -> str:
+    weights = ",".join(["1"] * np.size(reward))
+    return (
+        f"`reward` is {reward!r}, and an agent learns from a single value. To learn from a "
+        f"weighted sum, add `--set reward_weights={weights}`, with weights of your own."
+    )
+
+
+def foreign_interface(kind: type) -> str | None:
+    """What a class is, if it is no `gymnasium.Env` but of a library that people mistake for it."""
+    if issubclass(kind, gymnasium.vector.VectorEnv):
+        return "It is a vector environment. Give a single one, and set num_envs."
+    libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if "shimmy" in libraries and "OpenSpiel" in kind.__name__:
+        libraries.add("pyspiel")
+    return next((words for library, words in FOREIGN.items() if library in libraries), None)

@@ -1,22 +1,31 @@
-"""Finds what a Gymnasium id names, or says what was meant."""
+"""Finds what a Gymnasium id, a class or a file names, or says what was meant."""
 
 import difflib
 import importlib
+import re
+from types import ModuleType
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from rlapp.envs.hosted.faults import FOREIGN, foreign_interface
 from rlapp.errors import UsageError
-from rlapp.system.user_imports import import_user_module
+from rlapp.system.user_imports import import_user_module, import_user_object
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    """The registration of `Id-v0` or `module:Id-v0`, importing whatever registers it."""
-    module, _, bare_id = env_id.rpartition(":")
-    if module:
-        import_user_module(module)
+    """The registration of `Id-v0` or `module:Id-v0`, importing whatever registers it.
+
+    A `.py` file can stand for the module. For `module:Class` and `file.py`, one is made up.
+    """
+    module, bare_id = split_id(env_id)
+    if foreign := FOREIGN.get(module.partition(".")[0]) if module != "gym" else None:
+        raise UsageError(f"`{env_id}` is not a Gymnasium environment. {foreign}")
+    loaded = import_user_module(module) if module else None
+    if loaded and not bare_id:
+        return _only_environment(loaded, env_id)
     if bare_id.startswith("rlapp/"):
         from rlapp.envs.games import register_games
 
@@ -30,12 +39,20 @@ def find_spec(env_id: str) -> EnvSpec:
     spec = gym.registry.get(bare_id)
     if spec is not None and not _is_placeholder(spec):
         return spec
+    if loaded and latest is None and hasattr(loaded, bare_id.partition(".")[0]):
+        return _spec_of(import_user_object(env_id), env_id)
     prefix = f"{module}:" if module else ""
     if latest is not None and latest != bare_id:
         raise UsageError(
             f"`{env_id}` is retired or was never released. Use `{prefix}{latest}`, the current one."
         )
-    raise UsageError(f"There is no environment `{env_id}`. {_suggestion(module, bare_id)}")
+    raise UsageError(f"There is no environment `{env_id}`. {_suggestion(module, bare_id, loaded)}")
+
+
+def split_id(env_id: str) -> tuple[str, str]:
+    """The module or file, and the id or class in it. Either may be empty."""
+    module, _, bare_id = env_id.rpartition(":")
+    return (env_id, "") if env_id.endswith(".py") else (module, bare_id)
 
 
 def install_hint(spec: EnvSpec) -> str | None:
@@ -44,6 +61,43 @@ def install_hint(spec: EnvSpec) -> str | None:
         if str(spec.entry_point).startswith(package):
             return _needs_extra(spec.id, extra, f'"gymnasium[{extra}]"')
     return None
+
+
+def _spec_of(kind: object, env_id: str) -> EnvSpec:
+    """Only an environment's class is ever called: the name may be a stranger's."""
+    if isinstance(kind, type) and issubclass(kind, gym.Env) and not issubclass(kind, gym.Wrapper):
+        return EnvSpec(re.sub(r"\W", "_", kind.__name__), entry_point=kind)
+    foreign = foreign_interface(kind if isinstance(kind, type) else type(kind))
+    raise UsageError(
+        f"`{env_id}` is not a subclass of `gymnasium.Env`. "
+        + (foreign or "Name such a class, or register an id for this with `gymnasium.register`.")
+    )
+
+
+def _classes_in(module: ModuleType) -> list[type]:
+    """The environments that it defines, and does not merely import."""
+    own = (
+        x for x in vars(module).values() if isinstance(x, type) and x.__module__ == module.__name__
+    )
+    return [
+        kind
+        for kind in dict.fromkeys(own)
+        if foreign_interface(kind)
+        or (issubclass(kind, gym.Env) and not issubclass(kind, gym.Wrapper))
+    ]
+
+
+def _only_environment(module: ModuleType, file: str) -> EnvSpec:
+    """With its time limit and arguments, if the file registers it once."""
+    kinds = _classes_in(module)
+    if len(kinds) != 1:
+        names = ", ".join(f"{file}:{kind.__name__}" for kind in kinds[:8])
+        mend = f"Name one: {names}." if kinds else "Define a subclass of `gymnasium.Env` in it."
+        raise UsageError(f"{file} defines {len(kinds) or 'no'} environments. {mend}")
+    entry_points = (kinds[0], f"{module.__name__}:{kinds[0].__name__}")
+    made_up = _spec_of(kinds[0], file)
+    registered = [spec for spec in gym.registry.values() if spec.entry_point in entry_points]
+    return registered[0] if len(registered) == 1 else made_up
 
 
 def _needs_extra(env_id: str, extra: str, packages: str) -> str:
@@ -76,7 +130,10 @@ def _latest_version(bare_id: str) -> str | None:
     return None if version is None else get_env_id(namespace, name, version)
 
 
-def _suggestion(module: str, bare_id: str) -> str:
+def _suggestion(module: str, bare_id: str, loaded: ModuleType | None) -> str:
+    classes = [kind.__name__ for kind in _classes_in(loaded)] if loaded else []
+    if "-" not in bare_id and (close := difflib.get_close_matches(bare_id, classes, n=1)):
+        return f"Did you mean `{module}:{close[0]}`?"
     known = {name.lower(): name for name, spec in gym.registry.items() if not _is_placeholder(spec)}
     nearest = difflib.get_close_matches(bare_id.lower(), known, n=1, cutoff=0.7)
     if nearest:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.serial import Episode, digest
+from rlapp.envs.hosted.observations import digest
+from rlapp.envs.hosted.serial import Episode
 from rlapp.errors import CheckpointError
 
 MOST_STEPS = 50_000  # Longer episodes are not replayed.
@@ -41,8 +42,9 @@ class Journal:
         self._ring = np.zeros((capacity, count), record)
         self._fields = {leaf.name: self._ring[leaf.name] for leaf in description.actions.leaves}
         self._clock = 0  # Steps of the whole batch.
-        self._episodes = np.zeros(count, np.int64)
+        self.episodes = np.zeros(count, np.int64)
         self._starts = np.zeros(count, np.int64)  # The clock when each episode began.
+        self._dropped: dict[int, int] = {}
         self.mark()
 
     def stage(self, actions: Sequence[np.ndarray]) -> np.ndarray:
@@ -57,8 +59,16 @@ class Journal:
         self._clock += 1
         self.observations = observations
         if ended is not None:
-            self._episodes += ended
+            self.episodes += ended
             self._starts[ended] = self._clock
+
+    def begin(self, row: int, episode: int) -> None:
+        """In the middle of a step, an environment has started this episode in place of its own."""
+        self.episodes[row], self._starts[row] = episode, self._clock
+
+    def drop(self, row: int, episode: int) -> None:
+        """From now on, snapshots have this environment start afresh, after this episode."""
+        self._dropped[row] = episode
 
     def mark(self) -> None:
         self._marked = self._now()
@@ -67,13 +77,18 @@ class Journal:
         moment = self._marked if rewind else self._now()
         capacity, count = self._ring.shape
         kept = moment.starts > self._clock - capacity  # A staged step has taken the oldest slot.
+        kept[list(self._dropped)] = False
         lengths = np.where(kept, moment.clock - moment.starts, 0)
         clocks = np.concatenate([np.arange(moment.clock - n, moment.clock) for n in lengths])
         where = clocks % capacity, np.repeat(np.arange(count), lengths)
         digests = b"".join(digest(moment.observations, row) for row in range(count))
+        episodes = moment.episodes.copy()
+        lengths = np.where(kept | (moment.starts == moment.clock), lengths, _LOST)
+        for row, episode in self._dropped.items():
+            episodes[row], lengths[row] = episode, _LOST
         return {
-            "episodes": moment.episodes.copy(),
-            "lengths": np.where(kept | (moment.starts == moment.clock), lengths, _LOST),
+            "episodes": episodes,
+            "lengths": lengths,
             "digests": np.frombuffer(digests, np.uint8).reshape(count, -1).copy(),
             **{name: np.ascontiguousarray(field[where]) for name, field in self._fields.items()},
         }
@@ -99,10 +114,11 @@ class Journal:
         self, episodes: Sequence[Episode], fresh: Sequence[bool], observations: Sequence[np.ndarray]
     ) -> None:
         """Takes up the episodes that were replayed, and the fresh ones that follow the others."""
+        self._dropped.clear()
         self._clock = len(self._ring)
         self._starts[:] = self._clock
         for row, (episode, is_fresh) in enumerate(zip(episodes, fresh, strict=True)):
-            self._episodes[row] = episode.number + is_fresh
+            self.episodes[row] = episode.number + is_fresh
             if episode.actions is not None and not is_fresh:
                 self._starts[row] -= len(episode.actions[0])
                 for field, actions in zip(self._fields.values(), episode.actions, strict=True):
@@ -112,14 +128,14 @@ class Journal:
 
     def _now(self) -> _Moment:
         observations = [array.copy() for array in self.observations]
-        return _Moment(self._clock, self._episodes.copy(), self._starts.copy(), observations)
+        return _Moment(self._clock, self.episodes.copy(), self._starts.copy(), observations)
 
     def _fits(self, snapshot: Mapping[str, np.ndarray]) -> bool:
         if not {"episodes", "lengths", "digests", *self._fields} <= set(snapshot):
             return False
         steps = np.maximum(snapshot["lengths"], 0).sum()
         return all(
-            snapshot[name].shape[:1] == self._episodes.shape
+            snapshot[name].shape[:1] == self.episodes.shape
             for name in ("episodes", "lengths", "digests")
         ) and all(
             snapshot[name].shape == (steps, *field.shape[2:])

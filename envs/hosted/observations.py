@@ -1,5 +1,6 @@
 """Copies raw observations into batched arrays, and checks them against their space."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,13 @@ class ObservationRows:
         for (leaf, array, scalar_types), part in zip(self._targets, parts, strict=True):
             array[row] = part if type(part) in scalar_types else as_leaf_array(leaf, part)
 
+    def blank(self, row: int) -> None:
+        """Fills a row whose environment failed with values in which no further fault is found."""
+        for leaf, array, _ in self._targets:
+            array[row] = np.clip(0, *leaf.bounds)
+        if self.masks is not None:
+            self.masks[row] = True
+
     def open_mask_if_empty(self, row: int) -> None:
         """For an episode's last observation, which needs no legal action."""
         if self.masks is not None and not allows_an_action(self.masks[row], self._offsets):
@@ -66,6 +74,12 @@ class ObservationRows:
             if np.count_nonzero(playable) < playable.size:
                 return int(playable.argmin()), EMPTY_MASK
         return None
+
+
+def digest(observations: Sequence[np.ndarray], row: int) -> bytes:
+    """A fingerprint of one environment's observation."""
+    data = b"".join(array[row].tobytes() for array in observations)
+    return hashlib.blake2b(data, digest_size=16).digest()
 
 
 def split(layout: Layout, observation: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """A batch of Gymnasium environments, stepped in this process, in workers, or in both."""
 
+import contextlib
 import itertools
 import logging
 import math
@@ -10,50 +11,19 @@ from typing import Literal
 
 import numpy as np
 
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.info_numbers import InfoTotals
+from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.hosted.journal import Journal
-from rlapp.envs.hosted.pickling import pack
-from rlapp.envs.hosted.probe import IGNORES_SEED, Probe, probe
+from rlapp.envs.hosted.placement import plan_processes
+from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.remote import Worker
-from rlapp.envs.hosted.results import Results, stacked_specs
-from rlapp.envs.hosted.serial import SerialEnvs, Shard
+from rlapp.envs.hosted.restarts import Restarts
+from rlapp.envs.hosted.results import RESTARTED, stacked_specs
+from rlapp.envs.hosted.serial import Shard, ShardError
 from rlapp.errors import EnvError, RlappError
 from rlapp.system.processes import available_cores
-from rlapp.system.user_imports import announce_import
 
 logger = logging.getLogger(__name__)
-
-_WORKER_SECONDS = 25e-6  # What each worker adds to a step of the batch.
-_LEAST_GAIN = 150e-6  # Workers must save this much of a step to repay their start and memory.
-_SLOW_SECONDS = 10e-3  # Beside a step this long, keeping all environments in workers is free.
-
-
-def quick_check(recipe: EnvRecipe, in_worker: bool, timeout: float = 300.0) -> Probe:
-    """Probes the environment here, or where its crash or hang cannot take this process along."""
-    if not in_worker:
-        return probe(recipe)
-    packed = pack(recipe)
-    worker = Worker(recipe.name, timeout, spin=False)
-    try:
-        worker.call("load", packed, None)
-        return _loaded(worker)
-    finally:
-        _close([], [worker])
-
-
-def plan_processes(step_seconds: float, num_envs: int, cores: int) -> tuple[int, bool]:
-    """The quickest number of workers, and whether this process steps a shard beside them."""
-
-    def seconds(processes: int) -> float:
-        return step_seconds * math.ceil(num_envs / processes) + _WORKER_SECONDS * (processes - 1)
-
-    processes = min(range(1, min(cores, num_envs) + 1), key=seconds)
-    if seconds(1) - seconds(processes) < _LEAST_GAIN:
-        return 0, True
-    if seconds(processes) > _SLOW_SECONDS:
-        return processes, False
-    return processes - 1, True
 
 
 class EnvPool:
@@ -61,12 +31,13 @@ class EnvPool:
 
     Each episode's seed depends only on `seed`, `stream`, the environment's index and the episode's
     number, so the results are the same however the environments are shared out. Workers start in
-    the background: `description` and `observe` are the first to wait for them.
+    the background: `observe` is the first to wait for them.
     """
 
     def __init__(
         self,
         recipe: EnvRecipe,
+        found: Probe,
         num_envs: int,
         *,
         seed: int,
@@ -74,26 +45,28 @@ class EnvPool:
         num_workers: int | Literal["auto"],
         timeout: float,
         cores: int | None = None,
-        found: Probe | None = None,
+        restarts: Restarts | None = None,
     ) -> None:
-        """`found` is the result of the quick check, if that has been made."""
+        self.recipe = recipe
+        self.description = found.description
         self.num_envs = num_envs
+        self.restarts = restarts or Restarts()
+        self.handles: list[Handle] = []  # One for each shard. This process's comes first.
+        self._rows: list[slice] = []  # Of each shard.
         self._whole = Shard(recipe, seed, stream, range(num_envs))
-        self._automatic = num_workers == "auto"
-        self._local: list[SerialEnvs] = []  # This process's shard, if it has one. It comes first.
-        self._workers: list[Worker] = []
-        self._worker_slices: list[slice] = []
-        self._in_step = False  # Stays True if a step fails, which leaves the shards out of step.
-        self._finalizer = weakref.finalize(self, _close, self._local, self._workers)
-        self._found = found or (probe(recipe) if num_workers in ("auto", 0) else None)
+        self._timeout = timeout
+        self._stacked = stacked_specs(self.description, num_envs)
+        self._behind: list[int] = []  # The shards that have yet to finish a step, after a restart.
+        self._is_broken = False  # Whether a step failed, and left the shards out of step.
+        self._finalizer = weakref.finalize(self, close_all, self.handles)
         cores = cores or available_cores()
         if num_workers == "auto":
-            assert self._found is not None
-            workers, local = plan_processes(self._found.step_seconds, num_envs, cores)
+            workers, local = plan_processes(found.step_seconds, num_envs, cores)
         else:
             workers, local = min(num_workers, num_envs), num_workers == 0
+        self._may_drop_workers, self._spin = num_workers == "auto" and workers > 0, workers < cores
         try:
-            self._start(workers, local, timeout, spin=workers < cores)
+            self._start(workers, local)
         except RlappError as error:
             self._step_here_instead(error)
         except BaseException:
@@ -102,23 +75,7 @@ class EnvPool:
 
     @property
     def num_workers(self) -> int:
-        return len(self._workers)
-
-    @cached_property
-    def description(self) -> EnvDescription:
-        try:
-            found = self._found or _loaded(self._workers[0])
-        except RlappError:
-            self.close()
-            raise
-        if not found.repeatable:
-            logger.warning(
-                "%s starts differently from the same seed, so this run cannot be repeated or "
-                "resumed exactly. %s",
-                self._whole.recipe.name,
-                IGNORES_SEED,
-            )
-        return found.description
+        return sum(isinstance(handle, WorkerHandle) for handle in self.handles)
 
     def observe(self) -> list[np.ndarray]:
         """The observations to act on, `[B, ...]` for each of `description.observation_fields`."""
@@ -130,33 +87,34 @@ class EnvPool:
         Returns few new arrays, as TensorFlow takes about 10 microseconds to accept each. For each
         observation field, `[2, B, ...]` holds the next and the final observations. Last, float32
         `[4, B]` holds reward, terminated, truncated and success.
+
+        If any `terminated` is `RESTARTED`, only the observations count, and the step is not over:
+        the next call finishes it, by stepping the restarted environments alone.
         """
         journal = self._journal
-        if self._in_step:
-            raise EnvError(f"{self._whole.recipe.name} failed earlier, and cannot be stepped on.")
-        records = journal.stage(actions)
-        self._in_step = True
-        for worker, rows in zip(self._workers, self._worker_slices, strict=True):
-            worker.step(records[rows].tobytes())
-        for envs in self._local:
-            count = len(envs.shard.indices)
-            envs.step([records[name][:count] for name in self._action_names])
-        for worker, results in zip(self._workers, self._mirrors, strict=True):
-            worker.answer(results)
-
-        arrays = [np.empty(shape, dtype) for shape, dtype in self._stacked]
-        for results, rows in zip(self._results, self._result_rows, strict=True):
-            results.copy_into(arrays, rows)
-        *pairs, (_, terminated, truncated, _) = arrays
-        any_ended = any(results.any_ended for results in self._results)
-        ended = terminated + truncated > 0 if any_ended else None
-        journal.commit([pair[0] for pair in pairs], ended)
-        self._in_step = False
+        if self._is_broken:
+            raise EnvError(f"{self.recipe.name} failed earlier, and cannot be stepped on.")
+        records, shards = journal.stage(actions), self._behind or range(len(self.handles))
+        self._is_broken, failed = True, {}
+        for shard in shards:
+            self.handles[shard].send_step(records[self._rows[shard]])
+        for shard in shards:
+            try:
+                self.handles[shard].await_step()
+            except EnvError as error:
+                failed[shard] = error
+        arrays = self._restart_within_step(failed) if failed else self._finish_step()
+        self._is_broken, self._behind = False, list(failed)
         return arrays
 
     def mark(self) -> None:
         """Notes the moment that `snapshot(rewind=True)` goes back to."""
         self._journal.mark()
+
+    def drop_episodes(self) -> None:
+        """Snapshots have every environment start its next episode, as they do one that failed."""
+        for row, episode in enumerate(self._journal.episodes.tolist()):
+            self._journal.drop(row, episode)
 
     def snapshot(self, rewind: bool) -> dict[str, np.ndarray]:
         """The episodes as of the last whole step, or the last mark. Asks no environment."""
@@ -165,85 +123,175 @@ class EnvPool:
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> list[bool]:
         """Replays a snapshot's episodes, and returns which had to be replaced by fresh ones."""
         episodes = self._journal.read(snapshot)
-        for worker, rows in zip(self._workers, self._worker_slices, strict=True):
-            worker.drain()
-            worker.call("restore", episodes[rows])
-        fresh = []
-        for envs in self._local:
-            fresh += envs.restore(episodes[: len(envs.shard.indices)])
-        for worker, results in zip(self._workers, self._mirrors, strict=True):
-            flags, results.without_finals[:] = worker.answer()
-            fresh += flags
+        for shard, rows in enumerate(self._rows):
+            self.handles[shard].drain()
+            self._replace_if_lost(shard)
+            self.handles[shard].send("restore", episodes[rows])
+        fresh, begun = [], {}
+        for shard, rows in enumerate(self._rows):
+            try:
+                fresh += self.handles[shard].answer()
+                self.handles[shard].fetch_results()
+            except EnvError as error:
+                known = [episode.number + 1 for episode in episodes[rows]]
+                begun |= self._recover(shard, error, known, whole=True)
+                fresh += [True] * len(known)
         self._journal.restart(episodes, fresh, self._gather_observations())
-        self._in_step = False
+        for row, episode in begun.items():
+            self._journal.begin(row, episode)
+        self._journal.mark()
+        self._is_broken, self._behind = False, []
         return fresh
+
+    def lend(self) -> Handle:
+        """The first shard's host, for other use of its instances until the next `restore`."""
+        self.handles[0].drain()
+        self._replace_if_lost(0)
+        return self.handles[0]
+
+    def take_info(self) -> InfoTotals:
+        """What `info` has said since this was last called."""
+        totals = InfoTotals()
+        for handle in self.handles:
+            with contextlib.suppress(EnvError):  # A worker that has died is found at its next step.
+                totals.add(handle.call("take_info"))
+        return totals
 
     def close(self) -> None:
         self._finalizer()
 
-    def _start(self, workers: int, local: bool, timeout: float, spin: bool) -> None:
-        whole, parts = self._whole, workers + local
+    def _start(self, workers: int, local: bool) -> None:
+        parts = workers + local
         # Workers wake later than this process starts, so it takes the larger shard.
         edges = [math.ceil(part * self.num_envs / parts) for part in range(parts + 1)]
-        slices = list(itertools.starmap(slice, itertools.pairwise(edges)))
-        self._worker_slices = slices[local:]
-        packed = pack(whole.recipe) if workers else b""
-        self._workers += (Worker(whole.recipe.name, timeout, spin) for _ in range(workers))
-        for worker, rows in zip(self._workers, self._worker_slices, strict=True):
-            worker.call("load", packed, self._found)
-            worker.call("open", whole.seed, whole.stream, whole.indices[rows])
-        if local:
-            shard = Shard(whole.recipe, whole.seed, whole.stream, whole.indices[slices[0]])
-            self._local.append(SerialEnvs(shard, self.description))
+        self._rows = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        for shard, rows in enumerate(self._rows):
+            self.handles.append(self._open(rows, in_worker=shard >= local))
+            self.handles[shard].send("restart", dict.fromkeys(range(rows.stop - rows.start), 0))
+        self._first_episodes = self._await_start(0) if local else {}
+
+    def _open(self, rows: slice, in_worker: bool) -> Handle:
+        whole = self._whole
+        handle: Handle
+        if in_worker:
+            seed = whole.episode_seed(rows.start, -2)
+            handle = WorkerHandle(self.recipe, self._timeout, self._spin, seed)
+        else:
+            handle = LocalHandle(self.recipe)
+        handle.open_shard(self.description, whole.seed, whole.stream, whole.indices[rows])
+        return handle
+
+    def _await_start(self, shard: int) -> dict[int, int]:
+        """The environments that are past their first episode already, as it failed to start."""
+        try:
+            self.handles[shard].answer()
+            self.handles[shard].fetch_results()
+        except EnvError as error:
+            if self._may_drop_workers and isinstance(self.handles[shard], WorkerHandle):
+                raise
+            return self._recover(shard, error, [0] * self.num_envs)
+        return {}
 
     def _step_here_instead(self, error: RlappError) -> None:
         """Nobody asked for workers, so an environment that cannot run in one is no failure."""
-        _close(self._local, self._workers)
-        if not (self._automatic and self._worker_slices):
+        close_all(self.handles)
+        self.handles.clear()
+        if not self._may_drop_workers:
             raise error
-        self._worker_slices = []
-        self._local.append(SerialEnvs(self._whole, self.description))
+        self._may_drop_workers = False
+        self._start(workers=0, local=True)
         logger.info("Stepping the environments in this process, as workers failed: %s", error)
 
     @cached_property
     def _journal(self) -> Journal:
         """Made on first use, once the workers are ready."""
-        description = self.description
-        self._mirrors: list[Results] = []  # Where each worker's results arrive.
         try:
-            for worker, rows in zip(self._workers, self._worker_slices, strict=True):
-                if self._found is not None or worker is not self._workers[0]:
-                    worker.answer()
-                self._mirrors.append(Results(description, rows.stop - rows.start))
-                self._mirrors[-1].without_finals[:] = worker.answer()
-                worker.started()
+            for shard in range(len(self.handles) - self.num_workers, len(self.handles)):
+                self._first_episodes |= self._await_start(shard)
         except RlappError as error:
-            self._mirrors.clear()
             self._step_here_instead(error)
-        self._results = [envs.results for envs in self._local] + self._mirrors
-        self._result_rows = [slice(len(envs.shard.indices)) for envs in self._local]
-        self._result_rows += self._worker_slices
-        self._stacked = stacked_specs(description, self.num_envs)
-        self._action_names = [leaf.name for leaf in description.actions.leaves]
-        return Journal(description, self._gather_observations())
+        journal = Journal(self.description, self._gather_observations())
+        for row, episode in self._first_episodes.items():
+            journal.begin(row, episode)
+        return journal
+
+    def _finish_step(self) -> list[np.ndarray]:
+        arrays, any_ended = [np.empty(shape, dtype) for shape, dtype in self._stacked], False
+        for handle, rows in zip(self.handles, self._rows, strict=True):
+            handle.results.copy_into(arrays, rows)
+            any_ended |= handle.results.any_ended
+        *pairs, (_, terminated, truncated, _) = arrays
+        ended = (terminated == 1) | (truncated == 1) if any_ended else None
+        self._journal.commit([pair[0] for pair in pairs], ended)
+        return arrays
+
+    def _restart_within_step(self, failed: dict[int, EnvError]) -> list[np.ndarray]:
+        journal, begun = self._journal, {}
+        # One more than the journal knows of, since a worker may die in the reset after a step.
+        known = {shard: (journal.episodes[self._rows[shard]] + 1).tolist() for shard in failed}
+        try:
+            for shard, error in failed.items():
+                begun |= self._recover(shard, error, known[shard])
+        except EnvError:
+            for shard, error in failed.items():
+                for row, episode in _failed_episodes(error, known[shard]).items():
+                    journal.drop(self._rows[shard].start + row, episode)
+            raise
+        observations, rows = self.observe(), list(begun)
+        for waiting, fresh in zip(observations, self._gather_observations(), strict=True):
+            waiting[rows] = fresh[rows]
+        journal.observations = observations
+        for row, episode in begun.items():
+            journal.begin(row, episode)
+        outcomes = np.zeros(*self._stacked[-1])
+        outcomes[1, rows] = RESTARTED
+        return [*(np.array([array, array]) for array in observations), outcomes]
+
+    def _recover(
+        self, shard: int, error: EnvError, known: list[int], whole: bool = False
+    ) -> dict[int, int]:
+        """Makes new instances while restarts are left. Returns the episode that each has begun.
+
+        `known` holds the latest episode that each of the shard's environments may have been in.
+        """
+        rows, begun = self._rows[shard], {}
+        known = known[: rows.stop - rows.start]
+        while True:
+            if not all(self.restarts.spend(cause) for cause in _causes(error)):
+                raise error
+            again = dict(enumerate(known)) if whole else {}
+            again |= {row: episode + 1 for row, episode in _failed_episodes(error, known).items()}
+            begun |= again
+            known = [begun.get(row, episode) for row, episode in enumerate(known)]
+            try:
+                self._replace_if_lost(shard)
+                self.handles[shard].call("restart", again)
+                self.handles[shard].fetch_results()
+            except EnvError as next_error:
+                error, whole = next_error, False
+            else:
+                return {rows.start + row: episode for row, episode in begun.items()}
+
+    def _replace_if_lost(self, shard: int) -> None:
+        if self.handles[shard].is_lost:
+            close_all([self.handles[shard]])
+            self.handles[shard] = self._open(self._rows[shard], in_worker=True)
 
     def _gather_observations(self) -> list[np.ndarray]:
-        shards = (results.observations for results in self._results)
+        shards = (handle.results.observations for handle in self.handles)
         return [np.concatenate(parts) for parts in zip(*shards, strict=True)]
 
 
-def _loaded(worker: Worker) -> Probe:
-    """The answer to `load`."""
-    found, imported = worker.answer()
-    for name, file in imported.items():
-        announce_import(name, file)
-    return found
+def _failed_episodes(error: EnvError, known: list[int]) -> dict[int, int]:
+    """By row. With a worker, all of its shard is lost."""
+    if isinstance(error, ShardError):
+        return {row: episode for row, (episode, _) in error.faults.items()}
+    return dict(enumerate(known))
 
 
-def _close(local: list[SerialEnvs], workers: list[Worker]) -> None:
-    for worker in workers:
-        worker.hang_up()
-    while local:
-        local.pop().close()
-    while workers:
-        workers.pop().end()
+def _causes(error: EnvError) -> list[str]:
+    return (
+        [cause for _, cause in error.faults.values()]
+        if isinstance(error, ShardError)
+        else [str(error)]
+    )

@@ -1,5 +1,6 @@
 """How to make a run's environment: its id or factory, keyword arguments and wrappers."""
 
+import contextlib
 import dataclasses
 import difflib
 import inspect
@@ -11,9 +12,11 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from rlapp.envs.hosted.faults import OLD_API
+from rlapp.envs.hosted import atari
+from rlapp.envs.hosted.faults import OLD_API, foreign_interface
 from rlapp.envs.hosted.frame_stack import FrameStack
 from rlapp.envs.hosted.ids import find_spec, install_hint
+from rlapp.envs.hosted.wrappers import WeightedReward, with_fixed_size_keys
 from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.system.tracebacks import user_traceback
 from rlapp.system.user_imports import import_user_object
@@ -22,6 +25,7 @@ if TYPE_CHECKING:  # Workers start sooner without pydantic.
     from rlapp.configs.schema import Config
 
 FACTORY_ENV = "<python factory>"  # What `config.env` holds for a run made from a factory.
+HOW_TO_RENDER = 'list "rgb_array" in `metadata["render_modes"]`, and return a frame from `render`.'
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class EnvRecipe:
     wrappers: tuple[tuple[str, Mapping[str, Any]], ...] = ()  # (name, kwargs), innermost first
     frame_stack: int = 1
     factory: Callable[..., gym.Env] | None = None
+    reward_weights: tuple[float, ...] = ()
+    # A run's arguments, where this is another environment than the run's. What the id registers
+    # wins over them.
+    inherited_kwargs: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_config(
@@ -44,7 +52,30 @@ class EnvRecipe:
                 "pass the factory in Python, or `--env module:Id-v0` to `rlapp eval`."
             )
         wrappers = tuple((wrapper.name, wrapper.kwargs) for wrapper in config.wrappers)
-        return cls(config.env, config.env_kwargs, wrappers, config.frame_stack, factory)
+        weights = config.reward_weights
+        return cls(config.env, config.env_kwargs, wrappers, config.frame_stack, factory, weights)
+
+    @classmethod
+    def for_evaluation(
+        cls,
+        config: "Config",
+        env: str | Callable[..., gym.Env] | None,
+        env_kwargs: Mapping[str, Any],
+    ) -> "EnvRecipe":
+        """The run's environment, or `env` in its place, with `env_kwargs` on top."""
+        if env is None or env == config.env:
+            own = cls.from_config(config)
+            return dataclasses.replace(own, env_kwargs={**own.env_kwargs, **env_kwargs})
+        if isinstance(env, str):
+            other = cls.from_config(config.model_copy(update={"env": env}))
+            return dataclasses.replace(
+                other, env_kwargs=env_kwargs, inherited_kwargs=config.env_kwargs
+            )
+        # A factory gets none of the run's arguments, unless it stands in for the run's own factory.
+        taken = config.env_kwargs if config.env == FACTORY_ENV else {}
+        kwargs = {key: value for key, value in taken.items() if _accepts(env, key)}
+        other = cls.from_config(config, env)
+        return dataclasses.replace(other, env=FACTORY_ENV, env_kwargs={**kwargs, **env_kwargs})
 
     @property
     def name(self) -> str:
@@ -54,8 +85,23 @@ class EnvRecipe:
         name = getattr(self.factory, "__name__", "")
         return name if name.isidentifier() else self.env
 
+    @property
+    def has_lives(self) -> bool:
+        return any(name == atari.TerminalOnLifeLoss.__name__ for name, _ in self.wrappers)
+
+    def arguments(self) -> dict[str, Any]:
+        """All the keyword arguments that the environment is made with."""
+        if self.factory is not None:
+            return dict(self.env_kwargs)
+        spec = find_spec(self.env)
+        inherited = dict(self.inherited_kwargs)
+        if spec.max_episode_steps is not None:
+            inherited.pop("max_episode_steps", None)
+        return {**inherited, **spec.kwargs, **self.env_kwargs}
+
     def make(self, render_mode: str | None = None) -> gym.Env:
         """A new environment, wrapped and not yet reset."""
+        wrappers = [_find_wrapper(name) for name, _ in self.wrappers]  # Refused before any call.
         if self.factory is None:
             env = self._from_id(render_mode)
         else:
@@ -63,17 +109,24 @@ class EnvRecipe:
         try:
             for attribute in ("observation_space", "action_space"):
                 self._check_space(env, attribute)
-            for name, kwargs in self.wrappers:
-                env = self._wrap(env, name, kwargs)
+            atari.skip_rom_reloads(env)
+            for wrapper, (name, kwargs) in zip(wrappers, self.wrappers, strict=True):
+                env = self._wrap(env, wrapper, name, kwargs)
+            env = WeightedReward(env, self.reward_weights) if self.reward_weights else env
+            env = with_fixed_size_keys(env)
             return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
         except RlappError:
-            env.close()
+            with contextlib.suppress(Exception):
+                env.close()
             raise
 
     def _from_id(self, render_mode: str | None) -> gym.Env:
         # The adapter checks all that Gymnasium's checker and order enforcer would.
         spec = dataclasses.replace(find_spec(self.env), order_enforce=False)
-        kwargs = {**self.env_kwargs, "disable_env_checker": True}
+        # Gymnasium copies the registered arguments for each instance, and would share those given.
+        given = self.arguments().items()
+        kwargs = {k: v for k, v in given if k in self.env_kwargs or k not in spec.kwargs}
+        kwargs["disable_env_checker"] = True
         if render_mode is not None:
             kwargs["render_mode"] = render_mode
         creator: Any = spec.entry_point
@@ -83,9 +136,9 @@ class EnvRecipe:
             return gym.make(spec, **kwargs)
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             hint = install_hint(spec)
-            raise (UsageError(hint) if hint else self._failure(creator, error)) from error
+            raise (UsageError(hint) if hint else self._failure(creator, error, kwargs)) from error
         except Exception as error:
-            raise self._failure(creator, error) from error
+            raise self._failure(creator, error, kwargs) from error
 
     def _from_factory(self, factory: Callable[..., gym.Env], render_mode: str | None) -> gym.Env:
         kwargs = dict(self.env_kwargs)
@@ -94,40 +147,52 @@ class EnvRecipe:
         try:
             env = factory(**kwargs)
         except Exception as error:
-            raise self._failure(factory, error) from error
+            raise self._failure(factory, error, kwargs) from error
         if not isinstance(env, gym.Env):
             raise UsageError(
                 f"The factory returned a {type(env).__name__}, not one `gymnasium.Env`. "
-                + (OLD_API if _is_from_old_gym(env) else "Return a single environment.")
+                + (foreign_interface(type(env)) or "Return a single environment.")
             )
         if env.render_mode is None and render_mode in env.metadata.get("render_modes", ()):
             env.unwrapped.render_mode = render_mode  # Most environments read it only to draw.
         return env
 
-    def _failure(self, creator: Any, error: Exception) -> RlappError:
+    def _failure(self, creator: Any, error: Exception, kwargs: Mapping[str, Any]) -> RlappError:
         """Why `creator` made no environment."""
+        own = {k: v for k, v in kwargs.items() if k not in ("disable_env_checker", "render_mode")}
         if isinstance(error, gym.error.DependencyNotInstalled):
             return UsageError(f"{self.name} needs a package: {error}")
+        if isinstance(creator, type) and (foreign := foreign_interface(creator)):
+            return EnvError(f"{self.name} is not a `gymnasium.Env`. {foreign}")
         if re.search(r"Gym is incompatible|must inherit from the gymnasium\.Env", str(error)):
-            return EnvError(f"{self.name} is not a `gymnasium.Env`. {OLD_API}")
+            mend = OLD_API if re.search(r"Gym is incompatible|'gym\.", str(error)) else error
+            return EnvError(f"{self.name} is not a `gymnasium.Env`. {mend}")
         unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        if unexpected and unexpected[1] in self.env_kwargs:
+        if unexpected and unexpected[1] in own:
             hint = _nearest(unexpected[1], _parameters(creator))
             return UsageError(f"{self.name} takes no keyword argument `{unexpected[1]}`. {hint}")
+        lacking = re.search(r"missing \d+ required [\w -]+: ('\w+'(,? (and )?'\w+')*)", str(error))
+        names = re.findall(r"'(\w+)'", lacking[1]) if lacking else []
+        if names and set(names) <= set(_parameters(creator)) - set(own):
+            flags = " ".join(f"--env-kwarg {name}=VALUE" for name in names)
+            return UsageError(f"{self.name} needs `{'`, `'.join(names)}`. Add {flags}.")
         # A class with no `__init__` does not name the argument.
         takes_none = re.search(r"^\w+\(\) takes no arguments", str(error))
-        if takes_none and self.env_kwargs:
+        if takes_none and own:
             return UsageError(f"{self.name} takes no keyword arguments. Drop `env_kwargs`.")
         if takes_none or (unexpected and unexpected[1] == "render_mode"):
             return UsageError(
-                f"{self.name} cannot render. Let its `__init__` take `render_mode`, list "
-                '"rgb_array" in `metadata["render_modes"]`, and return a frame from `render`.'
+                f"{self.name} cannot render. Let its `__init__` take `render_mode`, "
+                + HOW_TO_RENDER
             )
-        if self.env_kwargs:
+        modes = getattr(creator, "metadata", {}).get("render_modes")
+        if "render_mode" in kwargs and modes and kwargs["render_mode"] not in modes:
             return UsageError(
-                f"{self.name} could not be made with {dict(self.env_kwargs)}:\n"
-                + user_traceback(error)
+                f"{self.name} has no `{kwargs['render_mode']}` mode, only {', '.join(modes)}. "
+                f"To film or watch it, {HOW_TO_RENDER}"
             )
+        if own:
+            return UsageError(f"{self.name} could not be made with {own}:\n{user_traceback(error)}")
         return EnvError(f"{self.name} could not be made:\n{user_traceback(error)}")
 
     def _check_space(self, env: gym.Env, attribute: str) -> None:
@@ -136,8 +201,7 @@ class EnvRecipe:
             mend = OLD_API if _is_from_old_gym(space) else "Set it in `__init__`."
             raise EnvError(f"{self.name} has no `{attribute}` from `gymnasium.spaces`. {mend}")
 
-    def _wrap(self, env: gym.Env, name: str, kwargs: Mapping[str, Any]) -> gym.Env:
-        wrapper = import_user_object(name) if ":" in name else _gymnasium_wrapper(name)
+    def _wrap(self, env: gym.Env, wrapper: Any, name: str, kwargs: Mapping[str, Any]) -> gym.Env:
         try:
             wrapped = wrapper(env, **kwargs)
         except Exception as error:
@@ -153,10 +217,14 @@ class EnvRecipe:
         return wrapped
 
 
-def _gymnasium_wrapper(name: str) -> Any:
+def _find_wrapper(name: str) -> Any:
+    if ":" in name:
+        return import_user_object(name, gym.Env)
+    if name in atari.WRAPPERS:
+        return atari.WRAPPERS[name]
     known = [known for known in gym.wrappers.__all__ if known[0].isupper()]
     if name not in known:
-        nearest = difflib.get_close_matches(name, known, n=1)
+        nearest = difflib.get_close_matches(name, [*known, *atari.WRAPPERS], n=1)
         hint = f"Did you mean `{nearest[0]}`?" if nearest else "Name your own as `module:callable`."
         raise UsageError(f"There is no wrapper `{name}` in `gymnasium.wrappers`. {hint}")
     try:
@@ -171,6 +239,14 @@ def _parameters(function: Any) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def _accepts(function: Any, keyword: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{keyword: None})
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _nearest(keyword: str, parameters: list[str]) -> str:

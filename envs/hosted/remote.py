@@ -1,4 +1,4 @@
-"""The pool's handle on one worker process.
+"""The handle on one worker process.
 
 Workers are started as new programs, not by `multiprocessing`, which would run the user's script
 again in each of them.
@@ -20,6 +20,7 @@ from rlapp.envs.hosted.channel import Channel, Tag
 from rlapp.envs.hosted.results import Results
 from rlapp.errors import EnvError
 from rlapp.system.processes import start_detached
+from rlapp.system.user_imports import announce_import
 
 _PROGRAM = (
     "import os, sys; print(os.getpid()); sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
@@ -27,6 +28,7 @@ _PROGRAM = (
 )
 _LEAST_START_SECONDS = 60.0  # Imports are slow on a busy machine, however fast a step is.
 _EXIT_SECONDS = 3.0
+_CLOSE_SECONDS = 30.0
 
 
 class Worker:
@@ -57,6 +59,10 @@ class Worker:
         self._lifeline = self._process.stdin
         self._lifeline.write(pickle.dumps((handle, spin)))
 
+    @property
+    def is_lost(self) -> bool:
+        return self._lifeline.closed
+
     def started(self) -> None:
         """From now on, the worker is held to the timeout of a step."""
         self._channel.timeout = self._timeout
@@ -84,7 +90,12 @@ class Worker:
         self._unanswered -= 1
         if tag == Tag.ERROR:
             raise pickle.loads(payload)
-        return pickle.loads(payload) if tag == Tag.RETURN else None
+        if tag != Tag.RETURN:
+            return None
+        value, imported = pickle.loads(payload)
+        for name, file in imported.items():
+            announce_import(name, file)
+        return value
 
     def drain(self) -> None:
         """Drops the answer to a step that failed elsewhere."""
@@ -93,9 +104,9 @@ class Worker:
                 self.answer()
 
     def hang_up(self) -> None:
-        """Asks the worker to close its environments and exit."""
+        """Asks the worker to close its environments and exit. An idle one is given time to."""
         self._channel.close()
-        self._exit_by = time.monotonic() + _EXIT_SECONDS
+        self._exit_by = time.monotonic() + (_EXIT_SECONDS if self._unanswered else _CLOSE_SECONDS)
 
     def end(self) -> None:
         """After `hang_up`: waits briefly, then kills what is left of it and its children."""
@@ -104,10 +115,8 @@ class Worker:
 
     def _request(self, tag: Tag, payload: bytes) -> None:
         self._unanswered += 1
-        try:
+        with contextlib.suppress(OSError):  # If the worker is gone, `answer` says how.
             self._channel.send(tag, payload)
-        except OSError as error:
-            raise self._lost(error) from None
 
     def _lost(self, error: Exception) -> EnvError:
         status = self._wait(0.0 if isinstance(error, TimeoutError) else _EXIT_SECONDS)

@@ -8,9 +8,12 @@ import numpy as np
 from rlapp.core.spaces import EnvDescription
 
 OUTCOME = np.dtype(
-    [("reward", "f4"), ("terminated", "?"), ("truncated", "?"), ("success", "f4")], align=True
+    [("reward", "f4"), ("terminated", "i1"), ("truncated", "?"), ("success", "f4")], align=True
 )
-pack_outcome = struct.Struct("f??f").pack_into  # The same record, written sooner than by NumPy.
+pack_outcome = struct.Struct("fb?f").pack_into  # The same record, written sooner than by NumPy.
+# What `terminated` holds beside 0 and 1.
+LIFE_ENDED = 2  # To be learned as a termination, but the episode goes on.
+RESTARTED = -1  # No step was taken: the environment failed, and has started a new episode.
 _ALIGNMENT = 16
 
 
@@ -56,5 +59,9 @@ class Results:
             pair[0, rows], pair[1, rows] = observations, final
         stacked[-1][:, rows] = self._columns
 
-    def keep_finals(self) -> None:
-        self._finals[:] = self._current
+    def keep_finals(self, rows: list[int] | None = None) -> None:
+        if rows is None:
+            self._finals[:] = self._current
+        else:
+            for final, current in zip(self._final_observations, self.observations, strict=True):
+                final[rows] = current[rows]

@@ -2,17 +2,20 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.observations import ObservationRows
+from rlapp.envs.hosted.atari import LIFE_LOST
+from rlapp.envs.hosted.observations import ObservationRows, digest
+from rlapp.envs.hosted.probe import same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.results import OUTCOME, Results, pack_outcome
-from rlapp.errors import EnvError, UsageError
+from rlapp.envs.hosted.results import LIFE_ENDED, OUTCOME, Results, pack_outcome
+from rlapp.errors import EnvError
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,17 @@ class Episode:
     digest: bytes  # Of the observation that they led to.
 
 
-def digest(observations: Sequence[np.ndarray], row: int) -> bytes:
-    """A fingerprint of one environment's observation."""
-    data = b"".join(array[row].tobytes() for array in observations)
-    return hashlib.blake2b(data, digest_size=16).digest()
+class ShardError(EnvError):
+    """Some of a shard's environments failed. The message is that of the first."""
+
+    faults: dict[int, tuple[int, str]]  # By row: the number of the episode, and what happened.
 
 
 class SerialEnvs:
     """Steps its environments one after another, and resets each as its episode ends.
 
-    `on_progress` is called all through work that takes longer than a step.
+    It holds no instance until `restart` makes them. `on_progress` is called all through work that
+    takes longer than a step.
     """
 
     def __init__(
@@ -59,85 +63,146 @@ class SerialEnvs:
     ) -> None:
         self.shard = shard
         self.results = Results(description, len(shard.indices))
-        self._actions = description.actions
+        self.adapters: dict[int, EnvAdapter] = {}  # By row.
+        self._description = description
         self._rows = ObservationRows(description, self.results.observations)
         self._episodes = [0] * len(shard.indices)
+        self._totals = InfoTotals()
+        self._has_lives = shard.recipe.has_lives
+        self._faults: dict[int, EnvError] = {}
+        self._behind: list[int] = []  # The rows that failed to take the step which the others took.
         self._on_progress = on_progress
-        self._adapters: list[EnvAdapter] = []
-        try:
-            self._make_environments(description)
-        except BaseException:
-            self.close()
-            raise
+
+    def restart(self, episodes: Mapping[int, int]) -> None:
+        """Gives each of these rows a new instance, which starts the episode of that number."""
+        for row in episodes:
+            self._rows.blank(row)
+            if row in self.adapters:
+                self.adapters.pop(row).close(warn=False)
+        for row, episode in episodes.items():
+            self._episodes[row] = episode
+            try:
+                self._open(row)
+            except EnvError as error:
+                self._fail(row, error)
+            else:
+                self._start(row, episode)
+            self._on_progress()
+        self._raise_faults()
 
     def step(self, actions: Sequence[np.ndarray]) -> None:
-        """Fills `results`, given one `[count, ...]` array for each action leaf."""
+        """Fills `results`, given one `[count, ...]` array for each action leaf.
+
+        After a `ShardError` and a `restart`, it steps only the rows that failed.
+        """
         rows, results, size = self._rows, self.results, OUTCOME.itemsize
-        values = self._actions.unflatten_batch(actions)
+        values, retried = self._description.actions.unflatten_batch(actions), self._behind
         ended = []
-        for row, adapter in enumerate(self._adapters):
-            reward, terminated, truncated, success = adapter.step_into(rows, row, values[row])
-            pack_outcome(results.whole, row * size, reward, terminated, truncated, success)
+        for row in retried or range(len(values)):
+            adapter = self.adapters[row]
+            try:
+                reward, terminated, truncated, success = adapter.step_into(rows, row, values[row])
+            except EnvError as error:
+                self._fail(row, error)
+                continue
+            ending = int(terminated)
             if terminated or truncated:
                 ended.append(row)
-        self._check()
-        results.any_ended = bool(ended)
-        if ended:
+            elif self._has_lives and adapter.info.get(LIFE_LOST):
+                ending = LIFE_ENDED
+            pack_outcome(results.whole, row * size, reward, ending, truncated, success)
+        self._check_values()
+        if retried and results.any_ended:
+            results.keep_finals(retried)
+        elif ended:
             results.keep_finals()
-            for row in ended:
+        results.any_ended = bool(ended) or bool(retried and results.any_ended)
+        for row in ended:
+            if row not in self._faults:
+                self.adapters[row].end_episode()
                 self._start(row, self._episodes[row] + 1)
-            self._check()
+        self._behind = []
+        if ended or self._faults:
+            self._check_values()
+            self._behind = list(self._faults)
+        if self._faults:
+            self._raise_faults()
 
     def restore(self, episodes: Sequence[Episode]) -> list[bool]:
         """Replays each episode. Returns, for each, whether the next one was started instead."""
+        self._behind, counted = [], self.take_info()
+        for row in set(range(len(episodes))) - set(self.adapters):
+            self._open(row)
         fresh = [not self._replay(row, episode) for row, episode in enumerate(episodes)]
         for row in np.flatnonzero(fresh).tolist():
             self._start(row, episodes[row].number + 1)
             self._on_progress()
-        self._check()
+        self._count_in(counted)  # The replayed steps have been counted before.
+        self._raise_faults()
         return fresh
 
-    def close(self) -> None:
-        while self._adapters:
-            # A broken environment often fails to close too, which must not hide the first error.
-            with contextlib.suppress(Exception):
-                self._adapters.pop().close()
+    def take_info(self) -> InfoTotals:
+        """What `info` has said since this was last called."""
+        totals = self._totals
+        self._count_in(InfoTotals())
+        return totals
 
-    def _make_environments(self, description: EnvDescription) -> None:
-        recipe = self.shard.recipe
-        for row in range(len(self.shard.indices)):
-            env = recipe.make()
-            if row and env.unwrapped is self._adapters[-1].env.unwrapped:
-                raise UsageError(
-                    f"{recipe.name} gave the same environment twice. Make a new one in each call, "
-                    "as in `lambda: MyEnv()`."
-                )
-            self._adapters.append(EnvAdapter(env, recipe.name, description))
-            self._start(row, 0)
-            self._on_progress()
-        self._check()
+    def close(self) -> None:
+        warn = True
+        while self.adapters:
+            warn &= self.adapters.popitem()[1].close(warn)
+
+    def _count_in(self, totals: InfoTotals) -> None:
+        self._totals = totals
+        for adapter in self.adapters.values():
+            adapter.totals = totals
+
+    def _open(self, row: int) -> None:
+        recipe, seed = self.shard.recipe, self.shard.episode_seed(self.shard.indices[row], -1)
+        adapter = EnvAdapter.open(recipe, self._description, seed)
+        if any(adapter.env.unwrapped is other.env.unwrapped for other in self.adapters.values()):
+            raise same_instance_twice(recipe)
+        adapter.totals, self.adapters[row] = self._totals, adapter
 
     def _start(self, row: int, episode: int) -> None:
         self._episodes[row] = episode
         seed = self.shard.episode_seed(self.shard.indices[row], episode)
-        self._adapters[row].reset_into(self._rows, row, seed)
+        try:
+            self.adapters[row].reset_into(self._rows, row, seed)
+        except EnvError as error:
+            self._fail(row, error)
 
     def _replay(self, row: int, episode: Episode) -> bool:
         if episode.actions is None:
             return False
+        self._start(row, episode.number)
+        self._on_progress()
+        if self._faults.pop(row, None):
+            return False
         # An episode that goes differently this time may well refuse the old actions.
         with contextlib.suppress(EnvError):
-            self._start(row, episode.number)
-            self._on_progress()
-            for action in self._actions.unflatten_batch(episode.actions):
-                _, terminated, truncated, _ = self._adapters[row].step_into(self._rows, row, action)
+            for action in self._description.actions.unflatten_batch(episode.actions):
+                _, terminated, truncated, _ = self.adapters[row].step_into(self._rows, row, action)
                 self._on_progress()
                 if terminated or truncated:
                     return False
             return digest(self.results.observations, row) == episode.digest
         return False
 
-    def _check(self) -> None:
-        if fault := self._rows.find_fault():
+    def _fail(self, row: int, error: EnvError) -> None:
+        self._faults.setdefault(row, error)
+        self._rows.blank(row)
+
+    def _check_values(self) -> None:
+        while fault := self._rows.find_fault():
             row, cause = fault
-            raise self._adapters[row].fault(cause)
+            self._fail(row, self.adapters[row].fault(cause))
+
+    def _raise_faults(self) -> None:
+        self._check_values()
+        faults, self._faults = self._faults, {}
+        if faults:
+            first = next(iter(faults.values()))
+            error = ShardError(str(first))
+            error.faults = {row: (self._episodes[row], str(each)) for row, each in faults.items()}
+            raise error from first.__cause__

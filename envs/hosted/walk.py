@@ -8,15 +8,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlapp.core.spaces import MASK, Arrays, EnvDescription
+from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.probe import check_mask_is_known, random_action
-from rlapp.envs.hosted.serial import digest
-from rlapp.errors import EnvError
+from rlapp.envs.hosted.probe import Trace, check_step, fingerprint, random_action
 
 _STEPS = 2000
 _SECONDS = 5.0  # A slow environment is given fewer steps.
 _REPLAYED_STEPS = 300
+_TURN_KEYS = {"to_play", "player", "current_player", "next_player", "player_id", "turn"}
 
 
 class Watcher(gym.Wrapper):
@@ -45,8 +44,8 @@ class Walk:
     truncated: int = 0
     reused: set[str] = field(default_factory=set)
     mismatches: dict[str, str] = field(default_factory=dict)
-    # Each step's seed if it began an episode, its action, and a fingerprint of its result.
-    trace: list[tuple[int | None, Arrays, Any]] = field(default_factory=list)
+    turns: dict[str, set[str]] = field(default_factory=dict)  # What `info` said of whose it is.
+    trace: Trace = field(default_factory=list)
 
 
 def random_walk(adapter: EnvAdapter, watcher: Watcher) -> Walk:
@@ -58,15 +57,17 @@ def random_walk(adapter: EnvAdapter, watcher: Watcher) -> Walk:
         seed = None if length else len(walk.lengths)
         if seed is not None:
             observation = adapter.reset(seed)
-        if description.masked:
-            walk.legal_counts.append(int(observation[MASK].sum()))
-        action = random_action(description, observation.get(MASK), rng)
+        if (mask := description.mask_in(observation)) is not None:
+            walk.legal_counts.append(int(mask.sum()))
+        action = random_action(description, mask, rng)
         result = adapter.step(action)
-        check_mask_is_known(adapter)
+        check_step(adapter)
+        for key in _TURN_KEYS & adapter.info.keys():
+            walk.turns.setdefault(key, set()).add(str(adapter.info[key]))
         observation, reward, terminated, truncated, _ = result
         walk.rewards.append(reward)
         if len(walk.trace) < _REPLAYED_STEPS:
-            walk.trace.append((seed, action, _fingerprint(result)))
+            walk.trace.append((seed, action, fingerprint(result)))
         earlier = _note_raw(walk, description, watcher.latest[0], earlier)
         length += 1
         if terminated or truncated:
@@ -99,19 +100,3 @@ def _note_raw(
                 f"rlapp converts it; `.astype(np.{leaf.space.dtype})` suits other tools too.",
             )
     return [(part, np.array(part)) for part in parts]
-
-
-def _fingerprint(result: tuple[Arrays, float, bool, bool, float]) -> Any:
-    return digest([array[None] for array in result[0].values()], 0), *result[1:4]
-
-
-def repeats(adapter: EnvAdapter, walk: Walk) -> bool:
-    try:
-        for seed, action, fingerprint in walk.trace:
-            if seed is not None:
-                adapter.reset(seed)
-            if _fingerprint(adapter.step(action)) != fingerprint:
-                return False
-    except EnvError:  # An action that was legal the first time.
-        return False
-    return True

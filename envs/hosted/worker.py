@@ -1,38 +1,41 @@
-"""The program that a worker process runs: one shard of environments behind a channel."""
+"""The program that a worker process runs: a `Host` behind a channel."""
 
 import contextlib
 import faulthandler
+import logging
 import os
 import pickle
 import signal
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.channel import Channel, Tag
+from rlapp.envs.hosted.global_randomness import seed_globals
+from rlapp.envs.hosted.host import Host
 from rlapp.envs.hosted.journal import action_record
 from rlapp.envs.hosted.pickling import NO_WORKERS, unpack
-from rlapp.envs.hosted.probe import Probe, probe
-from rlapp.envs.hosted.serial import Episode, SerialEnvs, Shard
 from rlapp.errors import EnvError, RlappError
 from rlapp.system import user_imports
 from rlapp.system.processes import take_stdin, when_closed
+from rlapp.system.signal_handlers import handle_signals
+from rlapp.system.streams import guard_streams
 from rlapp.system.tracebacks import user_traceback
 
 _PROGRESS_SECONDS = 0.1
 
 
 class _Server:
-    """Answers a pool. `load`, `open` and `restore` are what it may call."""
+    """Answers `load`, then the calls of a `Host`, and steps."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._envs: SerialEnvs | None = None
-        self._found: Probe | None = None
+        self._host: Any = None
         self._last_progress = 0.0
 
     def serve(self) -> None:
@@ -43,49 +46,44 @@ class _Server:
                     if tag == Tag.STEP:
                         self._step()
                     else:
-                        method, arguments = pickle.loads(self._channel.receive(size))
-                        result = getattr(self, method)(*arguments)
-                        self._channel.send(Tag.RETURN, cloudpickle.dumps(result))
+                        result = self._call(*pickle.loads(self._channel.receive(size)))
+                        answer = (result, user_imports.imported)
+                        self._channel.send(Tag.RETURN, cloudpickle.dumps(answer))
                 except RlappError as error:
                     self._channel.send(Tag.ERROR, pickle.dumps(error))
         except (EOFError, ConnectionError):
-            pass  # The pool has closed.
+            pass  # The other end has closed.
         finally:
-            if self._envs is not None:
-                self._envs.close()
+            if self._host is not None:
+                self._host.close()
 
-    def load(self, packed: bytes, found: Probe | None) -> tuple[Probe, dict[str, str]]:
-        """Takes the recipe, and makes the quick check unless the pool has."""
+    def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        if method == "load":
+            return self._load(*arguments)
+        if self._host is None:  # This was sent before the failure of `load` was heard of.
+            raise EnvError("The environment could not be loaded.")
+        if method == "open_shard":
+            self._make_room_for_actions(arguments[0], len(arguments[-1]))
+        return getattr(self._host, method)(*arguments)
+
+    def _load(self, packed: bytes, seed: int) -> None:
+        seed_globals(seed)
         try:
-            self._recipe = unpack(packed)
+            self._host = Host(unpack(packed), self._report_progress)
         except Exception as error:
             raise EnvError(
-                f"A worker could not load the environment:\n{user_traceback(error)}\n" + NO_WORKERS
+                f"A worker could not load the environment:\n{user_traceback(error)}\n{NO_WORKERS}"
             ) from error
-        self._found = found or probe(self._recipe)
-        return self._found, user_imports.imported
 
-    def open(self, seed: int, stream: int, indices: range) -> bytes:
-        """Makes the environments, and returns their first observations."""
-        if self._found is None:  # The pool sent this before it heard that `load` failed.
-            raise EnvError("The environment could not be loaded.")
-        description = self._found.description
-        shard = Shard(self._recipe, seed, stream, indices)
-        self._envs = SerialEnvs(shard, description, self._report_progress)
-        records = np.zeros(len(indices), action_record(description))
+    def _make_room_for_actions(self, description: EnvDescription, count: int) -> None:
+        records = np.zeros(count, action_record(description))
         self._action_bytes = records.view(np.uint8).data
         self._actions = [records[leaf.name] for leaf in description.actions.leaves]
-        return bytes(self._envs.results.without_finals)
-
-    def restore(self, episodes: Sequence[Episode]) -> tuple[list[bool], bytes]:
-        assert self._envs is not None
-        return self._envs.restore(episodes), bytes(self._envs.results.without_finals)
 
     def _step(self) -> None:
-        assert self._envs is not None
         self._channel.receive_into(self._action_bytes)
-        self._envs.step(self._actions)
-        results = self._envs.results
+        self._host.training.step(self._actions)
+        results = self._host.training.results
         self._channel.send(
             Tag.RESULTS, results.whole if results.any_ended else results.without_finals
         )
@@ -100,10 +98,14 @@ def main() -> None:
     """Reads its end of the channel from standard input, which stays open while the pool lives."""
     # A scheduler signals every process of a job. The trainer saves, then closes its workers.
     # Unlike SIG_IGN, a handler is not inherited by the programs that an environment starts.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+    handle_signals(dict.fromkeys((signal.SIGINT, signal.SIGTERM), lambda *_: None))
+    guard_streams()
+    sys.stdout = sys.stderr  # Standard output belongs to `--json`.
     faulthandler.enable()
-    os.dup2(2, 1)  # Standard output belongs to `--json`.
+    logger, handler = logging.getLogger("rlapp"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("Warning: %(message)s"))
+    handler.setLevel(logging.WARNING)
+    logger.handlers, logger.propagate = [handler], False
     try:
         handle, spin = pickle.load(sys.stdin.buffer)
     except EOFError:

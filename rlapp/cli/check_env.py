@@ -5,28 +5,33 @@ import warnings
 import click
 
 from rlapp.cli.findings import show_findings
-from rlapp.cli.options import collect_overrides, env_kwarg_option
+from rlapp.cli.options import collect_overrides, env_kwarg_option, set_option
 from rlapp.errors import EnvError
 
 
 @click.command("check-env")
 @click.argument("target", metavar="ID")
 @env_kwarg_option
-def command(target: str, env_kwargs: tuple[str, ...]) -> None:
+@set_option
+def command(target: str, assignments: tuple[str, ...], env_kwargs: tuple[str, ...]) -> None:
     """Check an environment, and say how to mend what is wrong.
 
-    ID is a Gymnasium id or module:Id-v0. A preset or a .toml file is checked with its wrappers.
+    ID is a Gymnasium id, module:Id-v0, module:Class or a .py file. A preset or a .toml file is
+    checked with its wrappers.
     The exit status is 1 if a fault would stop training; warnings leave it 0.
     """
     from rlapp.configs.loader import resolve
     from rlapp.envs.hosted.checks import check_env
+    from rlapp.envs.hosted.instances import Instances
     from rlapp.envs.hosted.recipe import EnvRecipe
-    from rlapp.runs.evaluation.frames import render_frame
+    from rlapp.runs.evaluation.frames import prepare_to_render, render_frame
 
-    config = resolve(target, overrides=collect_overrides((), env_kwargs))
+    config = resolve(target, overrides=collect_overrides(assignments, env_kwargs))
     recipe = EnvRecipe.from_config(config)
-    with warnings.catch_warnings():
+    prepare_to_render(recipe)
+    with Instances() as instances, warnings.catch_warnings():
+        instances.follow(config)
         warnings.filterwarnings("ignore", message=".*not in the possible render_modes")
-        findings = check_env(recipe, config.num_envs, render_frame)
+        findings = check_env(recipe, config.num_envs, render_frame, config.exclusive)
         if not show_findings(recipe.name, findings, "train on"):
             raise EnvError(f"{recipe.name} cannot be trained on until the fault above is mended.")

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 import click
 from tqdm import tqdm
 
-from rlapp.cli.options import COUNT, json_option
+from rlapp.cli.options import COUNT, env_kwarg_option, json_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
     checkpoint_option,
     device_option,
+    env_option,
+    episode_seed_option,
     last_option,
     seed_option,
 )
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from rlapp.runs.evaluation.report import EvalReport
 
 _EPISODES = 100
+_MOST_SEEDS_SHOWN = 5
 
 
 @click.command("eval")
@@ -34,8 +37,10 @@ _EPISODES = 100
     help=f"Episodes to play.  [default: {_EPISODES}; {SHOWN_EPISODES} with --render or --video]",
 )
 @seed_option
+@episode_seed_option
 @click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the likeliest.")
-@click.option("--env", metavar="ID", help="Play another environment with the same spaces.")
+@env_option
+@env_kwarg_option
 @click.option(
     "--max-episode-steps",
     type=COUNT,
@@ -71,6 +76,8 @@ def command(
     seed: int,
     stochastic: bool,
     env: str | None,
+    env_kwargs: tuple[str, ...],
+    episode_seed: int | None,
     max_episode_steps: int | None,
     opponent: str | None,
     simulations: int | None,
@@ -80,12 +87,15 @@ def command(
     as_json: bool,
 ) -> None:
     """Score a checkpoint in its Gymnasium environment."""
+    from rlapp.configs.documents import parse_assignments
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.outputs import check_outputs
     from rlapp.runs.policy import load
 
     check_outputs(render, video)
+    arguments = parse_assignments(env_kwargs)
     episodes = episodes or (SHOWN_EPISODES if render or video else _EPISODES)
+    episodes = episodes if episode_seed is None else 1
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
         policy = load(path, last=last, env=env, simulations=simulations, device=device)
         with tqdm(total=episodes, unit="episode", leave=False, disable=None) as bar:
@@ -99,6 +109,8 @@ def command(
                 episodes,
                 seed=seed,
                 stochastic=stochastic,
+                env_kwargs=arguments,
+                episode_seed=episode_seed,
                 max_episode_steps=max_episode_steps,
                 opponent=opponent,
                 render=render,
@@ -111,15 +123,17 @@ def command(
         click.echo(json.dumps(report.to_dict(), allow_nan=False))
         return
     click.echo(
-        f"{policy.config.agent} on {policy.recipe.name} after {policy.steps:,} steps: "
+        f"{policy.config.agent} on {report.env} after {policy.steps:,} steps: "
         f"{report.episodes:,} {report.mode} episode{'s' * (report.episodes > 1)}"
     )
     for label, text in _summary(report, opponent or policy.config.eval.opponent).items():
-        click.echo(f"  {label:<14}{text}")
+        click.echo(f"  {label:<13} {text}")
 
 
 def _summary(report: "EvalReport", opponent: str) -> dict[str, str]:
-    lines = {"Mean return": _number(report.mean)}
+    arguments = ", ".join(f"{key}={value!r}" for key, value in report.env_kwargs.items())
+    lines = {"Arguments": arguments} if arguments else {}
+    lines["Mean return"] = _number(report.mean)
     if report.episodes > 1:
         low, high = map(_number, report.ci95)
         lines["Mean return"] += f" (95% interval {low} to {high})"
@@ -138,7 +152,15 @@ def _summary(report: "EvalReport", opponent: str) -> dict[str, str]:
             f"{report.capped} stopped unfinished after {max(report.lengths):,} steps "
             "(see --max-episode-steps)"
         )
-    return lines
+    if report.dropped:
+        lines["Dropped"] = f"{report.dropped} that failed, and were replaced by later episodes"
+    by_return = [seed for _, seed in sorted(zip(report.returns, report.seeds, strict=True))]
+    lines["Seeds"] = (
+        ", ".join(map(str, report.seeds))
+        if report.episodes <= _MOST_SEEDS_SHOWN
+        else f"worst {by_return[0]}, best {by_return[-1]}"
+    ) + " (see --episode-seed)"
+    return lines | {tag: f"{value:,.6g}" for tag, value in report.info.items()}
 
 
 def _number(value: float) -> str:

@@ -18,9 +18,10 @@ def command(path: Path, last: bool, as_json: bool) -> None:
 
     PATH is a run folder or one checkpoint.
     """
+    from rlapp.core.stored_spaces import describe
     from rlapp.runs.storage.checkpoints import NETWORKS
     from rlapp.runs.storage.lookup import find_checkpoint
-    from rlapp.runs.storage.stored_spaces import describe
+    from rlapp.runs.storage.named_code import named_code
 
     checkpoint = find_checkpoint(path, last, verify=True)
     config = checkpoint.unchecked_config
@@ -31,6 +32,7 @@ def command(path: Path, last: bool, as_json: bool) -> None:
             "agent": config.agent,
             "steps": checkpoint.steps,
             "weights_sha256": checkpoint.weights_sha256,
+            "imports": named_code(config),
         }
         click.echo(json.dumps(summary))
         return
@@ -46,7 +48,9 @@ def command(path: Path, last: bool, as_json: bool) -> None:
         "Steps": f"{checkpoint.steps:,} of {config.steps:,}, seed {config.seed}",
         "Score": "not evaluated" if score is None else f"{score:.6g} ({config.eval.metric})",
         "Weights": f"sha256 {checkpoint.weights_sha256}",
+        "Imports": ", ".join(named_code(config)) or "nothing",
         "Written by": ", ".join(f"{name} {number}" for name, number in checkpoint.versions.items()),
     }
     for label, text in lines.items():
-        click.echo(f"{label:<12} {text}")
+        # A stranger's text must not be able to move the cursor over a line that gives it away.
+        click.echo(f"{label:<12} {text if text.isprintable() else ascii(text)}")

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from rlapp.errors import RlappError
 from rlapp.system.gpus import allow_hiding_gpus
+from rlapp.system.streams import guard_streams
 from rlapp.version import __version__
 
 # Each command's module holds a `command`, and imports what is slow only when it runs.
@@ -77,6 +78,7 @@ def run() -> None:
 
     That takes about a second, and never ends if a cluster's other workers are gone.
     """
+    guard_streams()
     allow_hiding_gpus()
     try:
         main(prog_name="rlapp")

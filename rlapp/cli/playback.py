@@ -38,3 +38,14 @@ def device_option(default: str = "auto") -> Callable[[Callable], Callable]:
         show_default=True,
         help="auto takes a GPU if there is one. cpu takes none of the GPUs' memory.",
     )
+
+
+env_option = click.option(
+    "--env", metavar="ID", help="Play another environment with the same spaces."
+)
+episode_seed_option = click.option(
+    "--episode-seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Play only the episode that had this seed.",
+)

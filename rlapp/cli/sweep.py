@@ -90,7 +90,10 @@ def command(
 def _table(result: "SweepResult") -> str:
     from rlapp.runs.studies.names import describe
 
-    rows = [["VARIANT", "RUNS", "IQM RETURN", "95% INTERVAL", "TARGET", "REACHED"]]
+    first = result.results[0]
+    metric = first.metric.removeprefix("eval/") if "/info" in first.metric else "RETURN"
+    metric += " (LOWER IS BETTER)" * first.minimize
+    rows = [["VARIANT", "RUNS", f"IQM {metric}", "95% INTERVAL", "TARGET", "REACHED"]]
     rows[0] += ["MEDIAN STEPS", "SECONDS"]
     for row in result.results:
         rows.append(

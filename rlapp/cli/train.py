@@ -4,7 +4,7 @@ import json
 import logging
 import shlex
 import sys
-from contextlib import closing, redirect_stdout
+from contextlib import closing, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +63,7 @@ def command(
     """Train a policy.
 
     TARGET is a preset (see `rlapp list`), a Gymnasium id such as LunarLander-v3 or
-    my_module:MyEnv-v0, or a .toml file.
+    my_module:MyEnv-v0, a class as my_module:MyEnv, a .py file, or a .toml file.
     """
     from rlapp.runs.training.launch import launch
     from rlapp.runs.training.request import Request
@@ -75,26 +75,28 @@ def command(
     request = Request(target, overrides, run_dir, resume, on_progress=display)
     if print_config:
         from rlapp.configs.loader import to_toml
-        from rlapp.runs.training.fit import EnvChecker
+        from rlapp.envs.hosted.instances import Instances
         from rlapp.runs.training.plan import requested_config
 
-        with redirect_stdout(sys.stderr):
-            config = requested_config(request, EnvChecker())
+        with redirect_stdout(sys.stderr), Instances() as instances:
+            config = requested_config(request, instances)
         click.echo(to_toml(config), nl=False)
         return
     # An environment's own prints must not spoil the result.
     with redirect_stdout(sys.stderr), closing(display):
         result = launch(request)
-    click.echo(_summary(result), err=True)
+    click.echo(_summary(result, request.can_watch), err=True)
     if as_json:
-        click.echo(json.dumps(result.to_dict(), allow_nan=False))
+        # After a hang-up there is no terminal to print on.
+        with suppress(OSError) if result.status == "interrupted" else nullcontext():
+            click.echo(json.dumps(result.to_dict(), allow_nan=False))
     if result.status == "interrupted":
         sys.exit(128 + request.signals.number)
     if result.status == "diverged":
         sys.exit(1)
 
 
-def _summary(result: "TrainResult") -> str:
+def _summary(result: "TrainResult", can_watch: bool) -> str:
     from rlapp.errors import RlappError
     from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.training.rules import ENDINGS
@@ -111,14 +113,15 @@ def _summary(result: "TrainResult") -> str:
     except RlappError:  # A cluster's worker may not see the chief's folder.
         return "\n".join(lines)
     if best.score is not None:
-        metric = best.config.eval.metric.replace("_", " ")
+        metric = best.unchecked_config.eval.metric
+        metric = metric if "/" in metric else metric.replace("_", " ")
         lines.append(f"{'Best':<13}{metric} {best.score:,.5g}, at step {best.steps:,}")
     if result.status == "diverged":
         lines.append("Train again with a lower learning rate, or with --set recovery.rollbacks=3.")
         return "\n".join(lines)
     folder = shlex.quote(str(result.run_dir))
     commands = [f"rlapp train --resume {folder}"] if result.status == "interrupted" else []
-    looks = ["eval", "watch", *["play"] * (best.description.players == 2)]
+    looks = ["eval", *["watch"] * can_watch, *["play"] * (best.description.players == 2)]
     commands += [f"rlapp {look} --checkpoint {folder}" for look in looks]
     commands.append(f"tensorboard --logdir {folder}")
     return "\n".join([*lines, "\nNext:", *(f"  {line}" for line in commands)])

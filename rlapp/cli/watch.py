@@ -5,11 +5,13 @@ from pathlib import Path
 
 import click
 
-from rlapp.cli.options import COUNT
+from rlapp.cli.options import COUNT, env_kwarg_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
     checkpoint_option,
     device_option,
+    env_option,
+    episode_seed_option,
     last_option,
     seed_option,
 )
@@ -27,6 +29,9 @@ from rlapp.cli.playback import (
     help="Episodes to play.",
 )
 @seed_option
+@episode_seed_option
+@env_option
+@env_kwarg_option
 @click.option(
     "--video",
     type=click.Path(path_type=Path),
@@ -35,22 +40,36 @@ from rlapp.cli.playback import (
 )
 @device_option()
 def command(
-    path: Path, last: bool, episodes: int, seed: int, video: Path | None, device: str
+    path: Path,
+    last: bool,
+    episodes: int,
+    seed: int,
+    episode_seed: int | None,
+    env: str | None,
+    env_kwargs: tuple[str, ...],
+    video: Path | None,
+    device: str,
 ) -> None:
     """Watch a checkpoint play, in a window or on video.
 
     Close the window or press Esc to stop early.
     """
-    from rlapp.runs.evaluation.evaluate import watch
+    from rlapp.configs.documents import parse_assignments
+    from rlapp.runs.evaluation.evaluate import Episodes, watch
     from rlapp.runs.evaluation.outputs import check_outputs
     from rlapp.runs.policy import load
 
     check_outputs(video is None, video)
-    with closing(watch(load(path, last=last, device=device), episodes, seed, video)) as results:
+    arguments, policy = parse_assignments(env_kwargs), load(path, last=last, device=device)
+    chosen = (
+        Episodes(episodes, seed) if episode_seed is None else Episodes(1, episode_seed, alone=True)
+    )
+    with closing(watch(policy, policy.recipe_for(env, arguments), chosen, video)) as results:
         for result in results:
             click.echo(
                 f"Episode {result.number + 1}: return {result.total:g} in {result.length:,} steps"
                 + " (stopped at the cap)" * result.capped
+                + f", seed {result.seed}"
             )
     if video:
         click.echo(f"Wrote {video}", err=True)

@@ -48,9 +48,7 @@ class Agent(ABC):
         self.config = config
         self.settings: Any = config.agent_settings
         self.networks: dict[str, SubNetwork] = {}
-        self.observation_normalizer = ObservationNormalizer(
-            description, config.normalize.observations
-        )
+        self.observation_normalizer = ObservationNormalizer(description, config)
         self.reward_normalizer = RewardNormalizer(
             self.normalizes_rewards_by if config.normalize.rewards else None
         )

@@ -18,6 +18,7 @@ from rlapp.errors import UsageError
 class Rollout(NamedTuple):
     steps: Transition  # [T, B, ...]
     discounted_return: tf.Tensor  # [T, B] of each episode so far, for the reward normaliser
+    restarted: Nest  # [B] before the first step, if the environment may restart
 
 
 class Collector:
@@ -40,9 +41,9 @@ class Collector:
         """Takes `length` steps. If a step fails, no variable has changed."""
         noise = self._agent.draw_noise(subkey(key, "agent"), (self._length, self._env.num_envs))
         drawn = self._env.draw(subkey(key, "env"), self._length)
-        steps, tallies, success = self.unroll(noise, drawn, progress)
-        self.episodes.record(tallies, success, steps.ended)
-        return Rollout(steps, tallies.discounted_return)
+        steps, tallies, success, finished, restarted = self.unroll(noise, drawn, progress)
+        self.episodes.record(tallies, success, finished)
+        return Rollout(steps, tallies.discounted_return, restarted)
 
     def forget_episodes(self, restarted: tf.Tensor) -> None:
         """Clears what is carried for the `[B]` environments that had to start afresh."""
@@ -75,11 +76,13 @@ class Collector:
             raise UsageError(f"Each extra from `act` of {agent.config.agent} needs a batch axis.")
 
     def _unroll(self, noise: Nest, drawn: Nest, progress: tf.Tensor) -> Nest:
+        env, no_flags = self._env, tf.zeros([self._env.num_envs], tf.bool)
+
         def step(t: tf.Tensor, moment: Nest, records: Nest) -> Nest:
-            env_state, observation, carry = moment
+            env_state, observation, carry, restarted = moment
             noise_t, drawn_t = tf.nest.map_structure(lambda x: tf.gather(x, t), (noise, drawn))
             decision, env_action = self._act(observation, carry, noise_t, progress)
-            env_state, outcome = self._env.step(env_state, env_action, drawn_t)
+            env_state, outcome = env.step(env_state, env_action, drawn_t)
             transition = Transition(
                 observation,
                 decision.action,
@@ -89,29 +92,59 @@ class Collector:
                 outcome.truncated,
                 decision.extras,
             )
-            carry = where_rows(transition.ended, self._first_carry, decision.carry)
-            records = tf.nest.map_structure(
-                lambda record, value: record.write(t, value), records, (transition, outcome.success)
+            goes_on = outcome.goes_on if env.has_lives else ()
+            row = (transition, outcome.success, goes_on, restarted)
+            records = tf.nest.map_structure(lambda x, value: x.write(t, value), records, row)
+            next_carry, next_t = (
+                where_rows(transition.ended, self._first_carry, decision.carry),
+                t + 1,
             )
-            return t + 1, (env_state, self._pack(outcome.observation), carry), records
+            if env.may_restart:
+                # The step is taken again, and its record is written over. Given the same inputs,
+                # the environments that did not fail get the same decisions.
+                again = tf.reduce_any(outcome.restarted) | no_flags
+                carry = where_rows(outcome.restarted, self._first_carry, carry)
+                next_carry, next_t = (
+                    where_rows(again, carry, next_carry),
+                    tf.where(again[0], t, t + 1),
+                )
+                restarted = again & (restarted | outcome.restarted)
+            return (
+                next_t,
+                (env_state, self._pack(outcome.observation), next_carry, restarted),
+                records,
+            )
 
         env_state, carry = tf.nest.map_structure(tf.identity, (self._env_state, self.carry))
+        flag = self.step_spec.terminated
+        goes_on, restarted = (flag if has else () for has in (env.has_lives, env.may_restart))
         records = tf.nest.map_structure(
             lambda spec: tf.TensorArray(spec.dtype, self._length, element_shape=spec.shape),
-            (self.step_spec, self.step_spec.reward),
+            (self.step_spec, self.step_spec.reward, goes_on, restarted),
         )
-        _, (env_state, _, carry), records = tf.while_loop(
+        observation = self._pack(env.observe(env_state))
+        _, (env_state, _, carry, _), records = tf.while_loop(
             lambda t, *_: t < self._length,
             step,
-            (0, (env_state, self._pack(self._env.observe(env_state)), carry), records),
+            (0, (env_state, observation, carry, no_flags if env.may_restart else ()), records),
             parallel_iterations=1,
         )
-        steps, success = tf.nest.map_structure(lambda record: record.stack(), records)
+        steps, *notes = tf.nest.map_structure(lambda record: record.stack(), records)
         with tf.control_dependencies([steps.reward]):
             _assign((self._env_state, self.carry), (env_state, carry))
+        return self._tally(steps, *notes)
+
+    def _tally(self, steps: Transition, success: tf.Tensor, goes_on: Nest, restarted: Nest) -> Nest:
+        """Scores are of whole episodes: not of lives, nor of what a restart has cut short."""
+        finished = cleared = steps.ended & ~goes_on if self._env.has_lives else steps.ended
+        at_first = ()
+        if self._env.may_restart:
+            at_first, cut = restarted[0], tf.pad(restarted[1:], [[0, 1], [0, 0]])
+            self.episodes.forget(at_first)
+            steps, cleared = steps._replace(truncated=steps.truncated | cut), finished | cut
         learned_reward = tf.sign(steps.reward) if self._agent.config.clip_rewards else steps.reward
-        tallies = self.episodes.tally(steps.reward, learned_reward, steps.ended)
-        return steps._replace(reward=learned_reward), tallies, success
+        tallies = self.episodes.tally(steps.reward, learned_reward, cleared)
+        return steps._replace(reward=learned_reward), tallies, success, finished, at_first
 
     def _pack(self, observation: Tensors) -> Tensors:
         return self._packing.pack(observation, tf.reshape, tf.concat)

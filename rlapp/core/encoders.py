@@ -138,7 +138,7 @@ def _build_users_encoder(
     network: SubNetwork, description: EnvDescription, reference: str
 ) -> keras.Layer:
     """Calls `module:function` with the observation space, and builds the layer it returns."""
-    function = import_user_object(reference)
+    function = import_user_object(reference, keras.Layer)
     fields = description.observation_fields
     blank = {name: tf.zeros([1, *shape], dtype) for name, (shape, dtype) in fields.items()}
     example = _users_inputs(blank, description)

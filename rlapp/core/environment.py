@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.spaces import Arrays, EnvDescription
 
@@ -19,6 +20,11 @@ class Outcome(NamedTuple):
     terminated: tf.Tensor  # [B] bool
     truncated: tf.Tensor  # [B] bool
     success: tf.Tensor  # [B] float32: 1 or 0 where the environment says, else NaN
+    # [B] bool, if it `has_lives`: terminated only to be learned so, while the episode goes on.
+    goes_on: tf.Tensor | None = None
+    # [B] bool, if it `may_restart`: failed, and now at a new episode's first `observation`. If any
+    # is, nothing else counts, and the step must be taken again. Only those then move.
+    restarted: tf.Tensor | None = None
 
 
 class Environment(ABC):
@@ -27,6 +33,7 @@ class Environment(ABC):
     description: EnvDescription
     num_envs: int
     compiled: bool  # True if `observe` and `step` are TensorFlow ops that XLA can compile.
+    has_lives = may_restart = False  # See `Outcome`.
     summary = ""  # How it is stepped, in a word or two for the user.
     # What a host call raised. TensorFlow wraps that in an error of its own, so it is kept here.
     failure: BaseException | None = None
@@ -54,3 +61,15 @@ class Environment(ABC):
     def restore(self, snapshot: Arrays) -> np.ndarray:
         """Goes on from a snapshot. Returns which `[B]` environments had to start afresh."""
         return np.zeros(self.num_envs, bool)
+
+    def drop_episodes(self) -> None:
+        """Later snapshots start fresh episodes, as these no longer go with the learner's state."""
+        return
+
+    def take_back(self) -> np.ndarray:
+        """Before a rollout: gets back instances that were lent out. Returns as `restore` does."""
+        return np.zeros(self.num_envs, bool)
+
+    def take_info(self) -> InfoTotals:
+        """What `info` has said since this was last called."""
+        return InfoTotals()

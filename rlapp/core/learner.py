@@ -15,6 +15,7 @@ from rlapp.core.records import Nest
 from rlapp.core.replica import Minibatches, Replica
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.vision import convolved_images
+from rlapp.system.home_thread import HomeThread
 
 PHASES = ("collect", "targets", "update")
 _EPISODE_TAGS = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
@@ -67,8 +68,16 @@ class Learner:
     def advance(self, iterations: int) -> IterationStats:
         """Runs `iterations` in one call, which every worker must make."""
         options = nullcontext if self._convolves_in_graph else without_graph_optimizer
-        with tf.device(self.group.devices[0]), options():
-            outputs = self.iterate(tf.constant(iterations, tf.int64))
+
+        def iterate() -> list[tf.Tensor]:
+            with tf.device(self.group.devices[0]), options():
+                return self.iterate(tf.constant(iterations, tf.int64))
+
+        for replica in self.replicas:
+            if (restarted := replica.env.take_back()).any():
+                with tf.device(replica.device):
+                    replica.forget_episodes(tf.constant(restarted))
+        outputs = HomeThread.current().run_elsewhere(iterate)
         seconds, episodes, metrics, counters = (output.numpy() for output in outputs)
         env_steps, *step_counts = counters.tolist()
         sums, counts = self.group.sum_over_workers(episodes).tolist()
@@ -129,7 +138,7 @@ class Learner:
         started = _time_when_ready(moment)
         iteration, progress = _usable_after(started, moment)
         collected, rollouts = self._clock(self._each(Replica.collect, shared=(iteration, progress)))
-        self._normalize(rollouts)
+        self._normalize(self._each(Replica.store, rollouts))  # Only if no replica's has failed.
         # The counters move only once the rollout is whole, so a failed one leaves no trace.
         with tf.control_dependencies([collected]):
             self.iteration.assign_add(1)

@@ -92,6 +92,14 @@ class SubNetwork:
             for name, variable in self.state().items():
                 variable.assign_add(rate * (followed[name] - variable))
 
+    def penalties(self) -> list[tf.Tensor]:
+        """What Keras's regularisers ask to add to a loss, after a forward pass."""
+        graph = tf.compat.v1.get_default_graph()
+        losses = (loss for layer in self.layers.values() for loss in layer.losses)
+        # A layer remembers its latest call, which may have been in another loss.
+        own = (loss for loss in losses if getattr(loss, "graph", graph) is graph)
+        return [tf.cast(tf.reduce_sum(loss), tf.float32) for loss in own]
+
     def require_built(self) -> None:
         for name, layer in self.layers.items():
             if not (layer.built or layer.weights):

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from rlapp.configs.schema import Config
 from rlapp.core.packing import Packing
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import MASK, EnvDescription
-from rlapp.core.vision import image_form
+from rlapp.core.vision import normalized_as_images
 
 _CLIP = 10.0
 _VARIANCE_FLOOR = 1e-8
@@ -91,10 +92,11 @@ class _Standardizer(RunningMoments):
 class ObservationNormalizer:
     """Standardises each leaf that holds quantities; choices and uint8 pixels pass unchanged."""
 
-    def __init__(self, description: EnvDescription, enabled: bool) -> None:
+    def __init__(self, description: EnvDescription, config: Config) -> None:
         self._leaves: dict[str, _Standardizer] = {}
-        for leaf in Packing(description).leaves if enabled else ():
-            is_image = image_form(leaf) is not None
+        images = normalized_as_images(description, config)
+        for leaf in Packing(description).leaves if config.normalize.observations else ():
+            is_image = leaf.name in images
             is_bytes = leaf.observation_dtype == "uint8"
             is_binary = is_bytes and leaf.bounds[1].max() <= 1
             if leaf.observation_dtype != "int64" and not is_binary and not (is_image and is_bytes):

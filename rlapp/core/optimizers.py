@@ -19,6 +19,7 @@ class FlatOptimizer:
 
     def __init__(self, network: SubNetwork, config: Config) -> None:
         self.variables = network.trainable
+        self.penalties = network.penalties
         self._sizes = [variable.shape.num_elements() for variable in self.variables.values()]
         self.size = sum(self._sizes)
         own = config.optimizer.networks.get(network.name, SubNetworkOptimizer())

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.core.spaces import MASK, EnvDescription, Leaf
-from rlapp.core.vision import image_form
+from rlapp.core.vision import may_be_an_image
 
 _MOST_APART = 16  # Up to this many leaves keep their names, for agents that read them by name.
 
@@ -23,7 +23,7 @@ class Packing:
         leaves = description.observations.leaves
         alike = defaultdict(list)
         for leaf in leaves if len(leaves) > _MOST_APART and description.reading > 1 else ():
-            if image_form(leaf) is None:
+            if not may_be_an_image(leaf):
                 # Bytes are scaled by their leaf's largest value, so only like ones are joined.
                 top = leaf.bounds[1].max() if leaf.observation_dtype == "uint8" else 0
                 alike[f"packed.{leaf.observation_dtype}.{int(top)}"].append(leaf)
@@ -34,8 +34,9 @@ class Packing:
             *(Leaf(name, _joined_space(members)) for name, members in alike.items()),
         )
         self.fields = {leaf.name: (leaf.shape, leaf.observation_dtype) for leaf in self.leaves}
-        if description.masked:
-            self.fields[MASK] = description.observation_fields[MASK]
+        if description.has_masks:
+            self.fields[MASK] = ((description.mask_size,), np.dtype(np.bool_))
+        self._description = description
 
     def pack(
         self,
@@ -48,6 +49,8 @@ class Packing:
         for name, members in self.members.items():
             rows = [reshape(observation[leaf.name], (-1, leaf.size)) for leaf in members]
             packed[name] = concatenate(rows, 1)
+        if self._description.mask_leaves and MASK not in packed:
+            packed[MASK] = self._description.masks_in(observation, reshape, concatenate)
         return packed
 
 

@@ -9,7 +9,7 @@ from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.averages import Averages
 from rlapp.core.buffer import Buffer
-from rlapp.core.collector import Collector
+from rlapp.core.collector import Collector, Rollout
 from rlapp.core.compilation import traced, uses_xla
 from rlapp.core.engine import Engine
 from rlapp.core.environment import Environment
@@ -66,11 +66,15 @@ class Replica:
         self.averages = Averages(device)
         self._replays = isinstance(settings, ReplaySettings)
 
-    def collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> Nest:
+    def collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> Rollout:
+        return self.collector.collect(self._key("collect", iteration), progress)
+
+    def store(self, rollout: Rollout) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
-        steps, discounted_return = self.collector.collect(self._key("collect", iteration), progress)
-        self.buffer.write(steps)
-        return steps.observation, steps.reward, discounted_return
+        if self.env.may_restart:
+            self._truncate_stored(rollout.restarted)
+        self.buffer.write(rollout.steps)
+        return rollout.steps.observation, rollout.steps.reward, rollout.discounted_return
 
     def measure(self, collected: Nest) -> Nest:
         observation, reward, discounted_return = collected
@@ -155,7 +159,10 @@ class Replica:
     def forget_episodes(self, restarted: tf.Tensor) -> None:
         """The `[B]` environments that are `restarted` did not go on where they left off."""
         self.collector.forget_episodes(restarted)
-        # Their stored steps end in a truncation, so that no target runs into the new episode.
+        self._truncate_stored(restarted)
+
+    def _truncate_stored(self, restarted: tf.Tensor) -> None:
+        """Their stored steps end in a truncation, so that no target runs into the new episode."""
         slots = self.buffer.latest_slots(1)[0][restarted]
         self.buffer.scatter(self.buffer.fields.truncated, slots, tf.ones_like(slots, tf.bool))
 

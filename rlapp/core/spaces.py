@@ -1,6 +1,6 @@
 """Gymnasium spaces as flat, named arrays. Needs no TensorFlow, so workers can use it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -140,7 +140,8 @@ class EnvDescription:
     masked: bool = False
     players: int = 1
     # How networks read the spaces. A policy keeps the reading with which it was trained.
-    # In 1, every one-hot of a leaf is as wide as its widest, and no leaves are packed.
+    # In 1, every one-hot of a leaf is as wide as its widest, no leaves are packed, a mask inside
+    # the observation is only an input, and images are told by an earlier rule (`vision.py`).
     reading: int = field(default=READING, compare=False)
 
     @cached_property
@@ -165,6 +166,36 @@ class EnvDescription:
     def continuous_size(self) -> int:
         """The number of continuous elements in an action."""
         return sum(leaf.size for leaf in self.actions.leaves if leaf.choices is None)
+
+    @cached_property
+    def mask_leaves(self) -> tuple[Leaf, ...]:
+        """The observation's own `action_mask`, if it fits and no other mask is given."""
+        leaves = tuple(leaf for leaf in self.observations.leaves if MASK in leaf.name.split("."))
+        if self.masked or self.reading == 1 or not (leaves and self.mask_size):
+            return ()
+        size = sum(leaf.size for leaf in leaves)
+        is_stacked = {leaf.shape[:1] for leaf in leaves} == {(size / self.mask_size,)}
+        return leaves if size == self.mask_size or is_stacked else ()
+
+    @property
+    def has_masks(self) -> bool:
+        return self.masked or bool(self.mask_leaves)
+
+    def mask_in(self, observation: Arrays) -> np.ndarray | None:
+        """The mask `[mask_size]` that goes with one unbatched observation."""
+        if MASK in observation or not self.mask_leaves:
+            return observation.get(MASK)
+        batch = {leaf.name: observation[leaf.name][None] for leaf in self.mask_leaves}
+        return self.masks_in(batch, np.reshape, np.concatenate)[0]
+
+    def masks_in(self, batch: Mapping[str, Any], reshape: Callable, concatenate: Callable) -> Any:
+        """From the `mask_leaves` of a batch of arrays or tensors: of a stack, the newest frame."""
+        frames = sum(leaf.size for leaf in self.mask_leaves) // self.mask_size
+        newest = [
+            reshape(batch[leaf.name], (-1, frames, leaf.size // frames))[:, -1] > 0
+            for leaf in self.mask_leaves
+        ]
+        return concatenate(newest, 1)
 
     @cached_property
     def observation_fields(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:

@@ -146,6 +146,10 @@ class StageRunner:
             for name, tape in tapes.items():
                 recording.enter_context(tape).watch(variables[name])
             loss = self._checked(self.stage.loss(batch, noise, progress))
+            if penalties := [x for each in self.optimizers.values() for x in each.penalties()]:
+                penalty = tf.add_n(penalties)
+                metrics = {**(loss.metrics or {}), "regularization_loss": penalty}
+                loss = Loss(loss.total + penalty, metrics, loss.weight)
             weight = tf.ones_like(loss.total) if loss.weight is None else loss.weight
             weight /= weight.shape[0]  # Keeps the sums at the size of means, as float16 needs.
             objective = tf.reduce_sum(weight * loss.total)

@@ -1,6 +1,7 @@
 """A trained policy: raw observations in, the environment's own actions out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.spaces import MASK
 from rlapp.envs.hosted.faults import ContractError
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.masks import flatten_mask
 from rlapp.envs.hosted.observations import ObservationRows
 from rlapp.envs.hosted.recipe import EnvRecipe
@@ -39,15 +41,18 @@ class Policy:
         agent: "Agent",
         steps: int,
         device: str,
-        factory: EnvFactory | None = None,
+        env: str | EnvFactory | None = None,
         checkpoint: Checkpoint | None = None,
+        instances: Instances | None = None,
     ) -> None:
+        """`env` stands in for the config's. `instances` are those of a run in progress."""
         self.agent = agent
         self.config = agent.config
         self.description = agent.description
         self.steps = steps
         self.checkpoint = checkpoint
-        self._factory = factory
+        self.instances = instances
+        self._env = env
         self.device = device
         self._seeds = np.random.default_rng()
         self._episode: PolicyBatch | None = None
@@ -58,7 +63,7 @@ class Policy:
         Args:
             observation: As the environment, with its wrappers, returned it.
             mask: The legal actions, such as `info["action_mask"]`. A policy that was trained
-                with masks needs it.
+                with masks needs it, unless they are inside the observation.
             stochastic: Sample the action, instead of taking the likeliest.
         """
         if self._episode is None:
@@ -81,7 +86,16 @@ class Policy:
 
     @cached_property
     def recipe(self) -> EnvRecipe:
-        return EnvRecipe.from_config(self.config, self._factory)
+        return self.recipe_for(None, {})
+
+    def recipe_for(self, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]) -> EnvRecipe:
+        return EnvRecipe.for_evaluation(self.config, self._env if env is None else env, env_kwargs)
+
+    @contextmanager
+    def opened_instances(self) -> Iterator[Instances]:
+        with nullcontext(self.instances) if self.instances else Instances() as instances:
+            instances.follow(self.config)
+            yield instances
 
     @cached_property
     def _actor(self) -> "Actor":
@@ -129,15 +143,13 @@ def load(
     """
     checkpoint = find_checkpoint(path, last)
     config = checkpoint.config
-    if isinstance(env, str):
-        config = config.model_copy(update={"env": env})
     if simulations is not None:
         config = with_simulations(config, simulations)
-    return restore(checkpoint, config, device, env if callable(env) else None)
+    return restore(checkpoint, config, device, env)
 
 
 def restore(
-    checkpoint: Checkpoint, config: Config, device: str, factory: EnvFactory | None = None
+    checkpoint: Checkpoint, config: Config, device: str, env: str | EnvFactory | None = None
 ) -> Policy:
     """The checkpoint's weights in an agent built from `config`."""
     tf = import_tensorflow()
@@ -149,7 +161,7 @@ def restore(
     with tf.device(place):
         agent = make_agent(checkpoint.description, config)
         assign_variables(agent.variables, checkpoint.weights())
-    return Policy(agent, checkpoint.steps, place, factory, checkpoint)
+    return Policy(agent, checkpoint.steps, place, env, checkpoint)
 
 
 def simulations_of(config: Config) -> int:

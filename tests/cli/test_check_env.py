@@ -28,7 +28,8 @@ def check_env(*arguments):
     return result.exit_code, " ".join(result.output.split())
 
 
-def test_a_sound_environment_passes_every_check():
+def test_a_sound_environment_passes_every_check(monkeypatch):
+    monkeypatch.setattr(walk, "_STEPS", 2000)  # Enough for a passenger to arrive.
     status, report = check_env("Taxi-v4")
     assert status == 0
     topics = "spaces spaces steps observations speed masks episodes rewards determinism rendering"
@@ -77,9 +78,9 @@ def variant(base, **attributes):
     return factory
 
 
-def mask_in_observation():
-    space = spaces.Dict(action_mask=toys.Cue.observation_space)
-    return gym.wrappers.TransformObservation(toys.Cue(), lambda cue: {"action_mask": cue}, space)
+def misfit_mask():
+    space = spaces.Dict(action_mask=spaces.Box(0, 1, (3,)))
+    return gym.wrappers.TransformObservation(toys.Cue(), lambda x: {"action_mask": x[:3]}, space)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def mask_in_observation():
         (variant(toys.Cue, score=lambda env, _: env.lifetime), "determinism", "those before it"),
         (toys.LargeRewards, "rewards", "From 0 to 1000"),
         (variant(toys.Cue, score=lambda *_: 0.0), "rewards", "earned nothing"),
-        (mask_in_observation, "masks", "only an input"),
+        (misfit_mask, "masks", "only an input"),
         (variant(toys.Cue, render=lambda _: None), "rendering", "rgb_array"),
         (
             variant(toys.Cue, metadata={"players": 2}, lock=threading.Lock()),
@@ -110,3 +111,19 @@ def test_each_flaw_gets_its_own_warning_and_no_other(factory, topic, message):
     (flaw,) = (finding for finding in findings if finding.level != "ok")
     assert (flaw.topic, flaw.level) == (topic, "warning")
     assert message in flaw.text
+
+
+class Wage(toys.Cue):
+    def score(self, action):
+        return 0.5
+
+    def info(self):
+        return {"to_play": self.steps % 2}
+
+
+def test_a_reward_that_never_varies_and_an_undeclared_player_are_warnings():
+    status, report = check_env(f"{__name__}:Wage")
+    assert status == 0
+    assert "warning rewards It never varies" in report
+    assert re.search(r'warning players `info\["to_play"\]`.*metadata\["players"\] = 2', report)
+    assert "warning" not in check_env("CartPole-v1")[1]

@@ -32,6 +32,7 @@ def test_json_needs_no_tensorflow(run):
         "agent": "ppo",
         "steps": 1000,
         "weights_sha256": weights_sha256(snapshot(1000).weights),
+        "imports": [],
     }
     assert "safetensors" in result.stderr
     assert "tensorflow" not in result.stderr

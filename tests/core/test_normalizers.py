@@ -6,6 +6,7 @@ from gymnasium import spaces
 from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer, RunningMoments, Sums
 from rlapp.core.spaces import EnvDescription, Leaf
 from rlapp.core.vision import image_form
+from tests.learners import make_config
 
 
 def test_running_moments_match_numpy_far_from_zero():
@@ -25,7 +26,7 @@ def test_only_quantities_are_standardised():
         room=spaces.Discrete(3),
     )
     description = EnvDescription(space, spaces.Discrete(2))
-    normalizer = ObservationNormalizer(description, enabled=True)
+    normalizer = ObservationNormalizer(description, make_config())
     batch = {
         name: tf.ones([2, *shape], dtype)
         for name, (shape, dtype) in description.observation_fields.items()

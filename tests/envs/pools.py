@@ -1,12 +1,14 @@
 """What the tests of the pool and of its workers share."""
 
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 
+from rlapp.configs.loader import resolve
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.pool import EnvPool
-from rlapp.envs.hosted.probe import random_action
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.probe import probe, random_action
+from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
 from tests.toy_envs import env_id
 
 
@@ -16,7 +18,17 @@ def toy_recipe(toy, **settings):
 
 def open_pool(recipe, num_envs=3, **settings):
     settings = {"seed": 0, "num_workers": 0, "timeout": 60, **settings}
-    return closing(EnvPool(recipe, num_envs, **settings))
+    return closing(EnvPool(recipe, probe(recipe), num_envs, **settings))
+
+
+@contextmanager
+def instances_of(env, **settings):
+    """The owner of a run's instances, and the run's recipe."""
+    factory = env if callable(env) else None
+    config = resolve(FACTORY_ENV if factory else env, overrides=settings)
+    with Instances() as instances:
+        instances.follow(config)
+        yield instances, EnvRecipe.from_config(config, factory)
 
 
 def run(pool, steps, taken=None):

@@ -195,7 +195,7 @@ def test_a_fault_names_the_environment_the_step_and_the_field(toy, message):
         (toys.Cue, lambda o, r, *rest: (o, None, *rest), "`reward` is None"),
         (toys.Cue, lambda o, r, *rest: (o, [1, 2], *rest), r"`reward` is \[1, 2\]"),
         (toys.Cue, lambda o, r, *rest: (o, 1e300, *rest), "finite in float32"),
-        (toys.Cue, lambda *result: (*result[:4], None), "`info` is a NoneType"),
+        (toys.Cue, lambda *result: (*result[:4], None), "`info` is None"),
         (toys.Cue, lambda o, *rest: ({"o": o}, *rest), "is a dict of dtype object"),
         (toys.Cue, lambda o, *rest: ([[1], [2, 3]], *rest), "is a list of dtype object"),
         (toys.OffsetDiscrete, lambda o, *rest: (0.5, *rest), "dtype float64.*int64"),

@@ -4,12 +4,12 @@ import pytest
 import safetensors.numpy
 
 from rlapp.envs.hosted import journal
-from rlapp.envs.hosted.pool import plan_processes
+from rlapp.envs.hosted.placement import plan_processes
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.serial import Shard
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from tests import toy_envs as toys
-from tests.envs.pools import assert_same, open_pool, run, toy_recipe
+from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_recipe
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
@@ -88,8 +88,8 @@ def test_a_snapshot_brings_episodes_back_exactly(name):
 
 
 def test_an_episode_that_goes_differently_is_replaced_by_the_next(caplog):
-    recipe = toy_recipe(toys.IgnoresSeed)
-    with open_pool(recipe) as pool:
+    with instances_of(toys.IgnoresSeed, num_envs=3, num_workers=0) as (instances, recipe):
+        pool = instances.open_pool(recipe, stream=0, cores=1)
         assert "starts differently from the same seed" in caplog.text
         run(pool, toys.HORIZON + 3)
         assert sum(pool.restore(pool.snapshot(rewind=False))) == 3
@@ -146,13 +146,13 @@ def test_a_snapshot_of_another_shape_is_refused():
 
 
 @pytest.mark.parametrize("toy", toys.FAULTY)
-def test_a_fault_leaves_the_last_whole_step_to_save(toy):
+def test_after_a_fault_the_episodes_that_failed_are_saved_as_dropped(toy):
     with open_pool(toy_recipe(toy, env_kwargs={"at": 21})) as pool:
         run(pool, 20)
-        expected = pool.snapshot(rewind=False)
         with pytest.raises(EnvError, match=f"{toy.__name__}-v0 failed at step 5 of"):
             run(pool, 1)
-        assert_same(pool.snapshot(rewind=False), expected)
+        saved = pool.snapshot(rewind=False)
+        assert (saved["episodes"].tolist(), saved["lengths"].tolist()) == ([2] * 3, [-1] * 3)
         with pytest.raises(EnvError, match="failed earlier"):
             run(pool, 1)
 
@@ -183,7 +183,7 @@ def test_every_environment_is_closed():
         return env
 
     with open_pool(EnvRecipe("Toy", factory=factory)):
-        assert closed == made[:1]  # The quick check's.
+        assert closed == made[1::-1]  # The quick check's.
     assert sorted(map(id, closed)) == sorted(map(id, made))
 
 

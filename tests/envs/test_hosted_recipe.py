@@ -30,6 +30,10 @@ def doubled(env):
     return gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
 
 
+def described(env):
+    return str(env)
+
+
 def test_only_the_time_limit_wraps_a_plain_id():
     env = make("CartPole")
     assert env.env is env.unwrapped
@@ -83,7 +87,7 @@ def test_atari_and_the_built_in_games_need_no_import():
         ("FrozenLake-v1", {"env_kwargs": {"map_name": "9x9"}}, "(?s)'9x9'.*KeyError"),
         ("CartPole-v1", {"wrappers": [{"name": "ClipRewards"}]}, "Did you mean `ClipReward`"),
         ("CartPole-v1", {"wrappers": [{"name": "TimeLimit"}]}, "max_episode_steps"),
-        ("CartPole-v1", {"wrappers": [{"name": "builtins:str"}]}, "returned a str"),
+        ("CartPole-v1", {"wrappers": [{"name": f"{__name__}:described"}]}, "returned a str"),
         (FACTORY_ENV, {}, "must be given again"),
     ],
 )

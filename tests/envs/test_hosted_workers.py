@@ -12,11 +12,10 @@ import pytest
 from gymnasium import spaces
 
 from rlapp.envs.hosted import pool as pool_module
-from rlapp.envs.hosted.pool import quick_check
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError, UsageError
 from tests import toy_envs as toys
-from tests.envs.pools import assert_same, open_pool, run, toy_recipe
+from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_recipe
 
 
 @pytest.fixture(autouse=True)
@@ -89,24 +88,26 @@ def test_a_failed_worker_is_reported_and_the_run_can_be_saved(toy, message):
     with open_pool(toy_recipe(toy, env_kwargs={"at": 21}), num_workers=1, timeout=timeout) as pool:
         run(pool, 11)
         pool.mark()
-        expected = run(pool, 9)
+        run(pool, 9)
         with pytest.raises(EnvError, match=message):
             run(pool, 1)
         snapshot = pool.snapshot(rewind=True)
     with open_pool(toy_recipe(toys.Cue)) as sound:
-        assert sum(sound.restore(snapshot)) == 0
-        assert_same(run(sound, 9), expected)
+        assert sound.restore(snapshot) == [True] * 3
+        assert min(sound.snapshot(rewind=False)["episodes"]) > 2  # Past the one that failed.
 
 
 @pytest.mark.usefixtures("auto_shares_with_a_worker")
 def test_a_pool_can_be_restored_after_a_fault():
     recipe = toy_recipe(toys.Raises, env_kwargs={"at": 21})
     with open_pool(recipe, 2, num_workers="auto") as pool:
-        expected = run(pool, 20)
+        run(pool, 20)
         with pytest.raises(EnvError):
             run(pool, 1)
-        pool.restore(pool.snapshot(rewind=True))
-        assert_same(run(pool, 20), expected)
+        snapshot = pool.snapshot(rewind=True)
+        with open_pool(toy_recipe(toys.Cue), 2) as sound:
+            assert pool.restore(snapshot) == sound.restore(snapshot)
+            assert_same(run(pool, 20), run(sound, 20))
 
 
 def test_a_worker_outlasts_signals_for_the_job_but_a_kill_is_reported():
@@ -124,10 +125,10 @@ def test_a_worker_outlasts_signals_for_the_job_but_a_kill_is_reported():
 
 def test_a_mistake_found_in_a_worker_is_a_usage_error_and_nothing_else(capfd):
     with (
-        open_pool(EnvRecipe("CartPol-v1"), num_workers=1) as pool,
+        instances_of("CartPol-v1", num_workers=1) as (instances, recipe),
         pytest.raises(UsageError, match="Did you mean `CartPole-v1`"),
     ):
-        pool.observe()
+        instances.check(recipe)
     assert capfd.readouterr() == ("", "")
 
 
@@ -138,7 +139,8 @@ def test_describing_in_a_worker_makes_nothing_here():
         assert os.getpid() != here
         return toys.Nim(stones=6)
 
-    description = quick_check(EnvRecipe("Nim", factory=factory), in_worker=True).description
+    with instances_of(factory, num_workers=1) as (instances, recipe):
+        description = instances.check(recipe).description
     assert (description.observation_space.n, description.masked, description.players) == (
         7,
         True,
@@ -192,12 +194,15 @@ class Mine(gym.Env):
 POOL = """
 import logging, os, sys
 import numpy as np
-from rlapp.envs.hosted.pool import EnvPool
+from rlapp.configs.loader import config_from_dict
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import EnvRecipe
 
 logging.basicConfig(level="INFO")
+instances = Instances()
+instances.follow(config_from_dict({"env": "any", "num_envs": 1, "num_workers": 1}))
 def start(recipe):
-    return EnvPool(recipe, 1, seed=0, num_workers=1, timeout=60)
+    return instances.open_pool(recipe, stream=0, cores=1)
 """
 
 

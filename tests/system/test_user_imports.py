@@ -37,7 +37,7 @@ def test_a_module_may_import_its_neighbours_later_but_hides_no_library(tmp_path)
     ("path", "message"),
     [
         ("hidden:x", "no module `hidden` in the current folder"),
-        ("present.py:x", r"Leave out the `\.py`"),
+        ("absent.py:x", "no file absent.py"),
         ("checkpoint/hidden:x", "not a module's name"),
         (".present:x", "not a module's name"),
         ("present:y", r"present\.py\) has no `y`"),

@@ -59,6 +59,16 @@ from .observations import (
 )
 from .recall import MaskedRecall, Recall
 from .rewards import Endless, LargeRewards, Success
+from .simulators import (
+    Fussy,
+    Legacy,
+    Licensed,
+    MaskInObservation,
+    Meter,
+    SharedBench,
+    Stumbles,
+    Tape,
+)
 
 OBSERVATION_KINDS = (
     Cue,

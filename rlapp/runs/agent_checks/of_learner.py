@@ -15,7 +15,7 @@ from rlapp.core.gpu_audit import can_audit, gpu_faults
 from rlapp.core.learner import Learner
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.state import read_variables
-from rlapp.envs.hosted.probe import probe
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.kinds import open_environment
 from rlapp.errors import RlappError, UsageError
@@ -103,14 +103,16 @@ class LearnerChecks:
         return 1e-4 if self._config.optimizer.precision == "float32" else 0.05
 
     def _make_learner(self) -> Learner:
-        config, found = self._config, probe(self._recipe)
+        config, instances = self._config, self._resources.enter_context(Instances())
+        instances.follow(config)
+        found = instances.check(self._recipe)
         set_threads(config, found.description)
         group = ReplicaGroup(["/CPU:0"])
         with suppress(UsageError):
             devices = local_devices("CPU", 2)
             group = ReplicaGroup(devices, tf.distribute.MirroredStrategy(devices))
         envs = [
-            open_environment(self._recipe, found, config, self._resources, stream=stream, cores=1)
+            open_environment(self._recipe, instances, stream=stream, cores=1)
             for stream in range(group.size)
         ]
         learner = Learner(lambda: make_agent(found.description, config), envs, group)

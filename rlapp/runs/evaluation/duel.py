@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlapp.core.spaces import Arrays
+from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.errors import UsageError
-from rlapp.runs.evaluation.episodes import EnvMaker, Episode, Match, Player, PolicyPlayer
+from rlapp.runs.evaluation.episodes import Episode, Match, Player, PolicyPlayer
 from rlapp.runs.evaluation.opponents import as_action, legal_moves, require_numbered_moves
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class _Person:
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         ((slot, episode),) = episodes.items()
-        description = episode.adapter.description
+        description = episode.description
         move = self.ask(legal_moves(description, episode.observation))
         if move is None:
             raise _QuitError
@@ -46,30 +47,39 @@ def duel(policy: "Policy", ask: Ask, show: Show, second: bool) -> float | None:
             f"{policy.recipe.name} is not a two-player game. See it played with `rlapp watch`."
         )
     require_numbered_moves(policy.description, "`rlapp play`")
-    with closing(policy.recipe.make()) as probe:
-        mode = "ansi" if "ansi" in probe.metadata.get("render_modes", ()) else None
 
     def show_state(episode: Episode) -> None:
-        board = episode.adapter.env.render() if mode else _observation_text(episode)
+        board = episode.apply(_render) if mode else _observation_text(episode)
         policy_moved = episode.moves and episode.opponent_to_move == second
         show(str(board), int(episode.moves[-1]["action"]) if policy_moved else None)
 
     players: list[Player] = [_Person(ask), PolicyPlayer(policy, stochastic=False)]
-    first, other = reversed(players) if second else players
-    match = Match(
-        EnvMaker(policy.recipe, policy.description, mode),
-        first,
-        other,
-        seed=secrets.randbits(32),
-        max_episode_steps=policy.config.eval.max_episode_steps,
+    recipe, description, cap = (
+        policy.recipe,
+        policy.description,
+        policy.config.eval.max_episode_steps,
     )
-    try:
-        (result,) = match.play(1, show_state)
-    except _QuitError:
-        return None
+    with policy.opened_instances() as instances:
+        with instances.slots(recipe, description) as slots, closing(slots):
+            slots.has(0)
+            mode = slots.call(0, "apply", _text_mode)
+        with instances.slots(recipe, description, mode) as slots:
+            match = Match(slots, description, players[::-1] if second else players, cap)
+            try:
+                (result,) = match.play({0: 2 * secrets.randbits(30)}, show_state)
+            except _QuitError:
+                return None
     return -result.total if second else result.total
 
 
+def _text_mode(game: EnvAdapter) -> str | None:
+    return "ansi" if "ansi" in game.env.metadata.get("render_modes", ()) else None
+
+
+def _render(game: EnvAdapter) -> str:
+    return str(game.env.render())
+
+
 def _observation_text(episode: Episode) -> str:
-    leaves = episode.adapter.description.observations.leaves
+    leaves = episode.description.observations.leaves
     return "\n".join(f"{leaf.name}:\n{episode.observation[leaf.name]}" for leaf in leaves)

@@ -1,35 +1,46 @@
-"""Plays episodes side by side, each decided by its own seed alone."""
+"""Plays episodes, each decided by its own seed: side by side, where that gives the same results."""
 
 import math
-from collections.abc import Callable, Generator, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import gymnasium
 import numpy as np
 
+from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import Arrays, EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.errors import CheckpointError, UsageError
-from rlapp.runs.storage.stored_spaces import describe, same_spaces
+from rlapp.envs.hosted.episode_envs import SlotError, StepResult
+from rlapp.envs.hosted.slots import Slots
+from rlapp.errors import EnvError
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
 
-
 DEFAULT_CAP = 10_000
+_STEPS_BEFORE_FIRST_CHECK = 16
+_CHECKS = 3  # Of whole episodes, and as many more while none has been paid anything.
+
+
+class EpisodeError(EnvError):
+    """The episodes with these numbers have failed."""
+
+    numbers: list[int]
+
+
+class HistoryMattersError(Exception):
+    """The episodes so far must be played again, one after another on one instance."""
 
 
 class Result(NamedTuple):
     """One finished episode."""
 
     number: int  # from 0
+    seed: int
     total: float  # the player's rewards, less its opponent's
     length: int
     capped: bool
     success: float  # the environment's last word on it, or NaN
+    info: InfoTotals
 
 
 @dataclass
@@ -37,9 +48,11 @@ class Episode:
     """An episode in play."""
 
     number: int
-    adapter: EnvAdapter
+    seed: int
+    description: EnvDescription
+    apply: Callable[..., Any]  # Calls a function with its `EnvAdapter`, wherever that is.
     cap: float
-    observation: Arrays = field(default_factory=dict)
+    observation: Arrays
     opponent_to_move: bool = False
     moves: list[Arrays] = field(default_factory=list)  # kept only in two-player games
     total: float = 0.0
@@ -51,19 +64,16 @@ class Episode:
     def over(self) -> bool:
         return self.ended or self.length >= self.cap
 
-    def step(self, action: Arrays) -> None:
-        self.observation, reward, terminated, truncated, success = self.adapter.step(action)
+    def note(self, action: Arrays, result: StepResult) -> None:
+        self.observation, reward, terminated, truncated, success = result
         self.total += -float(reward) if self.opponent_to_move else float(reward)
         self.length += 1
         self.ended = terminated or truncated
         if not math.isnan(success):
             self.success = float(success)
-        if self.adapter.description.players == 2:
+        if self.description.players == 2:
             self.moves.append(action)
             self.opponent_to_move = not self.opponent_to_move
-
-    def result(self) -> Result:
-        return Result(self.number, self.total, self.length, not self.ended, self.success)
 
 
 class Player(Protocol):
@@ -92,117 +102,117 @@ class PolicyPlayer:
         return self._batch.act({slot: episode.observation for slot, episode in episodes.items()})
 
 
-class EnvMaker:
-    """Makes a new environment for each episode, and checks the first against the policy.
+def episode_seed(seed: int, number: int, players: int) -> int:
+    """Hashed, so that evaluations with adjacent seeds share no episodes.
 
-    Some environments keep state that `reset` does not clear. If episodes shared one, their results
-    would depend on how many ran side by side.
+    In a game it is odd where the opponent starts, which is in every second one.
+    """
+    drawn = int(np.random.SeedSequence(seed, spawn_key=(number,)).generate_state(1)[0] >> 1)
+    return drawn if players == 1 else drawn // 2 * 2 + number % 2
+
+
+class Match:
+    """Who plays, and in what.
+
+    Side by side on several instances, results are those of one instance only if an episode depends
+    on its seed and nothing else. So some episodes are played twice, to see that they repeat.
     """
 
-    def __init__(self, recipe: EnvRecipe, wanted: EnvDescription, render_mode: str | None) -> None:
-        self._recipe = recipe
-        self._wanted = wanted
-        self._render_mode = render_mode
-        self._checked: EnvDescription | None = None
-
-    def make(self) -> EnvAdapter:
-        name = self._recipe.name
-        with ExitStack() as on_failure:
-            env = self._recipe.make(self._render_mode)
-            on_failure.callback(env.close)
-            adapter = EnvAdapter(env, name, self._checked)
-            if self._checked is None and not same_spaces(adapter.description, self._wanted):
-                raise CheckpointError(
-                    f"The policy is for other spaces than those of {name}. "
-                    "Use it with an environment like the one that it was trained on.\n"
-                    f"  policy:      {describe(self._wanted)}\n"
-                    f"  environment: {describe(adapter.description)}"
-                )
-            on_failure.pop_all()
-        self._checked = adapter.description
-        return adapter
-
-
-@dataclass(frozen=True)
-class Match:
-    """Who plays, and in what."""
-
-    envs: EnvMaker
-    player: Player
-    opponent: Player | None  # starts the odd-numbered games
-    seed: int
-    max_episode_steps: int | None
+    def __init__(
+        self,
+        slots: Slots,
+        description: EnvDescription,
+        players: Sequence[Player],
+        max_episode_steps: int | None,
+    ) -> None:
+        """A second player is the opponent."""
+        self._slots = slots
+        self._description = description
+        self._players = players
+        self._max_episode_steps = max_episode_steps
+        self._live: dict[int, Episode] = {}  # By slot.
 
     def play(
         self,
-        episodes: int,
+        seeds: Mapping[int, int],
         on_state: Callable[[Episode], None] | None = None,
-        on_progress: Callable[[int], None] | None = None,
+        on_step: Callable[[], None] = lambda: None,
     ) -> Generator[Result, None, None]:
-        """Yields episodes as they end. Close the generator to close their environments.
+        """Yields the episodes with these numbers and seeds, as they end.
 
         `on_state` sees every state of one episode after another, so they run one at a time.
         """
-        players = [self.player] if self.opponent is None else [self.player, self.opponent]
-        width = 1 if on_state else min(player.width for player in players)
-        live: dict[int, Episode] = {}
-        started = done = 0
+        self._live, self._waiting = {}, list(seeds.items())[::-1]
+        width = min(len(seeds), self._slots.most or len(seeds), *(x.width for x in self._players))
+        width = 1 if on_state or self._slots.is_stateful else width
+        self._checks_left = 2 * _CHECKS if width > 1 else 0
+        self._may_widen = False
         try:
-            while done < episodes:
-                for slot in range(min(width, episodes)):
-                    if slot not in live and started < episodes:
-                        adapter = self.envs.make()
-                        _require_unshared(adapter, live.values())
-                        live[slot] = Episode(started, adapter, self._cap(adapter))
-                        self._begin(slot, live[slot], players)
-                        started += 1
-                        if on_state:
-                            on_state(live[slot])
-                for is_opponent, player in enumerate(players):
-                    waiting = {
-                        slot: episode
-                        for slot, episode in live.items()
-                        if episode.opponent_to_move == is_opponent and not episode.over
-                    }
-                    for slot, action in player.act(waiting).items() if waiting else ():
-                        live[slot].step(action)
-                        if on_state:
-                            on_state(live[slot])
-                for slot in [slot for slot, episode in live.items() if episode.over]:
-                    episode = live.pop(slot)
-                    episode.adapter.close()
-                    done += 1
-                    yield episode.result()
-                if on_progress:
-                    on_progress(done)
-        finally:
-            with ExitStack() as closing:  # Closes all, even if one raises.
-                for episode in live.values():
-                    closing.callback(episode.adapter.close)
+            while self._waiting or self._live:
+                self._fill(width if self._may_widen else 1, on_state)
+                self._step(on_state)
+                yield from self._finish()
+                on_step()
+        except SlotError as cause:
+            error = EpisodeError(str(cause))
+            error.numbers = [self._live[slot].number for slot in cause.slots if slot in self._live]
+            error.numbers = error.numbers or [number for number, _ in self._waiting[-1:]]
+            raise error from cause.__cause__
 
-    def _begin(self, slot: int, episode: Episode, players: list[Player]) -> None:
-        # Hashed, so that evaluations with adjacent seeds share no episodes.
-        sequence = np.random.SeedSequence(self.seed, spawn_key=(episode.number,))
-        env_seed, *player_seeds = (sequence.generate_state(3) >> 1).tolist()
-        episode.observation = episode.adapter.reset(env_seed)
-        episode.opponent_to_move = self.opponent is not None and episode.number % 2 == 1
-        for player, seed in zip(players, player_seeds, strict=False):
-            player.start(slot, seed)
+    def _fill(self, width: int, on_state: Callable[[Episode], None] | None) -> None:
+        for slot in range(width):
+            if slot not in self._live and self._waiting and self._slots.has(slot):
+                self._live[slot] = episode = self._begin(slot, *self._waiting[-1])
+                self._waiting.pop()
+                if on_state:
+                    on_state(episode)
 
-    def _cap(self, adapter: EnvAdapter) -> float:
-        if self.max_episode_steps is not None:
-            return self.max_episode_steps
-        layer = adapter.env
-        while isinstance(layer, gymnasium.Wrapper):
-            if isinstance(layer, gymnasium.wrappers.TimeLimit):
-                return math.inf
-            layer = layer.env
-        return DEFAULT_CAP
-
-
-def _require_unshared(adapter: EnvAdapter, others: Iterable[Episode]) -> None:
-    if any(adapter.env.unwrapped is other.adapter.env.unwrapped for other in others):
-        raise UsageError(
-            "The factory returned the same environment twice, and episodes that run side by side "
-            "would step each other's. Make a new one in each call."
+    def _begin(self, slot: int, number: int, seed: int) -> Episode:
+        observation, has_time_limit = self._slots.call(slot, "start", seed)
+        own_seeds = np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(2) >> 1
+        for player, own_seed in zip(self._players, own_seeds.tolist(), strict=False):
+            player.start(slot, own_seed)
+        return Episode(
+            number,
+            seed,
+            self._description,
+            lambda *call: self._slots.call(slot, "apply", *call),
+            self._max_episode_steps or (math.inf if has_time_limit else DEFAULT_CAP),
+            observation,
+            opponent_to_move=len(self._players) == 2 and seed % 2 == 1,
         )
+
+    def _step(self, on_state: Callable[[Episode], None] | None) -> None:
+        for is_opponent, player in enumerate(self._players):
+            to_move = {
+                slot: episode
+                for slot, episode in self._live.items()
+                if episode.opponent_to_move == is_opponent and not episode.over
+            }
+            actions = player.act(to_move) if to_move else {}
+            for slot, result in self._slots.step(actions).items():
+                self._live[slot].note(actions[slot], result)
+                if on_state:
+                    on_state(self._live[slot])
+
+    def _finish(self) -> list[Result]:
+        results = []
+        for slot, episode in list(self._live.items()):
+            if episode.over:
+                info = self._slots.call(slot, "end")
+                outcome = (episode.total, episode.length, not episode.ended, episode.success)
+                results.append(Result(episode.number, episode.seed, *outcome, info))
+            is_early = not self._may_widen and episode.length >= _STEPS_BEFORE_FIRST_CHECK
+            if self._checks_left > 0 and (episode.over or is_early):
+                self._require_repeat(slot, episode)
+            if episode.over:
+                del self._live[slot]
+        return results
+
+    def _require_repeat(self, slot: int, episode: Episode) -> None:
+        if not self._slots.call(slot, "repeats"):
+            self._slots.is_stateful = True
+            raise HistoryMattersError
+        self._may_widen = True
+        if episode.over:
+            self._checks_left -= 2 if episode.total else 1

@@ -1,26 +1,68 @@
 """Scores or shows a policy in the real Gymnasium environment."""
 
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+import itertools
+from collections.abc import Callable, Container, Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from rlapp.configs.schema import Config, EvalSettings
+from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.restarts import Restarts
+from rlapp.envs.hosted.slots import Slots
 from rlapp.errors import UsageError
-from rlapp.runs.evaluation.episodes import EnvMaker, Match, PolicyPlayer, Result
+from rlapp.runs.evaluation.episodes import (
+    Episode,
+    EpisodeError,
+    HistoryMattersError,
+    Match,
+    Player,
+    PolicyPlayer,
+    Result,
+    episode_seed,
+)
+from rlapp.runs.evaluation.frames import prepare_to_render
 from rlapp.runs.evaluation.opponents import choose_opponent, make_opponent
 from rlapp.runs.evaluation.outputs import WindowClosedError, check_outputs, open_outputs
 from rlapp.runs.evaluation.report import EvalReport, missing_metric
-
-if TYPE_CHECKING:
-    from rlapp.runs.policy import Policy
+from rlapp.runs.policy import Policy, load
 
 EnvSource = str | Callable[..., gymnasium.Env]
+
+
+@dataclass
+class Episodes:
+    """Which episodes to play: the first `count` of those that `seed` decides."""
+
+    count: int
+    seed: int
+    alone: bool = False  # Whether `seed` is that of one episode.
+    dropped: list[int] = field(default_factory=list)  # The numbers of those that have failed.
+
+    def seeds(self, players: int, done: Container[int] = ()) -> dict[int, int]:
+        """Of those that are not `done`, by their numbers."""
+        numbers = (number for number in itertools.count() if number not in self.dropped)
+        return {
+            number: int(self.seed) if self.alone else episode_seed(int(self.seed), number, players)
+            for number in itertools.islice(numbers, self.count)
+            if number not in done
+        }
+
+
+class PlayOptions(NamedTuple):
+    """As the arguments of `evaluate`."""
+
+    stochastic: bool = False
+    max_episode_steps: int | None = None
+    opponent: str | Path | None = None
+    render: bool = False
+    video: str | Path | None = None
 
 
 def evaluate(
@@ -30,6 +72,8 @@ def evaluate(
     seed: int = 0,
     stochastic: bool = False,
     env: EnvSource | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    episode_seed: int | None = None,
     max_episode_steps: int | None = None,
     opponent: str | Path | None = None,
     render: bool = False,
@@ -44,6 +88,8 @@ def evaluate(
         seed: Decides the episodes, and any sampling in them.
         stochastic: Sample actions, instead of taking the likeliest.
         env: Another environment with the same spaces: an id, or a function that makes one.
+        env_kwargs: Keyword arguments for the environment, over the run's.
+        episode_seed: Play only the episode that has this seed in a report's `seeds`.
         max_episode_steps: Stop an episode here. By default, the run's `eval.max_episode_steps`,
             else the environment's time limit, else 10,000.
         opponent: In a two-player game: "random", "minimax", "minimax:N", "perfect" or a path.
@@ -55,109 +101,135 @@ def evaluate(
     """
     _require_whole("episodes", episodes, least=1)
     _require_whole("seed", seed, least=0)
+    if episode_seed is not None:
+        _require_whole("episode_seed", episode_seed, least=0)
     if max_episode_steps is not None:
         _require_whole("max_episode_steps", max_episode_steps, least=1)
     if not (env is None or isinstance(env, str) or callable(env)):
         raise UsageError(
-            f"`env` is a {type(env).__name__}, and each episode needs an environment of its own. "
+            f"`env` is a {type(env).__name__}, and episodes run side by side in several. "
             "Pass an id, or a function that makes a new one."
         )
     check_outputs(render, video)
     if isinstance(policy, str | Path):
-        from rlapp.runs.policy import load
-
         policy, env = load(policy, env=env), None
     elif not hasattr(policy, "batch"):
         raise UsageError(
             f"Cannot evaluate a {type(policy).__name__}. Pass a policy from `rlapp.load`, or a "
             "run's folder, such as `result.run_dir`."
         )
-    recipe = policy.recipe if env is None else _other_recipe(policy.config, env)
-    match = _make_match(
-        policy,
-        recipe,
-        "rgb_array" if render or video is not None else None,
-        seed=int(seed),
-        stochastic=stochastic,
-        max_episode_steps=max_episode_steps,
-        opponent=opponent,
+    recipe = policy.recipe_for(env, env_kwargs or {})
+    plan = (
+        Episodes(1, episode_seed, alone=True)
+        if episode_seed is not None
+        else Episodes(episodes, seed)
     )
-    with (
-        open_outputs(recipe.name, render, video, stop_on_close=False) as on_state,
-        closing(match.play(episodes, on_state, on_progress)) as played,
-    ):
-        results = sorted(played)
-    return _report(results, stochastic, is_game=match.opponent is not None)
+    options = PlayOptions(stochastic, max_episode_steps, opponent, render, video)
+    return score(policy, recipe, plan, options, on_progress)
+
+
+def score(
+    policy: Policy,
+    recipe: EnvRecipe,
+    episodes: Episodes,
+    options: PlayOptions,
+    on_progress: Callable[[int], None] | None = None,
+) -> EvalReport:
+    """After a fault, it goes on with another episode while the run's restarts last."""
+    results: dict[int, Result] = {}
+    with _stage(policy, recipe, options, stop_on_close=False) as (match, on_state, slots, restarts):
+        before = len(episodes.dropped)
+
+        def progress() -> None:
+            if on_progress:
+                on_progress(len(results))
+
+        while seeds := episodes.seeds(policy.description.players, done=results):
+            try:
+                for result in match.play(seeds, on_state, progress):
+                    results[result.number] = result
+            except HistoryMattersError:
+                results.clear()
+                slots.close()
+            except EpisodeError as error:
+                episodes.dropped += error.numbers
+                if episodes.alone or not restarts.spend(str(error)):
+                    raise
+        played = [results[number] for number in sorted(results)]
+        return _report(played, policy, options, slots, len(episodes.dropped) - before)
 
 
 def watch(
-    policy: "Policy", episodes: int, seed: int, video: Path | None
+    policy: Policy, recipe: EnvRecipe, episodes: Episodes, video: Path | None
 ) -> Generator[Result, None, None]:
     """Yields episodes as they are filmed, or shown until the viewer closes the window."""
-    match = _make_match(policy, policy.recipe, "rgb_array", seed=seed)
+    options = PlayOptions(render=video is None, video=video)
     with (
         suppress(WindowClosedError),
-        open_outputs(policy.recipe.name, video is None, video, stop_on_close=True) as on_state,
+        _stage(policy, recipe, options, stop_on_close=True) as (match, on_state, _, _),
     ):
-        yield from match.play(episodes, on_state)
+        yield from match.play(episodes.seeds(policy.description.players), on_state)
 
 
 def check_eval_settings(config: Config, description: EnvDescription) -> None:
     """Refuses, before training, an `eval.opponent` or `eval.metric` that does not fit."""
     if description.players == 2:
-        choose_opponent(config.eval.opponent, config.env, description)
+        choose_opponent(config.eval.opponent, config.eval.env or config.env, description)
     elif config.eval.metric == "win_rate":
         raise missing_metric("win_rate")
     elif config.eval.opponent != EvalSettings().opponent:
         raise _no_opponent(config.env, "eval.opponent")
 
 
-def _make_match(
-    policy: "Policy",
-    recipe: EnvRecipe,
-    render_mode: str | None,
-    *,
-    seed: int,
-    stochastic: bool = False,
-    max_episode_steps: int | None = None,
-    opponent: str | Path | None = None,
-) -> Match:
-    settings = policy.config.eval
-    rival = None
-    if policy.description.players == 2:
-        name = settings.opponent if opponent is None else _opponent_name(opponent)
-        rival = make_opponent(name, recipe.name, policy, stochastic)
-    elif opponent is not None:
+@contextmanager
+def _stage(
+    policy: Policy, recipe: EnvRecipe, options: PlayOptions, stop_on_close: bool
+) -> Iterator[tuple[Match, Callable[[Episode], None] | None, Slots, Restarts]]:
+    settings, description = policy.config.eval, policy.description
+    players: list[Player] = [PolicyPlayer(policy, options.stochastic)]
+    if description.players == 2:
+        name = settings.opponent if options.opponent is None else _opponent_name(options.opponent)
+        players.append(make_opponent(name, recipe.name, policy, options.stochastic))
+    elif options.opponent is not None:
         raise _no_opponent(recipe.name, "the opponent")
-    return Match(
-        EnvMaker(recipe, policy.description, render_mode),
-        PolicyPlayer(policy, stochastic),
-        rival,
-        seed,
-        max_episode_steps or settings.max_episode_steps,
-    )
+    shows = options.render or options.video is not None
+    if shows:
+        prepare_to_render(recipe)
+    with (
+        policy.opened_instances() as instances,
+        open_outputs(recipe.name, options.render, options.video, stop_on_close) as on_state,
+        instances.slots(recipe, description, "rgb_array" if shows else None) as slots,
+    ):
+        if slots.is_stateful:
+            slots.close()  # So that every evaluation starts at the same place in its data.
+        cap = options.max_episode_steps or settings.max_episode_steps
+        yield Match(slots, description, players, cap), on_state, slots, instances.restarts
 
 
-def _report(results: list[Result], stochastic: bool, is_game: bool) -> EvalReport:
+def _report(
+    results: list[Result], policy: Policy, options: PlayOptions, slots: Slots, dropped: int
+) -> EvalReport:
+    is_game, info = policy.description.players == 2, InfoTotals()
+    for result in results:
+        info.add(result.info)
     returns = [result.total for result in results]
     successes = np.array([result.success for result in results])
     return EvalReport(
         returns=returns,
         lengths=[result.length for result in results],
-        mode="stochastic" if stochastic else "greedy",
+        mode="stochastic" if options.stochastic else "greedy",
         capped=sum(result.capped for result in results),
         # Many environments mention success only when it happens, so silence is a failure.
         success_rate=None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean()),
         wins=sum(total > 0 for total in returns) if is_game else None,
         draws=sum(total == 0 for total in returns) if is_game else None,
         losses=sum(total < 0 for total in returns) if is_game else None,
+        seeds=[result.seed for result in results],
+        env=slots.name,
+        env_kwargs=slots.arguments(),
+        info=info.means(),
+        dropped=dropped or None,
     )
-
-
-def _other_recipe(config: Config, env: EnvSource) -> EnvRecipe:
-    if isinstance(env, str):
-        return EnvRecipe.from_config(config.model_copy(update={"env": env}), None)
-    return EnvRecipe.from_config(config, env)
 
 
 def _opponent_name(opponent: str | Path) -> str:

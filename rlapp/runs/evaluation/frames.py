@@ -1,5 +1,7 @@
 """Gets pictures out of an environment, with or without a display."""
 
+import contextlib
+import importlib.util
 import math
 import os
 import subprocess
@@ -9,6 +11,8 @@ from functools import cache
 import gymnasium
 import numpy as np
 
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.recipe import HOW_TO_RENDER, EnvRecipe
 from rlapp.errors import EnvError, RlappError, UsageError
 
 DEFAULT_FPS = 30.0
@@ -28,6 +32,19 @@ def frame_rate(env: gymnasium.Env) -> float:
     return DEFAULT_FPS
 
 
+def prepare_to_render(recipe: EnvRecipe) -> None:
+    """Call it before the environment is imported: dm_control chooses how to draw right then."""
+    may_use_mujoco = ":" in recipe.env or recipe.env.endswith(".py") or recipe.factory
+    if may_use_mujoco and importlib.util.find_spec("mujoco"):
+        with contextlib.suppress(UsageError):  # It may not use MuJoCo after all.
+            _choose_headless_gl()
+
+
+def picture_of(adapter: EnvAdapter) -> tuple[np.ndarray, float]:
+    """The current frame, and the frames a second."""
+    return render_frame(adapter.env, adapter.name), frame_rate(adapter.env)
+
+
 def render_frame(env: gymnasium.Env, name: str) -> np.ndarray:
     """The current picture: uint8 `[height, width, 3]`."""
     # Gymnasium's pygame environments would greet on stdout and open the sound card.
@@ -35,8 +52,8 @@ def render_frame(env: gymnasium.Env, name: str) -> np.ndarray:
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if not has_display():
         os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
-        if hasattr(env.unwrapped, "mujoco_renderer") and not os.environ.get("MUJOCO_GL"):
-            os.environ["MUJOCO_GL"] = _headless_gl()
+    if hasattr(env.unwrapped, "mujoco_renderer"):
+        _choose_headless_gl()
     try:
         picture = env.render()
     except NotImplementedError:
@@ -45,6 +62,9 @@ def render_frame(env: gymnasium.Env, name: str) -> np.ndarray:
         raise
     except Exception as error:
         raise EnvError(f"{name} failed to render: {type(error).__name__}: {error}") from error
+    modes = env.metadata.get("render_modes", ())
+    if picture is None and "rgb_array" not in modes:
+        raise UsageError(f"{name} has no `rgb_array` mode. To film or watch it, {HOW_TO_RENDER}")
     return _as_rgb(picture, name)
 
 
@@ -64,6 +84,11 @@ def _as_rgb(picture: object, name: str) -> np.ndarray:
         frame = np.nan_to_num(frame.astype(np.float32) * scale).round().clip(0, 255)
     frame = np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3))
     return np.ascontiguousarray(frame, np.uint8)
+
+
+def _choose_headless_gl() -> None:
+    if not has_display() and not os.environ.get("MUJOCO_GL"):
+        os.environ["MUJOCO_GL"] = _headless_gl()
 
 
 @cache

@@ -14,7 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlapp.core.spaces import MASK, Arrays, EnvDescription
+from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
@@ -49,7 +49,7 @@ class _Scripted(ABC):
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         actions = {}
         for slot, episode in episodes.items():
-            description = episode.adapter.description
+            description = episode.description
             moves = legal_moves(description, episode.observation)
             self._generators[slot].shuffle(moves)
             actions[slot] = as_action(description, self.choose(episode, moves))
@@ -69,7 +69,7 @@ class MinimaxOpponent(_Scripted):
         self._depth = depth
 
     def choose(self, episode: Episode, moves: list[int]) -> int:
-        return _search(episode.adapter, moves, self._depth, -math.inf, math.inf)[1]
+        return episode.apply(_search, moves, self._depth, -math.inf, math.inf)[1]
 
 
 class PerfectOpponent(_Scripted):
@@ -121,7 +121,8 @@ def require_numbered_moves(description: EnvDescription, who: str) -> None:
 
 
 def legal_moves(description: EnvDescription, observation: Arrays) -> list[int]:
-    legal = observation[MASK] if description.masked else np.ones(description.mask_size, bool)
+    legal = description.mask_in(observation)
+    legal = np.ones(description.mask_size, bool) if legal is None else legal
     first, _ = description.actions.leaves[0].bounds
     return (np.flatnonzero(legal) + first).tolist()
 
@@ -192,7 +193,7 @@ def _copy(game: EnvAdapter) -> EnvAdapter:
             f"The minimax opponent searches copies of the game, and copy.deepcopy failed: {error}. "
             "Give the environment a __deepcopy__ method, or use the random opponent."
         ) from None
-    return EnvAdapter(env, game.name, game.description)
+    return game.around(env)
 
 
 @cache

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rlapp.runs.evaluation.episodes import Episode
-from rlapp.runs.evaluation.frames import frame_rate, render_frame
+from rlapp.runs.evaluation.frames import picture_of
 from rlapp.runs.evaluation.video import Video, check_video_path
 from rlapp.runs.evaluation.window import Window, require_display
 
@@ -40,9 +40,9 @@ def open_outputs(
 
         def show(episode: Episode) -> None:
             if outputs:
-                frame = render_frame(episode.adapter.env, name)
+                frame, fps = episode.apply(picture_of)
                 for output in outputs:
-                    output.add(frame, frame_rate(episode.adapter.env))
+                    output.add(frame, fps)
             if window and window.closed and window in outputs:
                 if stop_on_close:
                     raise WindowClosedError

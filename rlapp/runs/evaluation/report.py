@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rlapp.errors import UsageError
 
-_OPTIONAL = ("success_rate", "wins", "draws", "losses")
+_OPTIONAL = ("success_rate", "wins", "draws", "losses", "dropped")
 _NEEDS = {
     "success_rate": "an environment that reports `success` or `is_success` in its info",
     "win_rate": "a two-player game",
@@ -28,6 +28,11 @@ class EvalReport:
     wins: int | None = None  # These three are None outside two-player games.
     draws: int | None = None
     losses: int | None = None
+    seeds: list[int] = field(default_factory=list)  # Each episode's, for `episode_seed`.
+    env: str | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    info: dict[str, float] = field(default_factory=dict)  # By tag, such as `info_sum/cost`.
+    dropped: int | None = None  # Episodes that failed and were replaced; None if none did.
 
     @property
     def episodes(self) -> int:
@@ -48,14 +53,17 @@ class EvalReport:
         return confidence_interval(self.returns)
 
     def __repr__(self) -> str:
-        shown = {k: v for k, v in self.to_dict().items() if k not in ("returns", "lengths")}
+        shown = {
+            k: v for k, v in self.to_dict().items() if k not in ("returns", "lengths", "seeds")
+        }
         return f"EvalReport({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
 
     def to_dict(self) -> dict[str, Any]:
         """What `rlapp eval --json` prints."""
         names = ("episodes", "returns", "lengths", "mean", "std", "ci95", "mode", "capped")
         values = {name: getattr(self, name) for name in (*names, *_OPTIONAL)}
-        return {name: value for name, value in values.items() if value is not None}
+        values |= {"seeds": self.seeds, "env": self.env, "env_kwargs": self.env_kwargs}
+        return {name: value for name, value in values.items() if value is not None} | self.info
 
     def metric(self, name: str) -> float:
         """One of the scores that `eval.metric` can name."""
@@ -65,6 +73,7 @@ class EvalReport:
             "min_return": min(self.returns),
             "success_rate": self.success_rate,
             "win_rate": self._win_rate(),
+            **self.info,
         }
         if name not in metrics:
             raise UsageError(f"There is no metric {name!r}. Choose from {', '.join(metrics)}.")
@@ -82,6 +91,7 @@ class EvalReport:
             "capped": self.capped,
             "win_rate": self._win_rate(),
             **{name: getattr(self, name) for name in _OPTIONAL},
+            **self.info,
         }
         return {f"eval/{tag}": float(value) for tag, value in scalars.items() if value is not None}
 

@@ -1,5 +1,6 @@
 """The observations on which an export is checked."""
 
+import contextlib
 import logging
 import time
 from typing import NamedTuple
@@ -27,11 +28,11 @@ class Samples(NamedTuple):
 
 def gather(policy: Policy) -> Samples:
     """Observations of random play, or random ones where the environment cannot be had."""
-    try:
-        return Samples(_played(EnvRecipe.from_config(policy.config), policy.description), True)
-    except RlappError:
-        logger.info("The run's environment cannot be had, so the check uses random observations.")
-        return Samples(_random(policy.description), False)
+    if not policy.config.exclusive:  # Nobody expects an export to move a robot.
+        with contextlib.suppress(RlappError):
+            return Samples(_played(EnvRecipe.from_config(policy.config), policy.description), True)
+    logger.info("The run's environment cannot be had, so the check uses random observations.")
+    return Samples(_random(policy.description), False)
 
 
 def _played(recipe: EnvRecipe, description: EnvDescription) -> list[list[Arrays]]:
@@ -48,7 +49,7 @@ def _played(recipe: EnvRecipe, description: EnvDescription) -> list[list[Arrays]
             episodes[-1].append(observation)
             if time.monotonic() > deadline:
                 break
-            action = random_action(description, observation.get(MASK), rng)
+            action = random_action(description, adapter.description.mask_in(observation), rng)
             observation, _, terminated, truncated, _ = adapter.step(action)
             ended = terminated or truncated
     return episodes

@@ -22,6 +22,12 @@ from rlapp.configs.agent_lookup import agent_class
 from rlapp.configs.loader import config_from_dict
 from rlapp.configs.schema import Config
 from rlapp.core.spaces import Arrays, EnvDescription
+from rlapp.core.stored_spaces import (
+    decode_description,
+    describe,
+    encode_description,
+    same_spaces,
+)
 from rlapp.errors import CheckpointError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.storage.manifest import (
@@ -32,12 +38,7 @@ from rlapp.runs.storage.manifest import (
     reading,
 )
 from rlapp.runs.storage.migrations import training_of_format_1
-from rlapp.runs.storage.stored_spaces import (
-    decode_description,
-    describe,
-    encode_description,
-    same_spaces,
-)
+from rlapp.runs.storage.named_code import refuse_unsafe_names
 from rlapp.version import __version__
 
 # The only files ever opened: a manifest gives their checksums, never their paths.
@@ -77,14 +78,16 @@ class Checkpoint:
             self._checksums = {name: manifest["checksums"][name] for name in (WEIGHTS, TRAINING)}
             self._config = dict(manifest["config"])
             self._spaces = manifest["spaces"]
+            self.minimizes = bool(dict(self._config.get("eval", {})).get("minimize"))
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             fault = f"{MANIFEST} has a missing or bad field ({error})"
             raise DamagedCheckpointError(path, fault) from None
 
     @cached_property
     def config(self) -> Config:
-        """Reading it imports the agent, if that is a user's own."""
+        """To run with. It refuses unsafe names, and imports the agent if that is a user's own."""
         stored = self.unchecked_config
+        refuse_unsafe_names(stored, self.path)
         if stored.agent in BUILT_IN:
             return stored
         agent_class(stored.agent)  # First, so that a missing module is not blamed on the settings.

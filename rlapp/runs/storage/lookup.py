@@ -95,5 +95,7 @@ def open_all(folder: Path) -> tuple[list[Checkpoint], list[DamagedCheckpointErro
 
 
 def best_of(checkpoints: list[Checkpoint]) -> Checkpoint | None:
-    scored = (checkpoint for checkpoint in checkpoints if checkpoint.score is not None)
-    return max(scored, key=lambda checkpoint: (checkpoint.score, checkpoint.steps), default=None)
+    def rank(checkpoint: Checkpoint) -> tuple[float, int]:
+        return (checkpoint.score or 0.0) * (-1 if checkpoint.minimizes else 1), checkpoint.steps
+
+    return max((each for each in checkpoints if each.score is not None), key=rank, default=None)

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+import psutil
 from filelock import FileLock, Timeout
 
 from rlapp.configs.loader import read_config, to_toml
@@ -24,6 +26,7 @@ from rlapp.runs.storage.checkpoints import (
 )
 from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, best_of, open_all, step_paths
 from rlapp.runs.storage.manifest import MANIFEST, DamagedCheckpointError
+from rlapp.runs.storage.named_code import refuse_unsafe_names
 
 _LOCK = ".lock"
 
@@ -35,7 +38,6 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._checkpoints = path / CHECKPOINTS
         self._lock = FileLock(path / _LOCK, blocking=False, thread_local=False)
         try:
             self._lock.acquire()
@@ -44,6 +46,11 @@ class RunFolder:
                 f"The run folder {path} is in use by another trainer. Wait for it or stop it, "
                 "or choose another --run-dir."
             ) from None
+        self._lock_file = (path / _LOCK).stat()
+
+    @property
+    def _checkpoints(self) -> Path:
+        return self.path / CHECKPOINTS
 
     @classmethod
     def create(cls, config: Config, path: str | Path | None = None) -> Self:
@@ -95,8 +102,23 @@ class RunFolder:
     def close(self) -> None:
         self._lock.release()
 
+    def follow(self) -> Path:
+        """Where the folder is now. If it was renamed, the lock that is open in it shows the way."""
+        if not self._is_our_lock(self.path / _LOCK):
+            held = (Path(file.path) for file in psutil.Process().open_files())
+            moved = next((lock.parent for lock in held if self._is_our_lock(lock)), None)
+            if moved is not None:
+                logger.warning("The run folder %s is now %s.", self.path, moved)
+                self.path = moved
+            elif not (self.path / CONFIG).exists():
+                raise CheckpointError(
+                    f"The run folder {self.path} has been deleted, or moved to another disk. If it "
+                    "was moved, resume the run there."
+                )
+        return self.path
+
     def config(self) -> Config:
-        return read_config(self.path / CONFIG)
+        return read_run_config(self.path)
 
     def write_config(self, config: Config) -> None:
         try:
@@ -123,7 +145,7 @@ class RunFolder:
         return path
 
     def best(self) -> Checkpoint | None:
-        """The checkpoint with the highest score, the later on a tie."""
+        """The checkpoint with the best score, the later on a tie."""
         return best_of(open_all(self._checkpoints)[0])
 
     def newest_intact(self) -> Checkpoint | None:
@@ -148,6 +170,12 @@ class RunFolder:
             )
         return None
 
+    def _is_our_lock(self, path: Path) -> bool:
+        try:
+            return os.path.samestat(path.stat(), self._lock_file)
+        except OSError:
+            return False
+
     def _prune(self, keep: int, just_saved: Path) -> None:
         checkpoints, _ = open_all(self._checkpoints)
         best = best_of(checkpoints)
@@ -165,6 +193,11 @@ class RunFolder:
         except BaseException:
             self.close()
             raise
+
+
+def read_run_config(run_dir: Path) -> Config:
+    refuse_unsafe_names(read_config(run_dir / CONFIG, import_agent=False), run_dir)
+    return read_config(run_dir / CONFIG)
 
 
 def _set_aside(error: DamagedCheckpointError, intact: Checkpoint) -> None:

@@ -12,8 +12,9 @@ from rlapp.configs.agent_lookup import DEFAULT_AGENT
 from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
 from rlapp.envs.hosted.ids import find_spec
+from rlapp.envs.hosted.instances import Instances
 from rlapp.errors import EnvError
-from rlapp.runs.training.fit import EnvChecker, check_fit
+from rlapp.runs.training.fit import agent_chooser, check_env, check_fit
 
 
 def reward_threshold(config: Config) -> float | None:
@@ -25,18 +26,16 @@ def reward_threshold(config: Config) -> float | None:
 def default_agent(target: str, overrides: Mapping[str, Any]) -> str:
     """The agent that `rlapp train` would use."""
     try:
-        with redirect_stdout(sys.stderr):
-            return resolve(
-                target, overrides=overrides, default_agent=EnvChecker().default_agent
-            ).agent
+        with redirect_stdout(sys.stderr), Instances() as instances:
+            choose = agent_chooser(None, instances)
+            return resolve(target, overrides=overrides, default_agent=choose).agent
     except EnvError:
         return DEFAULT_AGENT  # The fault may lie in one variant alone, whose runs will report it.
 
 
 def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
     """The config of `rlapp train`, or the refusal that it would give."""
-    checker = EnvChecker()
-    with redirect_stdout(sys.stderr):
-        config = resolve(target, overrides=overrides, default_agent=checker.default_agent)
-        check_fit(config, checker.check(config).description)
+    with redirect_stdout(sys.stderr), Instances() as instances:
+        config = resolve(target, overrides=overrides, default_agent=agent_chooser(None, instances))
+        check_fit(config, check_env(config, None, instances).description)
     return config

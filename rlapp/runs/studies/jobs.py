@@ -4,9 +4,10 @@ import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlapp.configs.loader import differences, read_config, with_overrides
+from rlapp.configs.schema import METRICS as BUILT_IN_METRICS
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
@@ -15,6 +16,23 @@ from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import RunFolder
 
 EVAL_RETURN = "eval/mean_reward"
+
+
+class Objective(NamedTuple):
+    """What a study compares runs by."""
+
+    tag: str = EVAL_RETURN
+    minimize: bool = False
+
+
+def objective(config: Config) -> Objective:
+    """`eval.metric` if that is a number in `info`, and otherwise the return."""
+    settings = config.eval
+    if not settings.episodes:
+        raise UsageError("A study compares runs by their evaluations. Raise eval.episodes from 0.")
+    if settings.metric in BUILT_IN_METRICS:
+        return Objective(minimize=settings.minimize and settings.metric.endswith("return"))
+    return Objective(f"eval/{settings.metric}", settings.minimize)
 
 
 @dataclass(eq=False)
@@ -44,6 +62,11 @@ class Job:
     def evaluations(self) -> list[dict[str, Any]]:
         return [row for row in self.metrics() if EVAL_RETURN in row]
 
+    def final_score(self) -> float | None:
+        """Of its last evaluation, by the study's objective, once the run has finished."""
+        rows = self.evaluations() if self.result() else []
+        return rows[-1].get(objective(self.config).tag) if rows else None
+
     def share_done(self) -> float:
         rows = self.metrics()
         return min(rows[-1]["step"] / self.config.steps, 1.0) if rows else 0.0
@@ -66,6 +89,11 @@ class Job:
         elif read_config(self.folder / CONFIG) != self.config:  # It never took a step.
             with RunFolder.open(self.folder) as folder:
                 folder.write_config(self.config)
+
+
+def missing_score(job: Job) -> str:
+    tag = objective(job.config).tag
+    return job.error or f"It ended without {'an evaluation' if tag == EVAL_RETURN else tag}."
 
 
 def seeded_jobs(config: Config, seeds: int, folder: Path) -> list[Job]:

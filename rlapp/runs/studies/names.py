@@ -12,7 +12,10 @@ from rlapp.configs.schema import Config
 from rlapp.runs.storage.files import safe_name
 
 # Each counts only where it is not at its default.
-_ADDED_SINCE_FORMAT_1 = ("all_reduce", "tf32")
+_ADDED_SINCE_FORMAT_1 = (
+    *("all_reduce", "tf32", "exclusive", "reward_weights", "network.image_layout"),
+    *("eval.env", "eval.env_kwargs", "eval.minimize", "recovery.env_restarts"),
+)
 
 
 def describe(settings: Mapping[str, Any]) -> list[str]:

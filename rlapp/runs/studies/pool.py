@@ -49,8 +49,12 @@ def on_one_core(config: Config) -> Config:
     return with_overrides(config, {k: v for k, v in pinned.items() if getattr(config, k) == "auto"})
 
 
-def fitting_jobs(configs: Sequence[Config]) -> int:
-    """How many of these runs the machine's cores and free memory hold at once."""
+def fitting_jobs(configs: Sequence[Config], asked: int | None = None) -> int:
+    """How many runs to train at once: unless `asked`, all that the cores and memory hold."""
+    if any(config.exclusive for config in configs):
+        return 1
+    if asked:
+        return asked
     needed = max(max(int(c.threads) * c.replicas, int(c.num_workers)) for c in configs)
     by_memory = psutil.virtual_memory().available // _BYTES_PER_TRAINER
     return max(1, min(available_cores() // needed, by_memory))

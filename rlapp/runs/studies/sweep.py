@@ -15,7 +15,14 @@ from filelock import FileLock, Timeout
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean, median_to_target
-from rlapp.runs.studies.jobs import EVAL_RETURN, Job, make_study_folder, seeded_jobs
+from rlapp.runs.studies.jobs import (
+    EVAL_RETURN,
+    Job,
+    make_study_folder,
+    missing_score,
+    objective,
+    seeded_jobs,
+)
 from rlapp.runs.studies.names import default_folder, identity_of, show_value
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, train_all
 from rlapp.runs.studies.variants import MAX_RUNS, Variant
@@ -31,6 +38,7 @@ class RunScore:
     steps_to_target: int | None
     seconds_to_target: float | None
     error: str | None
+    score: float | None  # By the variant's `metric`.
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,8 @@ class VariantScore:
     steps_to_target: float | None
     seconds_to_target: float | None
     runs: list[RunScore]
+    metric: str  # The tag of which `iqm` and `ci95` are.
+    minimize: bool
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,10 @@ def run_sweep(
     if seeds * len(variants) > MAX_RUNS:
         raise UsageError(f"A sweep holds at most {MAX_RUNS:,} runs. Use fewer seeds or values.")
     configs = [variant.config for variant in variants]
+    if len({objective(config) for config in configs}) > 1:
+        raise UsageError(
+            "A sweep compares its variants by one eval.metric. Give them all the same."
+        )
     folder = folder or default_folder(
         "sweep", configs[0].env, "".join(sorted(map(identity_of, configs)))
     )
@@ -99,7 +113,7 @@ def run_sweep(
         with FileLock(folder / ".sweep.lock", blocking=False):
             for job in queue:
                 job.check_folder()
-            size = size or fitting_jobs(configs)
+            size = fitting_jobs(configs, size)
             missing = sum(job.result() is None for job in queue)
             logger.info(f"{missing} of {len(queue)} runs to train, {size} at a time, in {folder}")
             train_all(queue, size, "Sweep", on_progress)
@@ -117,8 +131,9 @@ def run_sweep(
 
 def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
     runs = [_score_run(job, variant.target_return) for job in jobs]
-    finished = [run for run in runs if run.eval_return is not None]
-    scores = [run.eval_return for run in runs if run.eval_return is not None]
+    finished = [run for run in runs if run.score is not None]
+    scores = [run.score for run in runs if run.score is not None]
+    metric, minimize = objective(variant.config)
     return VariantScore(
         agent=variant.config.agent,
         settings=variant.settings,
@@ -131,21 +146,24 @@ def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
         steps_to_target=median_to_target([run.steps_to_target for run in finished]),
         seconds_to_target=median_to_target([run.seconds_to_target for run in finished]),
         runs=runs,
+        metric=metric,
+        minimize=minimize,
     )
 
 
 def _score_run(job: Job, target_return: float | None) -> RunScore:
-    score = (job.result() or {}).get("eval_return")
+    score = job.final_score()
     arrival: dict[str, Any] = {}
     if score is not None and target_return is not None:
         arrival = next((row for row in job.evaluations() if row[EVAL_RETURN] >= target_return), {})
     return RunScore(
         seed=job.config.seed,
         run_dir=str(job.folder),
-        eval_return=score,
+        eval_return=(job.result() or {}).get("eval_return"),
         steps_to_target=arrival.get("step"),
         seconds_to_target=arrival.get("seconds"),
-        error=None if score is not None else job.error or "It ended without an evaluation.",
+        error=None if score is not None else missing_score(job),
+        score=score,
     )
 
 

@@ -19,7 +19,7 @@ from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
-from rlapp.runs.studies.jobs import EVAL_RETURN, Job
+from rlapp.runs.studies.jobs import EVAL_RETURN, Job, missing_score, objective
 from rlapp.runs.studies.names import describe
 from rlapp.runs.studies.pool import DIVERGED, OnProgress, Pool, on_one_core, warn_of_failure
 from rlapp.runs.studies.search_space import SearchSpace, settings_of, suggest
@@ -33,18 +33,18 @@ _SILENT_SECONDS = 300
 
 
 def running_scores(
-    evaluations: Sequence[Mapping[str, Any]], steps: int, ended: bool
+    evaluations: Sequence[Mapping[str, Any]], steps: int, ended: bool, tag: str = EVAL_RETURN
 ) -> list[float]:
     """A run's score after each tenth of its steps: the mean return so far, tenth k weighing k.
 
     Late returns count most, and of two runs that end alike the faster wins. A run that a stopping
     rule ended keeps its last return.
     """
-    returns = []
+    returns, evaluations = [], [row for row in evaluations if tag in row]
     for stage in range(1, _STAGES + 1):
         due = [row for row in evaluations if row["step"] >= stage * (steps // _STAGES)]
         if due or (ended and evaluations):
-            returns.append((due[0] if due else evaluations[-1])[EVAL_RETURN])
+            returns.append((due[0] if due else evaluations[-1])[tag])
     weights = np.arange(1, len(returns) + 1)
     return (np.cumsum(weights * returns) / np.cumsum(weights)).tolist()
 
@@ -73,6 +73,7 @@ class TrialRunner:
         self._study = study
         self._config = config
         self._space = space
+        self._tag = objective(config).tag
         self._folder = folder
         self._claims: dict[Job, _Claim] = {}
         study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=3)
@@ -156,7 +157,7 @@ class TrialRunner:
             if time.time() - claim.heartbeat > _HEARTBEAT_SECONDS:
                 claim.heartbeat = time.time()
                 claim.trial.set_user_attr("heartbeat", claim.heartbeat)
-            scores = running_scores(job.evaluations(), job.config.steps, ended=False)
+            scores = running_scores(job.evaluations(), job.config.steps, ended=False, tag=self._tag)
             if not claim.pruned and claim.reported < len(scores) < _STAGES:
                 self._report(claim, scores)
                 claim.pruned = claim.trial.should_prune()
@@ -169,7 +170,7 @@ class TrialRunner:
 
     def _finish(self, job: Job) -> None:
         claim = self._claims.pop(job)
-        scores = running_scores(job.evaluations(), job.config.steps, ended=True)
+        scores = running_scores(job.evaluations(), job.config.steps, ended=True, tag=self._tag)
         settings = " ".join(describe(settings_of(claim.trial.params, self._space)))
         if job.result() and scores:
             with suppress(UpdateFinishedTrialError):
@@ -180,7 +181,7 @@ class TrialRunner:
             logger.info(f"Trial {claim.trial.number} was pruned: {settings}")
             self._tell(claim, TrialState.PRUNED)
         else:
-            job.error = job.error or "It ended without an evaluation."
+            job.error = missing_score(job)
             warn_of_failure(job)
             self._tell(claim, TrialState.FAIL)
 

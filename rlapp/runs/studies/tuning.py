@@ -22,7 +22,7 @@ from rlapp.configs.schema import Config
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import interquartile_mean
-from rlapp.runs.studies.jobs import Job, make_study_folder, seeded_jobs
+from rlapp.runs.studies.jobs import Job, make_study_folder, objective, seeded_jobs
 from rlapp.runs.studies.names import default_folder, digest, identity_of
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, on_one_core, train_all
 from rlapp.runs.studies.search_space import SearchSpace, settings_of
@@ -73,13 +73,13 @@ def tune(
     name = f"{config.env}-{config.agent}-{digest(identity_of(config) + repr(space))}"
     identity = f"{name} {digest(re.sub('//.*@', '//', storage_url or ''))}\n"
     folder = folder or default_folder("tune", config.env, identity)
-    size = size or fitting_jobs([on_one_core(config)])
+    size, goal = fitting_jobs([on_one_core(config)], size), objective(config)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
 
     make_study_folder(folder)
     with FileLock(folder / ".trials.lock"):
         _check_folder(folder, identity)
-        storage, study = _open_study(storage_url or _embedded_url(folder), name)
+        storage, study = _open_study(storage_url or _embedded_url(folder), name, goal.minimize)
         with files.writing_in(folder):
             files.replace_file(folder / ".study", identity.encode())
     logger.info(f"Study {name}: {trials} trials, {size} at a time, in {folder}")
@@ -97,7 +97,9 @@ def tune(
             f"No trial finished; their logs are in {folder / 'trials'}. Mend the cause, then "
             "raise --trials or choose another --run-dir."
         )
-    best = sorted(complete, key=lambda trial: -(trial.value or 0.0))[:_FINALISTS]
+    best = sorted(complete, key=lambda trial: trial.value or 0.0, reverse=not goal.minimize)[
+        :_FINALISTS
+    ]
     logger.info("Checking the best trials, and the starting config, on fresh seeds.")
     # A second process in this folder waits here, and then finds the runs done.
     with FileLock(folder / ".finalists.lock"):
@@ -139,14 +141,16 @@ def _check(
     finalists = [_scored(entrant, runs) for entrant, runs in zip(entrants, jobs, strict=True)]
     if all(finalist.score is None for finalist in finalists):
         raise RlappError(f"Every finalist failed on a fresh seed. Their logs are in {folder}.")
-    return sorted(finalists, key=lambda x: (x.score is None, -(x.score or 0.0)))
+    sign = 1 if objective(config).minimize else -1
+    return sorted(finalists, key=lambda x: (x.score is None, sign * (x.score or 0.0)))
 
 
 def _scored(entrant: Finalist, jobs: list[Job]) -> Finalist:
     returns = [(job.result() or {}).get("eval_return") for job in jobs]
-    if None in returns:
+    if None in returns or any(job.final_score() is None for job in jobs):
         return entrant
-    scores = [running_scores(job.evaluations(), job.config.steps, ended=True)[-1] for job in jobs]
+    tag = objective(jobs[0].config).tag
+    scores = [running_scores(job.evaluations(), job.config.steps, True, tag)[-1] for job in jobs]
     score, eval_return = interquartile_mean(np.array([scores, returns])).tolist()
     return replace(entrant, score=score, eval_return=eval_return)
 
@@ -164,7 +168,9 @@ def _embedded_url(folder: Path) -> str:
     return URL.create("sqlite", database=str(folder.resolve() / "study.db")).render_as_string()
 
 
-def _open_study(url: str, name: str) -> tuple[optuna.storages.BaseStorage, optuna.Study]:
+def _open_study(
+    url: str, name: str, minimize: bool
+) -> tuple[optuna.storages.BaseStorage, optuna.Study]:
     attempt = 1
     while True:
         # A busy SQLite file is waited for, and a dropped connection to a server is made again.
@@ -173,7 +179,10 @@ def _open_study(url: str, name: str) -> tuple[optuna.storages.BaseStorage, optun
         try:
             storage = optuna.storages.RDBStorage(url, engine_kwargs=options)
             study = optuna.create_study(
-                storage=storage, study_name=name, direction="maximize", load_if_exists=True
+                storage=storage,
+                study_name=name,
+                direction="minimize" if minimize else "maximize",
+                load_if_exists=True,
             )
             return storage, study
         except (ArgumentError, ValueError):

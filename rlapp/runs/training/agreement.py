@@ -28,6 +28,8 @@ def agree_on_plan(cluster: Cluster, plan: Plan | None, request: Request) -> Plan
 
     chiefs = config_from_dict(table, import_agent=False)
     plan = plan or Plan(with_overrides(chiefs, request.overrides))
+    if plan.config.exclusive:
+        raise UsageError("exclusive=true allows one instance, and a cluster has one a worker.")
     differing = [key for key in differences(chiefs, plan.config) if key not in MACHINE_KEYS]
     differing = differing if resumes == chief_resumes else ["--resume"]
     for worker, keys in enumerate(gather(cluster, timeout, differing)):

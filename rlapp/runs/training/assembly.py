@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import make_agent
 from rlapp.core.learner import Learner
 from rlapp.core.replica_group import ReplicaGroup
-from rlapp.envs.hosted.probe import Probe
+from rlapp.core.spaces import EnvDescription
+from rlapp.core.vision import convolved_images
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.kinds import open_environment
 from rlapp.errors import UsageError
@@ -22,6 +25,8 @@ from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import RunState
 from rlapp.runs.training.devices import describe_devices
+from rlapp.runs.training.evaluator import Evaluator
+from rlapp.runs.training.fit import evaluation_recipe
 from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.memory import format_bytes
 from rlapp.runs.training.plan import Plan
@@ -36,10 +41,12 @@ logger = logging.getLogger(__name__)
 
 
 def build_trainer(
-    request: Request, plan: Plan, found: Probe, group: ReplicaGroup, resources: ExitStack
+    request: Request, plan: Plan, instances: Instances, group: ReplicaGroup, resources: ExitStack
 ) -> Trainer:
     config, folder = plan.config, plan.folder
-    learner = _build_learner(request, plan, found, group, resources)
+    recipe = EnvRecipe.from_config(config, request.factory)
+    learner = _build_learner(request, plan, recipe, instances, group)
+    resources.push(instances)  # They close first, while a signal still only asks to stop.
     steps = int(learner.env_steps)
 
     # The folder comes last, so that a run that is refused leaves none behind.
@@ -49,18 +56,21 @@ def build_trainer(
     elif group.is_chief:
         folder = resources.enter_context(RunFolder.create(config, request.run_dir))
     if folder:
-        resume_step = steps if request.resume else None
+        resume_step = plan.state.logged if request.resume else None
         log = resources.enter_context(closing(MetricsLog(folder.path, resume_step)))
     run_dir = Path(group.from_chief(folder and str(folder.path)))
-    _introduce(learner, run_dir, steps)
+    _introduce(learner, run_dir, steps, instances.check(recipe).left_out)
 
-    policy = Policy(learner.agent, steps, group.devices[0], request.factory)
+    policy = Policy(learner.agent, steps, group.devices[0], request.factory, instances=instances)
+    resources.callback(setattr, policy, "instances", None)  # A callback may keep the policy.
     run = RunState(run_dir, policy, config.steps, steps)
     state = TrainerState.from_dict(group.from_chief(dataclasses.asdict(plan.state)))
     return Trainer(
         learner,
         folder,
         Logbook(run, log, state.update),
+        Evaluator(run, evaluation_recipe(config, request.factory), group, request.signals),
+        instances.restarts,
         state,
         run,
         request.signals,
@@ -70,9 +80,9 @@ def build_trainer(
 
 
 def _build_learner(
-    request: Request, plan: Plan, found: Probe, group: ReplicaGroup, resources: ExitStack
+    request: Request, plan: Plan, recipe: EnvRecipe, instances: Instances, group: ReplicaGroup
 ) -> Learner:
-    config, description = plan.config, found.description
+    config, description = plan.config, instances.check(recipe).description
     source = plan.resumed or (_first_weights(config) if group.is_chief else None)
     if source:
         source.require_spaces(description)
@@ -80,10 +90,8 @@ def _build_learner(
     description = dataclasses.replace(description, reading=reading)
     envs = [
         open_environment(
-            EnvRecipe.from_config(config, request.factory),
-            found,
-            config,
-            resources,
+            recipe,
+            instances,
             stream=group.first_index + index,
             cores=max(1, available_cores() // len(group.devices)),
             # Several replicas stop only together, at a rollout's end.
@@ -118,20 +126,40 @@ def _first_weights(config: Config) -> Checkpoint | None:
     return source
 
 
-def _introduce(learner: Learner, run_dir: Path, steps: int) -> None:
+def _introduce(learner: Learner, run_dir: Path, steps: int, left_out: tuple[str, ...]) -> None:
     config, group, replica = learner.agent.config, learner.group, learner.replicas[0]
     counts = {name: optimizer.size for name, optimizer in learner.engine.optimizers.items()}
     lines = {
         "Environment": f"{config.num_envs} x {config.env} ({replica.env.summary})"
-        + ", with action masks" * learner.agent.description.masked
+        + ", with action masks" * learner.agent.description.has_masks
         + f", in each of {group.size} replicas" * (group.size > 1),
         "Agent": f"{config.agent}, seed {config.seed}, {config.steps:,} steps"
         + f", resumed at {steps:,}" * (steps > 0),
         "Parameters": ", ".join(f"{name} {count:,}" for name, count in counts.items()),
         "Device": describe_devices(group),
     }
+    if left_out:
+        lines["Left out"] = f"{', '.join(left_out)}, as networks need a fixed size"
+    if images := _describe_images(learner.agent.description, config):
+        lines["Images"] = images
+    if config.eval.env or config.eval.env_kwargs:
+        arguments = (f"{key}={value!r}" for key, value in config.eval.env_kwargs.items())
+        lines["Evaluation"] = ", ".join([config.eval.env or config.env, *arguments])
     if isinstance(config.agent_settings, ReplaySettings):
         buffer = replica.buffer
         lines["Replay"] = f"{buffer.capacity:,} steps, {format_bytes(buffer.nbytes)} of memory"
     for label, text in (lines | {"Run folder": str(run_dir)}).items():
         logger.info(f"{label:<13}{text}")
+
+
+def _describe_images(description: EnvDescription, config: Config) -> str:
+    forms = convolved_images(description, config) if config.network.encoder == "auto" else {}
+    readings = []
+    for name, form in forms.items():
+        shape = description.observation_fields[name][0]
+        channels = math.prod(shape) // (form.rows * form.columns)
+        side = "first" if form.row_axis == len(shape) - 2 else "last"
+        readings.append(
+            f"{name} {shape} as {form.rows} x {form.columns} with {channels} channels {side}"
+        )
+    return "; ".join(readings) + " (see network.image_layout)" * bool(readings)

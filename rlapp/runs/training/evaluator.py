@@ -3,10 +3,12 @@
 import dataclasses
 import logging
 
+from rlapp.configs.schema import METRICS
 from rlapp.core.randomness import derive_seed
 from rlapp.core.replica_group import ReplicaGroup
+from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import RlappError
-from rlapp.runs.evaluation.evaluate import evaluate
+from rlapp.runs.evaluation.evaluate import Episodes, PlayOptions, score
 from rlapp.runs.evaluation.report import EvalReport
 from rlapp.runs.training.callbacks import RunState
 from rlapp.runs.training.signals import StopSignals
@@ -15,32 +17,35 @@ logger = logging.getLogger(__name__)
 
 
 class Evaluator:
-    def __init__(self, run: RunState, group: ReplicaGroup, signals: StopSignals) -> None:
+    def __init__(
+        self, run: RunState, recipe: EnvRecipe, group: ReplicaGroup, signals: StopSignals
+    ) -> None:
         self._run = run
+        self._recipe = recipe
         self._group = group
         self._settings = run.policy.config.eval
         # Not the episodes of `rlapp eval`, whose score would then favour the chosen checkpoint.
         self._seed = derive_seed(run.policy.config.seed, "evaluation", bits=31)
         # The workers of a cluster stop only together, between the learner's calls.
         self._check_signals = signals.check if group.workers == 1 else None
-        self._warned_of_no_success = False
+        self._has_warned = False
 
-    def evaluate(self) -> tuple[EvalReport, float]:
-        """The chief's report and score.
+    def evaluate(self, dropped: list[int]) -> tuple[EvalReport, float | None]:
+        """The chief's report and score. `dropped` gains the numbers of episodes that fail.
 
         Every worker plays, so that none sits waiting long enough to take the chief for dead.
         """
-        own = self._play(self._settings.episodes)
+        own = self._play(Episodes(self._settings.episodes, self._seed, dropped=dropped))
         report = EvalReport(**self._group.from_chief(dataclasses.asdict(own)))
-        if self._settings.metric == "success_rate" and report.success_rate is None:
-            if not self._warned_of_no_success:
-                logger.warning(
-                    "eval.metric is success_rate, but no episode had `success` or `is_success` in "
-                    "its `info`. Such an evaluation scores 0."
-                )
-            self._warned_of_no_success = True
+        metric = self._settings.metric
+        if metric == "success_rate" and report.success_rate is None:
+            self._warn("no episode had `success` or `is_success` in its `info`", "scores 0")
             return report, 0.0
-        return report, report.metric(self._settings.metric)
+        if metric not in METRICS and metric not in report.info:
+            keys = [tag.partition("/")[2] for tag in report.info if tag.startswith("info/")]
+            self._warn(f"the numbers in `info` were: {', '.join(keys) or 'none'}", "has no score")
+            return report, None
+        return report, report.metric(metric)
 
     def film(self) -> None:
         """A video that cannot be made does not cost the run."""
@@ -48,15 +53,18 @@ class Evaluator:
             path = self._run.run_dir / "videos" / f"step-{self._run.steps:09d}.mp4"
             try:
                 path.parent.mkdir(exist_ok=True)
-                self._play(1, video=str(path))
+                self._play(Episodes(1, self._seed), video=str(path))
             except (RlappError, OSError) as error:
                 logger.warning("No video at step %s: %s", f"{self._run.steps:,}", error)
 
-    def _play(self, episodes: int, video: str | None = None) -> EvalReport:
-        return evaluate(
-            self._run.policy,
-            episodes,
-            seed=self._seed,
-            video=video,
-            on_progress=self._check_signals,
-        )
+    def _play(self, episodes: Episodes, video: str | None = None) -> EvalReport:
+        options = PlayOptions(video=video)
+        return score(self._run.policy, self._recipe, episodes, options, self._check_signals)
+
+    def _warn(self, cause: str, effect: str) -> None:
+        if not self._has_warned:
+            metric = self._settings.metric
+            logger.warning(
+                "eval.metric is %s, but %s. Such an evaluation %s.", metric, cause, effect
+            )
+        self._has_warned = True

@@ -1,16 +1,19 @@
 """Checks a run's environment, and that the agent and the config fit it. Needs no TensorFlow."""
 
 import logging
+from collections.abc import Callable
 
 from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agents
 from rlapp.configs.agent_settings import AgentSettings
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.pool import quick_check
+from rlapp.core.stored_spaces import describe, same_spaces
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation.evaluate import check_eval_settings
+from rlapp.runs.evaluation.frames import prepare_to_render
 from rlapp.runs.policy import EnvFactory
 from rlapp.runs.training.memory import check_memory
 
@@ -23,22 +26,41 @@ _ACTIONS = {
 }
 
 
-class EnvChecker:
-    """Makes the quick check once, though choosing an agent needs it before the config is final."""
+def check_env(config: Config, factory: EnvFactory | None, instances: Instances) -> Probe:
+    """The quick check, which `instances` makes once however often it is asked."""
+    instances.follow(config)
+    recipe = EnvRecipe.from_config(config, factory)
+    if config.eval.video_every is not None:
+        prepare_to_render(recipe)
+    return instances.check(recipe)
 
-    def __init__(self, factory: EnvFactory | None = None) -> None:
-        self._factory = factory
-        self._latest: tuple[EnvRecipe, Probe] | None = None
 
-    def check(self, config: Config) -> Probe:
-        recipe = EnvRecipe.from_config(config, self._factory)
-        if self._latest is None or self._latest[0] != recipe:
-            in_worker = config.num_workers not in ("auto", 0)
-            self._latest = recipe, quick_check(recipe, in_worker, config.env_timeout)
-        return self._latest[1]
+def agent_chooser(factory: EnvFactory | None, instances: Instances) -> Callable[[Config], str]:
+    """For a config that names no agent: the first built-in one that fits."""
 
-    def default_agent(self, config: Config) -> str:
-        return next(iter(fitting_agents(self.check(config).description)), DEFAULT_AGENT)
+    def choose(config: Config) -> str:
+        description = check_env(config, factory, instances).description
+        return next(iter(fitting_agents(description)), DEFAULT_AGENT)
+
+    return choose
+
+
+def evaluation_recipe(config: Config, factory: EnvFactory | None) -> EnvRecipe:
+    """What training evaluates on."""
+    return EnvRecipe.for_evaluation(config, config.eval.env or factory, config.eval.env_kwargs)
+
+
+def check_held_out(config: Config, factory: EnvFactory | None, instances: Instances) -> None:
+    """A wrong path to the test data must not wait for the first evaluation to be found."""
+    if config.eval.episodes and (config.eval.env or config.eval.env_kwargs):
+        recipe = evaluation_recipe(config, factory)
+        own, held_out = check_env(config, factory, instances), instances.check(recipe)
+        if not same_spaces(own.description, held_out.description):
+            raise UsageError(
+                "eval.env and eval.env_kwargs give other spaces than those of training.\n"
+                f"  training:   {describe(own.description)}\n"
+                f"  evaluation: {describe(held_out.description)}"
+            )
 
 
 def fitting_agents(description: EnvDescription) -> list[str]:
@@ -59,7 +81,7 @@ def misfit(settings: type[AgentSettings], description: EnvDescription) -> str | 
     }
     if not takes_the_actions[settings.actions]:
         return f"has the action space {description.action_space}, not {_ACTIONS[settings.actions]}"
-    return "has action masks" if description.masked and not settings.masks else None
+    return "has action masks" if description.has_masks and not settings.masks else None
 
 
 def check_fit(config: Config, description: EnvDescription) -> None:

@@ -6,13 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from rlapp.envs.hosted.instances import Instances
 from rlapp.runs.cpu_tuning import prefer_fast_convolutions
 from rlapp.runs.policy import EnvFactory
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.agreement import agree_on_plan
 from rlapp.runs.training.callbacks import Callback, TrainResult
 from rlapp.runs.training.cluster import read_cluster
-from rlapp.runs.training.fit import EnvChecker, check_fit
+from rlapp.runs.training.fit import check_env, check_fit, check_held_out
 from rlapp.runs.training.plan import plan_new_run, plan_resume
 from rlapp.runs.training.release import release_memory
 from rlapp.runs.training.request import Request
@@ -34,10 +35,11 @@ def train(
 ) -> TrainResult:
     """Trains a policy, as `rlapp train` does.
 
-    SIGINT and SIGTERM save the run, and then take their usual course.
+    SIGINT, SIGTERM and SIGHUP save the run, and then take their usual course.
 
     Args:
-        target: A preset, a Gymnasium id, a TOML file, or a function that makes an environment.
+        target: A preset, a Gymnasium id, `module:Class`, a `.py` or TOML file, or a function
+            that makes an environment.
         agent: A built-in agent's name, or your own, as "module:Class" or the class itself.
         steps: Environment steps in all, such as `50_000` or `"1.5M"`.
         seed: Decides all randomness.
@@ -75,12 +77,12 @@ def train(
 
 def launch(request: Request) -> TrainResult:
     """Resolves the config, checks the environment, chooses the devices, builds and trains."""
-    cluster, checker = read_cluster(), EnvChecker(request.factory)
+    cluster = read_cluster()
     is_chief = cluster is None or cluster.worker == 0
     with ExitStack() as resources:
-        plan = None
+        plan, instances = None, resources.enter_context(Instances())
         if request.resume is None:
-            plan = plan_new_run(request, checker, is_chief)
+            plan = plan_new_run(request, instances, is_chief)
         elif is_chief:
             folder = resources.enter_context(RunFolder.open(request.resume))
             plan = plan_resume(folder, request.overrides)
@@ -90,8 +92,10 @@ def launch(request: Request) -> TrainResult:
             plan = agree_on_plan(cluster, plan, request)
         assert plan is not None
 
-        found = checker.check(plan.config)
+        found = check_env(plan.config, request.factory, instances)
         check_fit(plan.config, found.description)
+        check_held_out(plan.config, request.factory, instances)
+        request.can_watch = found.renders
 
         resources.enter_context(request.signals)
         prefer_fast_convolutions(plan.config, found.description)
@@ -105,4 +109,4 @@ def launch(request: Request) -> TrainResult:
         group = resources.enter_context(
             open_devices(plan.config, found.description, cluster, request.signals)
         )
-        return build_trainer(request, plan, found, group, resources).train()
+        return build_trainer(request, plan, instances, group, resources).train()

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from rlapp.core.info_numbers import MOST_KEYS, InfoTotals
 from rlapp.core.learner import PHASES
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.training.callbacks import RunState
@@ -20,14 +21,24 @@ class Logbook:
         self.update = update  # The values of the latest update.
         self._histograms: dict[str, np.ndarray] = {}
         self._totals = np.zeros(2 + len(PHASES))  # Steps, seconds and phases, since the last row.
+        self._info = InfoTotals()  # Since the last row.
         self._warnings: set[str] = set()
 
     def note_update(
-        self, scalars: dict[str, float], steps: int, seconds: float, phase_seconds: np.ndarray
+        self,
+        scalars: dict[str, float],
+        steps: int,
+        seconds: float,
+        phase_seconds: np.ndarray,
+        info: list[InfoTotals],
     ) -> None:
         self._totals += [steps, seconds, *phase_seconds]
         all_steps, all_seconds, *phases = self._totals.tolist()
-        self.update = scalars | {"time/fps": all_steps / all_seconds}
+        for totals in info:
+            self._info.add(totals)
+        if self._info.overflowed:
+            self.warn_once(f"`info` has over {MOST_KEYS} numbers, and only that many are logged.")
+        self.update = scalars | self._info.means() | {"time/fps": all_steps / all_seconds}
         for name, spent in zip(PHASES, phases, strict=True):
             self.update[f"time/{name}_seconds"] = spent
         self._run.metrics |= self.update
@@ -44,7 +55,7 @@ class Logbook:
             row = self.update | self._run.logged | {"time/time_elapsed": seconds}
             self._log.write(self._run.steps, seconds, row, self._histograms)
         self._run.logged, self._histograms = {}, {}
-        self._totals[:] = 0
+        self._totals[:], self._info = 0, InfoTotals()
 
     def warn_once(self, warning: str) -> None:
         if warning not in self._warnings:

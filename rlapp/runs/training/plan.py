@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlapp.configs.loader import differences, read_config, resolve, with_overrides
+from rlapp.configs.loader import differences, resolve, with_overrides
 from rlapp.configs.schema import Config
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import FACTORY_ENV
-from rlapp.errors import UsageError
+from rlapp.errors import CheckpointError, UsageError
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
-from rlapp.runs.storage.run_folder import RunFolder
+from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.runs.storage.run_folder import RunFolder, read_run_config
 from rlapp.runs.training.callbacks import TrainResult
-from rlapp.runs.training.fit import EnvChecker
+from rlapp.runs.training.fit import agent_chooser
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
 
@@ -50,16 +52,18 @@ class Plan:
         )
 
 
-def requested_config(request: Request, checker: EnvChecker) -> Config:
+def requested_config(request: Request, instances: Instances) -> Config:
     """Unless an agent is named, a new run gets the first built-in one that fits."""
     if request.resume:
-        return with_overrides(read_config(request.resume / CONFIG), request.overrides)
+        return with_overrides(read_run_config(request.resume), request.overrides)
     target = request.target if isinstance(request.target, str | Path) else FACTORY_ENV
-    return resolve(target, overrides=request.overrides, default_agent=checker.default_agent)
+    return resolve(
+        target, overrides=request.overrides, default_agent=agent_chooser(request.factory, instances)
+    )
 
 
-def plan_new_run(request: Request, checker: EnvChecker, is_chief: bool) -> Plan:
-    config = requested_config(request, checker)
+def plan_new_run(request: Request, instances: Instances, is_chief: bool) -> Plan:
+    config = requested_config(request, instances)
     if is_chief and config.init_from is not None:
         # Names one checkpoint now: by the time of a resume, its run may have a new best.
         source = find_checkpoint(config.init_from).path.resolve()
@@ -83,6 +87,12 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
             f"from these weights with `rlapp train TARGET --init-from {folder.path}`."
         )
     if checkpoint is None:
+        if (folder.path / METRICS).exists() and (rows := read_metrics(folder.path)):
+            raise CheckpointError(
+                f"{folder.path} has logs up to step {rows[-1]['step']:,} but no checkpoint, so "
+                "resuming would start again and erase them. Put its `checkpoints` folder back, or "
+                f"start a new run with `rlapp train {folder.path / CONFIG}`."
+            )
         return Plan(config, folder)
 
     state = TrainerState.from_dict(checkpoint.progress)

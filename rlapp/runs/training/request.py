@@ -20,6 +20,7 @@ class Request:
     callbacks: Sequence[Callback] = ()
     on_progress: Callable[[RunState], None] = lambda run: None
     signals: StopSignals = field(default_factory=StopSignals)
+    can_watch: bool = False  # Set once the environment is known to render.
 
     @property
     def factory(self) -> EnvFactory | None:

@@ -46,6 +46,9 @@ class TrainerState:
     best_score: float | None = None
     stale_evaluations: int = 0
     rollbacks: int = 0
+    env_restarts: int = 0
+    # The numbers of the evaluation's episodes that have failed, and are not played again.
+    dropped_episodes: list[int] = dataclasses.field(default_factory=list)
     first_gradient_norm: float | None = None
     gradient_norm: float | None = None  # Smoothed.
     # The latest update's values, for a log row that a stop left unwritten.
@@ -61,8 +64,9 @@ class TrainerState:
             run_dir, status, steps, self.seconds, speed, self.eval_return, weights_sha256
         )
 
-    def note_score(self, score: float) -> None:
-        improved = self.best_score is None or score > self.best_score
+    def note_score(self, score: float, minimize: bool) -> None:
+        best = self.best_score
+        improved = best is None or (score < best if minimize else score > best)
         self.stale_evaluations = 0 if improved else self.stale_evaluations + 1
         if improved:
             self.best_score = score
@@ -98,10 +102,11 @@ class Timetable:
 
         self._total = total = config.steps
         self._intervals = {  # By the field of `TrainerState`. 0 is only at the end.
-            "evaluated": interval(config.eval.every, total // 10),
             "saved": interval(config.checkpoint.every, total // 10),
             "logged": interval(config.log.every, min(total // 100, _LONGEST_AUTO_LOG_INTERVAL)),
         }
+        if config.eval.episodes:
+            self._intervals["evaluated"] = interval(config.eval.every, total // 10)
         if config.eval.video_every is not None:
             self._intervals["filmed"] = config.eval.video_every
 

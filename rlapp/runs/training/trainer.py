@@ -6,18 +6,18 @@ only the chief has a run folder.
 """
 
 import dataclasses
+import itertools
 import logging
 import math
-import signal
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tensorflow as tf
 
 from rlapp.core.learner import Learner
-from rlapp.errors import RlappError
+from rlapp.envs.hosted.restarts import Restarts
+from rlapp.errors import EnvError, RlappError
 from rlapp.runs.storage.checkpoints import Snapshot, weights_sha256
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
@@ -26,7 +26,7 @@ from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.replication import keep_workers_in_step, read_weights
 from rlapp.runs.training.rollback import checkpoint_to_return_to, roll_back
 from rlapp.runs.training.rules import ENDINGS, Timetable, TrainerState
-from rlapp.runs.training.signals import StopRequestedError, StopSignals
+from rlapp.runs.training.signals import STOP_SIGNALS, StopRequestedError, StopSignals
 from rlapp.runs.training.training_state import read_training
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,8 @@ class Trainer:
     learner: Learner
     folder: RunFolder | None
     logbook: Logbook
+    evaluator: Evaluator
+    restarts: Restarts
     state: TrainerState
     run: RunState
     signals: StopSignals
@@ -48,12 +50,16 @@ class Trainer:
     def __post_init__(self) -> None:
         self._config = self.learner.agent.config
         self._timetable = Timetable(self._config)
-        self._evaluator = Evaluator(self.run, self.learner.group, self.signals)
+        self._earlier_restarts = self.state.env_restarts
         self._score: float | None = None  # Of the current weights, if they have been evaluated.
         self._diverged = False
         self._iterations_per_call = 1
         self._last_save = time.monotonic()
         self._clock_origin = self._last_save - self.state.seconds
+        # A twin's original is one of the few that are known not to crash or hang.
+        self._may_die_evaluating = (
+            self._config.eval.env or not self.learner.replicas[0].env.compiled
+        )
         self._watches_each_update = self._config.stop.gradient_ratio > 0 or any(
             type(callback).on_update is not Callback.on_update for callback in self.callbacks
         )
@@ -62,19 +68,17 @@ class Trainer:
         if self.run.steps == 0:
             self._save()  # So that there is always a checkpoint to resume from or roll back to.
         try:
-            # Python runs signal handlers only on the main thread, and not during a TensorFlow call.
-            with ThreadPoolExecutor(1) as tensorflow_thread:
-                while not (status := self._do_periodic_tasks()):
-                    self._advance(tensorflow_thread)
+            while not (status := self._do_periodic_tasks()):
+                self._advance()
         except StopRequestedError:
             status = "interrupted"
             self._note_steps(int(self.learner.env_steps))
             self._save()
         except tf.errors.OpError:
             raise  # The variables may be half updated.
-        except Exception:
+        except Exception as error:
             self._note_steps(int(self.learner.env_steps))  # The broken call may have taken some.
-            self._rescue()
+            self._rescue(error)
             raise
         self.learner.group.broadcast(b"")  # No worker leaves before the chief has saved.
         digest = weights_sha256(read_weights(self.learner))
@@ -83,13 +87,13 @@ class Trainer:
             callback.on_end(self.run, result)
         return result
 
-    def _advance(self, tensorflow_thread: ThreadPoolExecutor) -> None:
+    def _advance(self) -> None:
         steps_left = self._timetable.next_due(self.run.steps) - self.run.steps
         count = math.ceil(steps_left / self.learner.steps_per_iteration)
         count = 1 if self._watches_each_update else min(count, self._iterations_per_call)
         started, before, self._score = time.monotonic(), self.run.steps, None
         try:
-            stats = tensorflow_thread.submit(self.learner.advance, count).result()
+            stats = self.learner.advance(count)
         except tf.errors.OpError:
             if failure := self._env_failure():
                 raise failure from None
@@ -97,8 +101,13 @@ class Trainer:
         self._note_steps(stats.env_steps)
         seconds = time.monotonic() - started
         self._iterations_per_call = max(1, int(count * _CALL_SECONDS / max(seconds, 1e-4)))
+        scalars, info = (
+            stats.scalars,
+            [replica.env.take_info() for replica in self.learner.replicas],
+        )
+        scalars |= self._restart_count()
         self.logbook.note_update(
-            stats.scalars, self.run.steps - before, seconds, stats.phase_seconds
+            scalars, self.run.steps - before, seconds, stats.phase_seconds, info
         )
         for warning in self.learner.agent.warnings(self.run.metrics):
             self.logbook.warn_once(warning)
@@ -111,6 +120,14 @@ class Trainer:
     def _note_steps(self, steps: int) -> None:
         self.run.steps = self.run.policy.steps = steps
 
+    def _restart_count(self) -> dict[str, float]:
+        self.state.env_restarts = count = self._earlier_restarts + self.restarts.count
+        return {"env/restarts": count} if count or self.restarts.allowed else {}
+
+    def _follow_folder(self) -> None:
+        if self.folder:
+            self.run.run_dir = self.folder.follow()
+
     def _env_failure(self) -> BaseException | None:
         failures = (replica.env.failure for replica in self.learner.replicas)
         return next(filter(None, failures), None)
@@ -119,6 +136,7 @@ class Trainer:
         """Does all that is due at this step. Returns why the run ends, if it does."""
         if self.state.status:  # A finished cluster run was resumed.
             return self.state.status
+        self._follow_folder()
         self.on_progress(self.run)
         diverged = self._diverged
         if diverged and not self._roll_back("diverged"):
@@ -149,20 +167,28 @@ class Trainer:
 
     def _evaluate(self, ending: bool) -> None:
         state, steps = self.state, self.run.steps
-        if self._timetable.is_due("filmed", state, steps, ending):
-            self._evaluator.film()
+        films, scores = (
+            self._timetable.is_due(x, state, steps, ending) for x in ("filmed", "evaluated")
+        )
+        if (films or scores) and self._may_die_evaluating and state.saved < steps:
+            self._save(for_safety=True)
+        if films:
+            self.evaluator.film()
             state.filmed = steps
-        if self._timetable.is_due("evaluated", state, steps, ending):
+        if scores:
             started = time.monotonic()
-            report, score = self._evaluator.evaluate()
+            report, score = self.evaluator.evaluate(state.dropped_episodes)
             state.evaluated, state.eval_return = steps, report.mean
             # A denser network must not be kept as the best of a run that asked for a sparse one.
             pruning = self._config.pruning
-            if not pruning.sparsity or steps >= pruning.end * self._config.steps:
+            is_sparse = not pruning.sparsity or steps >= pruning.end * self._config.steps
+            if score is not None and is_sparse:
                 self._score = score
-                state.note_score(score)
+                state.note_score(score, self._config.eval.minimize)
             self.logbook.note_evaluation(
-                report.scalars(), self.learner.histograms(), time.monotonic() - started
+                report.scalars() | self._restart_count(),
+                self.learner.histograms(),
+                time.monotonic() - started,
             )
             self.on_progress(self.run)
             for callback in self.callbacks:
@@ -172,19 +198,18 @@ class Trainer:
         """Pools what each worker sees alone: an ending, a signal, and a save due by the clock."""
         stop, every = self._config.stop, self._config.checkpoint.every_seconds
         votes = [
-            self.signals.number == signal.SIGINT,
-            self.signals.number == signal.SIGTERM,
             self.run.stop_requested,
             0 < stop.seconds <= self._seconds(),
             0 < every <= time.monotonic() - self._last_save,
             self._iterations_per_call * self.learner.group.is_chief,
+            *(self.signals.number == number for number in STOP_SIGNALS),
         ]
         totals = self.learner.group.sum_over_workers(np.array(votes, np.int64)).tolist()
-        sigint, sigterm, by_callback, out_of_time, save_is_due, self._iterations_per_call = totals
-        if sigint or sigterm:
-            self.signals.number = signal.SIGINT if sigint else signal.SIGTERM
+        by_callback, out_of_time, save_is_due, self._iterations_per_call, *signalled = totals
+        if any(signalled):
+            self.signals.number = next(itertools.compress(STOP_SIGNALS, signalled))
         ending = "callback" if by_callback else "time_limit" if out_of_time else None
-        return ending, sigint + sigterm > 0, save_is_due > 0
+        return ending, any(signalled), save_is_due > 0
 
     def _roll_back(self, cause: str) -> bool:
         """Goes back to the best checkpoint, if a rollback is left."""
@@ -204,8 +229,11 @@ class Trainer:
         )
         return True
 
-    def _save(self) -> None:
-        self.state.saved, self.state.seconds = self.run.steps, self._seconds()
+    def _save(self, for_safety: bool = False) -> None:
+        """One made `for_safety` is unannounced, and does not stand in for one that is due."""
+        self._follow_folder()
+        self.state.saved = self.state.saved if for_safety else self.run.steps
+        self.state.seconds = self._seconds()
         self.state.update = {k: v for k, v in self.logbook.update.items() if math.isfinite(v)}
         if self.folder:
             self.logbook.sync()
@@ -220,20 +248,30 @@ class Trainer:
                     read_training(self.learner),
                 )
             )
-            for callback in self.callbacks if self.run.steps else ():
+            for callback in self.callbacks if self.run.steps and not for_safety else ():
                 callback.on_checkpoint(self.run, path)
         self._last_save = time.monotonic()
 
-    def _rescue(self) -> None:
-        """Saves what was learned before a fault in the user's environment or callback."""
-        if not self.folder or self.state.saved == self.run.steps:
+    def _rescue(self, cause: Exception) -> None:
+        """Saves what was learned before a fault, and which episode is to be dropped."""
+        if not self.folder or (
+            self.state.saved == self.run.steps and not isinstance(cause, EnvError)
+        ):
             return
-        if len(self.learner.replicas) > 1 and self._env_failure():
-            return  # The other replicas are a rollout ahead, so the state is not of one moment.
+        failed = self._env_failure()
+        for replica in self.learner.replicas if failed else ():
+            if not replica.env.failure:  # It has run ahead of the learner.
+                replica.env.drop_episodes()
         self.callbacks = ()
         try:
             self._save()
             logger.info("Saved the run at step %s, before the fault.", f"{self.run.steps:,}")
+            if isinstance(cause, EnvError):
+                logger.info(
+                    "`rlapp train --resume %s` goes on without the episode that failed. Add "
+                    "`--set recovery.env_restarts=N` to go on after N more faults.",
+                    self.run.run_dir,
+                )
         except RlappError as error:
             logger.warning("%s", error)
 

@@ -1,5 +1,6 @@
 """A scripted policy and tiny environments, so that evaluation is tested without TensorFlow."""
 
+from types import SimpleNamespace
 from typing import ClassVar
 
 import gymnasium
@@ -8,8 +9,9 @@ from gymnasium import spaces
 
 from rlapp.configs.loader import config_from_dict
 from rlapp.core.spaces import MASK
-from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.probe import opened
 from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.runs.policy import Policy
 
 TICTACTOE = "rlapp/TicTacToe-v0"
 CONNECT4 = "rlapp/Connect4-v0"
@@ -19,19 +21,15 @@ def first_legal(observation):
     return int(np.argmax(observation.get(MASK, 0)))
 
 
-class FakePolicy:
+class FakePolicy(Policy):
     """Greedy, it follows `rule`. Stochastic, it draws a legal action with its slot's seed."""
-
-    steps = 1234
-    device = "/CPU:0"
 
     def __init__(self, env, rule=first_legal, width=4, **settings):
         factory = env if callable(env) else None
-        self.config = config_from_dict({"env": FACTORY_ENV if factory else env, **settings})
-        self.recipe = EnvRecipe.from_config(self.config, factory)
-        adapter = EnvAdapter(self.recipe.make(), self.recipe.name)
-        adapter.close()
-        self.description = adapter.description
+        config = config_from_dict({"env": FACTORY_ENV if factory else env, **settings})
+        with opened(EnvRecipe.from_config(config, factory)) as adapter:
+            agent = SimpleNamespace(config=config, description=adapter.description)
+        super().__init__(agent, 1234, "/CPU:0", factory)
         self.rule = rule
         self.width = width
 

@@ -23,19 +23,12 @@ def lean_with_the_pole(observation):
 
 
 def test_returns_are_those_of_a_plain_gymnasium_loop():
-    seeds = []
-
-    class Spy(gymnasium.Wrapper):
-        def reset(self, *, seed=None, options=None):
-            seeds.append(seed)
-            return super().reset(seed=seed)
-
     policy = FakePolicy("CartPole-v1", lean_with_the_pole)
-    report = evaluate(policy, 9, env=lambda: Spy(gymnasium.make("CartPole-v1")))
+    report = evaluate(policy, 9)
 
     expected = []
     env = gymnasium.make("CartPole-v1")
-    for seed in seeds[-9:]:
+    for seed in report.seeds:
         observation, _ = env.reset(seed=seed)
         expected.append(0)
         ended = False
@@ -45,10 +38,10 @@ def test_returns_are_those_of_a_plain_gymnasium_loop():
     assert len(set(expected)) > 3
     assert report.returns == report.lengths == expected
     assert (report.mode, report.capped, report.success_rate) == ("greedy", 0, None)
-    assert evaluate(policy, 9).returns == expected
+    assert evaluate(policy, episode_seed=report.seeds[4]).returns == [expected[4]]
 
 
-def test_an_episode_depends_on_its_seed_and_number_alone(tmp_path):
+def test_episodes_do_not_depend_on_how_many_run_side_by_side(tmp_path):
     def returns(width, episodes=12, **options):
         policy = FakePolicy(Wearing, width=width)
         return evaluate(policy, episodes, stochastic=True, **options).returns
@@ -105,8 +98,8 @@ def test_progress_is_reported_and_can_abort():
 
     with pytest.raises(InterruptedError):
         evaluate(FakePolicy(factory, width=2), 10, on_progress=on_progress)
-    assert seen == [0, 0, 2, 2]
-    assert [env.closed for env in made] == [True] * 5
+    assert seen == [0, 0, 1, 1]
+    assert [env.closed for env in made] == [True] * 3
 
 
 def test_environments_are_closed_after_a_fault_or_a_mismatch():
@@ -124,7 +117,7 @@ def test_environments_are_closed_after_a_fault_or_a_mismatch():
         evaluate(FakePolicy(Corridor), env=Faulty)
     with pytest.raises(CheckpointError, match=r"(?s)policy: .*Box.*environment: .*Discrete\(1\)"):
         evaluate(FakePolicy("CartPole-v1"), env=Faulty)
-    assert [env.closed for env in made] == [True] * 5
+    assert [env.closed for env in made] == [True] * 2
 
 
 def test_another_id_is_played():

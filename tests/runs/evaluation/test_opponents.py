@@ -17,10 +17,12 @@ from tests.runs.storage.samples import snapshot
 def replies(name, env, moves, seeds=40):
     """How often the opponent gives each reply to the position after `moves`."""
     policy = FakePolicy(env)
-    episode = Episode(0, EnvAdapter(policy.recipe.make(), "game"), 100)
-    episode.observation = episode.adapter.reset(0)
-    for move in moves:
-        episode.step({"action": np.int64(move)})
+    game = EnvAdapter(policy.recipe.make(), "game")
+    episode = Episode(
+        0, 0, game.description, lambda call, *more: call(game, *more), 100, game.reset(0)
+    )
+    for action in ({"action": np.int64(move)} for move in moves):
+        episode.note(action, game.step(action))
     opponent = opponents.make_opponent(name, policy.recipe.name, policy, False)
     counts = Counter()
     for seed in range(seeds):

@@ -27,6 +27,8 @@ def test_one_episode_gives_finite_numbers_and_only_the_fields_that_apply():
         "ci95": [5.0, 5.0],
         "mode": "greedy",
         "capped": 0,
+        "seeds": [],
+        "env_kwargs": {},
     }
 
 

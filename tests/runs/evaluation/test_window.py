@@ -10,7 +10,7 @@ from PIL import ImageGrab
 
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation import window as window_module
-from rlapp.runs.evaluation.evaluate import evaluate, watch
+from rlapp.runs.evaluation.evaluate import Episodes, evaluate, watch
 from rlapp.runs.evaluation.window import Window
 from tests.runs.evaluation.fakes import Corridor, FakePolicy
 
@@ -105,7 +105,8 @@ def test_the_picture_reaches_the_screen(display):
 
 
 def test_escape_ends_watching(display):
-    assert list(watch(FakePolicy(lambda: Escaping(1000)), 3, 0, None)) == []
+    policy = FakePolicy(lambda: Escaping(1000))
+    assert list(watch(policy, policy.recipe, Episodes(3, 0), None)) == []
     assert not window_processes()
 
 

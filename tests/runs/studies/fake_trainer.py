@@ -30,6 +30,7 @@ log = folder / "metrics.jsonl"
 done = len(log.read_text().splitlines()) if log.exists() else 0
 for k in range(done + 1, 11):
     row = {"step": config["steps"] * k // 10, "seconds": k / 2, "eval/mean_reward": final * k / 10}
+    row["eval/info_last/speed"] = row["eval/mean_reward"] / 2
     with log.open("a") as file:
         file.write(json.dumps(row) + "\n")
     # A slow run waits halfway, unless the study closes our input to stop us.

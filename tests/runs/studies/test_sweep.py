@@ -131,3 +131,15 @@ def test_jobs_fit_the_cores_and_the_memory(monkeypatch, overrides, free_gib, job
     memory = SimpleNamespace(available=free_gib * 2**30)
     monkeypatch.setattr(pool.psutil, "virtual_memory", lambda: memory)
     assert pool.fitting_jobs([pool.on_one_core(resolve("cartpole", overrides=overrides))]) == jobs
+
+
+def test_a_number_in_info_can_be_what_is_compared(rlapp):
+    metric = "--set eval.metric=info_last/speed --set eval.minimize=true"
+    table = rlapp(f"{SWEEP} --seeds 1 --grid ppo.learning_rate=1e-3,1e-4 {metric} --run-dir s")
+    assert "IQM info_last/speed (LOWER IS BETTER)" in table.stdout
+    assert [row["iqm"] for row in json.loads(Path("s/sweep.json").read_text())["results"]] == [
+        50,
+        40,
+    ]
+    rlapp("plot s --metric eval/info_last/speed --output speed.svg")
+    assert "speed" in Path("speed.svg").read_text()

@@ -180,3 +180,14 @@ def test_a_study_keeps_the_name_that_format_1_gave_it(agent, named):
     config = resolve("Any-v0", overrides={"agent": agent})
     assert digest(identity_of(config) + repr(search_space("Any-v0", config))) == named
     assert identity_of(with_overrides(config, {"tf32": False})) != identity_of(config)
+
+
+def test_a_number_in_info_can_be_minimised(rlapp):
+    Path("poor.toml").write_text(POOR.replace("1e-7", "1e-3") + RATES)
+    metric = "--set eval.metric=info_last/speed --set eval.minimize=true"
+    result = json.loads(
+        rlapp(f"tune poor.toml --trials 3 --seeds 1 --jobs 3 {metric} --json").stdout
+    )
+    scores = [finalist["score"] for finalist in result["finalists"]]
+    assert scores == sorted(scores)
+    assert (result["finalists"][-1]["trial"], scores[-1]) == (None, pytest.approx(35))

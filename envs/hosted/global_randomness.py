@@ -1,0 +1,52 @@
+"""Seeds `np.random` and `random` for environments that draw from them, not from `np_random`."""
+
+import random
+from typing import Any
+
+import numpy as np
+
+
+class OwnRandomness:
+    """While it is entered, the global generators are one instance's own."""
+
+    def __init__(self) -> None:
+        self.is_used = False  # Whether the instance has drawn from them.
+        self._seed: int | None = None
+        self._state = _get()
+
+    def seeded(self, seed: int | None) -> "OwnRandomness":
+        self._seed = seed
+        return self
+
+    def __enter__(self) -> None:
+        self._outer = _get()
+        if self._seed is None:
+            _set(self._state)
+        else:
+            seed_globals(self._seed)
+            self._seed, self._state = None, _get()
+
+    def __exit__(self, *exception: object) -> None:
+        before, self._state = self._state, _get()
+        self.is_used = self.is_used or _fingerprint(before) != _fingerprint(self._state)
+        _set(self._outer)
+
+
+def seed_globals(seed: int) -> None:
+    """Also for a whole process, as some draws are too rare for `OwnRandomness` to notice."""
+    # Not the bare seed, which would repeat the stream of an environment's own `Random(seed)`.
+    random.seed(f"global {seed}")
+    np.random.seed(random.getrandbits(32))
+
+
+def _get() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state(legacy=False)
+
+
+def _set(state: tuple[Any, Any]) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+
+
+def _fingerprint(state: tuple[Any, Any]) -> Any:
+    return state[0], [np.asarray(part).tobytes() for part in state[1]["state"].values()]

@@ -1,0 +1,59 @@
+"""Holds one process's instances: a shard of a training batch, or those that play episodes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rlapp.core.info_numbers import InfoTotals
+from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.episode_envs import EpisodeEnvs
+from rlapp.envs.hosted.probe import Probe, probe
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.serial import Episode, SerialEnvs, Shard
+
+
+class Host:
+    """The same calls reach it in this process and in a worker, so their values can be pickled."""
+
+    def __init__(self, recipe: EnvRecipe, on_progress: Callable[[], None] = lambda: None) -> None:
+        self._recipe = recipe
+        self._on_progress = on_progress
+        self.training: Any = None  # The `SerialEnvs`, once there are any.
+        self._playing: EpisodeEnvs | None = None
+
+    def probe(self, exclusive: bool, seed: int) -> Probe:
+        return probe(self._recipe, exclusive, seed)
+
+    def open_shard(self, description: EnvDescription, seed: int, stream: int, rows: range) -> None:
+        shard = Shard(self._recipe, seed, stream, rows)
+        self.training = SerialEnvs(shard, description, self._on_progress)
+
+    def restart(self, episodes: Mapping[int, int]) -> None:
+        self.training.restart(episodes)
+
+    def restore(self, episodes: Sequence[Episode]) -> list[bool]:
+        return self.training.restore(episodes)
+
+    def results(self) -> bytes:
+        """What a worker's pool lacks after any call but a step."""
+        return bytes(self.training.results.without_finals)
+
+    def take_info(self) -> InfoTotals:
+        return self.training.take_info()
+
+    def close_shard(self) -> None:
+        """`restore` opens it again."""
+        self.training.close()
+
+    def open_episodes(self, wanted: EnvDescription, render_mode: str | None) -> None:
+        """If this host has a shard, they borrow its instances."""
+        lent = self.training.adapters if self.training else None
+        self._playing = EpisodeEnvs(self._recipe, wanted, render_mode, self._on_progress, lent)
+
+    def play(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of the `EpisodeEnvs`."""
+        return getattr(self._playing, method)(*arguments)
+
+    def close(self) -> None:
+        for envs in (self._playing, self.training):
+            if envs is not None:
+                envs.close()

@@ -1,0 +1,185 @@
+"""The one owner of an environment's instances: for checks, training, evaluation and video.
+
+It makes few and reuses them. With `exclusive`, it never has two open, and keeps other rlapp
+processes of this machine waiting.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from rlapp.configs.schema import Config
+from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.exclusive import hold_exclusively
+from rlapp.envs.hosted.global_randomness import OwnRandomness
+from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
+from rlapp.envs.hosted.placement import plan_processes
+from rlapp.envs.hosted.pool import EnvPool
+from rlapp.envs.hosted.probe import IGNORES_SEED, Probe
+from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.restarts import Restarts
+from rlapp.envs.hosted.slots import Slots
+from rlapp.errors import EnvError, UsageError
+from rlapp.system.processes import available_cores
+
+logger = logging.getLogger(__name__)
+
+_MOST_CHECKS = 5  # Of an environment that may be restarted, and fails the quick check.
+
+
+class Instances:
+    """Enter it before use, and leave it on the same thread."""
+
+    def __init__(self) -> None:
+        self.restarts = Restarts()
+        self._resources = contextlib.ExitStack()
+        self._config: Config | None = None
+        self._probes: list[tuple[EnvRecipe, bool, Probe]] = []
+        self._kept: list[Slots] = []  # From one evaluation to the next.
+        self._pools: list[EnvPool] = []
+        self._is_lent = self._holds_lock = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    def follow(self, config: Config) -> None:
+        """Takes its workers, timeout, restarts and `exclusive` from `config`."""
+        self._config, self.restarts.allowed = config, config.recovery.env_restarts
+        if config.exclusive and not self._holds_lock:
+            self._resources.enter_context(hold_exclusively(config.env, config.env_kwargs))
+            self._holds_lock = True
+
+    @property
+    def config(self) -> Config:
+        assert self._config is not None
+        return self._config
+
+    def check(self, recipe: EnvRecipe) -> Probe:
+        """The quick check, made once for each recipe. In a worker, a crash or hang is survived."""
+        exclusive = self.config.exclusive
+        if found := self._known(recipe):
+            return found
+        for attempt in range(1, _MOST_CHECKS + 1):
+            handle = self._handle(recipe, in_worker=self.config.num_workers not in ("auto", 0))
+            try:
+                found = handle.call("probe", exclusive, (attempt - 1) * 1000)
+                break
+            except EnvError as error:
+                if attempt == _MOST_CHECKS or not self.restarts.spend(str(error)):
+                    raise
+            finally:
+                close_all([handle])
+        assert found is not None
+        self._probes.append((recipe, exclusive, found))
+        return found
+
+    def open_pool(self, recipe: EnvRecipe, stream: int, cores: int) -> EnvPool:
+        """One replica's training environments."""
+        config, found = self.config, self.check(recipe)
+        if not self._pools:
+            self._resources.enter_context(OwnRandomness().seeded(config.seed))
+            if not found.repeatable:
+                logger.warning(
+                    "%s starts differently from the same seed, so this run cannot be repeated or "
+                    "resumed exactly. %s",
+                    *(recipe.name, IGNORES_SEED),
+                )
+        workers = config.num_workers
+        if config.exclusive and workers == "auto":
+            workers = 0
+        pool = EnvPool(
+            recipe,
+            found,
+            config.num_envs,
+            seed=config.seed,
+            stream=stream,
+            num_workers=workers,
+            timeout=config.env_timeout,
+            cores=cores,
+            restarts=self.restarts,
+        )
+        self._resources.callback(pool.close)
+        self._pools.append(pool)
+        return pool
+
+    def take_back(self, pool: EnvPool) -> np.ndarray:
+        """Has training go on where it was, if its instance was needed for something else.
+
+        Returns which environments had to start afresh.
+        """
+        if not self._is_lent:
+            return np.zeros(pool.num_envs, bool)
+        self._is_lent = False
+        if not self.check(pool.recipe).repeatable:
+            pool.drop_episodes()  # A robot must not be sent through its old actions in vain.
+        return np.array(pool.restore(pool.snapshot(rewind=False)))
+
+    @contextlib.contextmanager
+    def slots(
+        self, recipe: EnvRecipe, wanted: EnvDescription, render_mode: str | None = None
+    ) -> Iterator[Slots]:
+        """Instances to play whole episodes on."""
+        with OwnRandomness().seeded(0):
+            if self.config.exclusive and self._pools:
+                with self._in_place_of_training(recipe, wanted, render_mode) as slots:
+                    yield slots
+                return
+            slots = next((x for x in self._kept if x.purpose == (recipe, render_mode)), None)
+            if slots is None:
+                slots = self._new_slots(recipe, wanted, render_mode)
+                self._resources.callback(slots.close)
+                self._kept.append(slots)
+            try:
+                yield slots
+            except BaseException:
+                slots.close()
+                raise
+            if self.config.exclusive:
+                slots.close()
+
+    @contextlib.contextmanager
+    def _in_place_of_training(
+        self, recipe: EnvRecipe, wanted: EnvDescription, render_mode: str | None
+    ) -> Iterator[Slots]:
+        """Training's own instance serves if it can, and is closed if not."""
+        [pool] = self._pools
+        pool.observe()  # Waits until its worker has started.
+        self._is_lent = True
+        if (recipe, render_mode) == (pool.recipe, None):
+            yield Slots(recipe, wanted, None, pool.lend, hosts=1, most=1)
+            return
+        pool.lend().call("close_shard")
+        with contextlib.closing(self._new_slots(recipe, wanted, render_mode)) as slots:
+            yield slots
+
+    def _new_slots(self, recipe: EnvRecipe, wanted: EnvDescription, mode: str | None) -> Slots:
+        config, workers = self.config, self.config.num_workers
+        if workers == "auto":  # Workers, where training has all its environments in them.
+            found = self._known(recipe)
+            seconds = found.step_seconds if found and not config.exclusive else 0.0
+            planned, local = plan_processes(seconds, config.num_envs, available_cores())
+            workers = 0 if local else planned
+        assert isinstance(workers, int)
+
+        def open_host() -> Handle:
+            try:
+                return self._handle(recipe, in_worker=bool(workers))
+            except UsageError:  # A factory that was given only to evaluate may not be picklable.
+                return self._handle(recipe, in_worker=False)
+
+        return Slots(
+            recipe, wanted, mode, open_host, max(workers, 1), 1 if config.exclusive else None
+        )
+
+    def _handle(self, recipe: EnvRecipe, in_worker: bool) -> Handle:
+        return WorkerHandle(recipe, self.config.env_timeout) if in_worker else LocalHandle(recipe)
+
+    def _known(self, recipe: EnvRecipe) -> Probe | None:
+        wanted = (recipe, self.config.exclusive)
+        return next((found for *key, found in self._probes if tuple(key) == wanted), None)

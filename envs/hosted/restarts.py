@@ -1,0 +1,23 @@
+"""How many more faults a run goes on after."""
+
+import logging
+
+logger = logging.getLogger(__name__)
+
+
+class Restarts:
+    def __init__(self, allowed: int = 0) -> None:
+        self.allowed = allowed
+        self.count = 0
+
+    def spend(self, cause: str) -> bool:
+        """Whether to make a new instance after this fault."""
+        if self.count >= self.allowed:
+            return False
+        self.count += 1
+        first, *rest = cause.splitlines()
+        logger.warning(
+            "%s Going on with a new instance (restart %d of %d).",
+            *(" ".join([first, *rest[-1:]]), self.count, self.allowed),
+        )
+        return True
