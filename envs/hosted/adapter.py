@@ -37,7 +37,7 @@ class EnvAdapter:
         self.name = name
         self.info: Mapping[str, Any] = {}  # From the latest `reset` or `step`.
         self.totals = InfoTotals()  # Of the numbers in `info`. Its owner may replace or share it.
-        self.step_seconds = 0.0  # Of the latest `step`.
+        self.step_seconds = 0.0  # Of the latest watched step, without the cost of watching.
         self._episode_sums: EpisodeSums = {}
         self._randomness = OwnRandomness()
         self._watched_steps = _WATCHED_STEPS
@@ -84,9 +84,7 @@ class EnvAdapter:
         """Observation, reward, terminated, truncated, and success (NaN if not reported)."""
         layout = self.description.actions
         value = layout.unflatten([action[leaf.name] for leaf in layout.leaves])
-        began = time.perf_counter()
         outcome = self.step_into(self._rows, 0, value)
-        self.step_seconds = time.perf_counter() - began
         return self._checked_observation(), *outcome
 
     def end_episode(self) -> None:
@@ -120,7 +118,9 @@ class EnvAdapter:
             if self._watched_steps or self._randomness.is_used:
                 self._watched_steps = max(self._watched_steps - 1, 0)
                 with self._randomness:
+                    began = time.perf_counter()
                     result = self.env.step(action)
+                    self.step_seconds = time.perf_counter() - began
             else:
                 result = self.env.step(action)
             observation, reward, terminated, truncated, info = result

@@ -17,7 +17,7 @@ class Restarts:
         self.count += 1
         first, *rest = cause.splitlines()
         logger.warning(
-            "%s Going on with a new instance (restart %d of %d).",
-            *(" ".join([first, *rest[-1:]]), self.count, self.allowed),
+            "Going on with a new instance (restart %d of %d), as %s",
+            *(self.count, self.allowed, " ".join([first, *rest[-1:]])),
         )
         return True
