@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from rlapp.configs.fields import Count, Fraction, Positive, PositiveCount, Section
+from pydantic import Field
+
+from rlapp.configs.fields import Count, Fraction, NonNegative, Positive, PositiveCount, Section
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,8 @@ class Sizes(NamedTuple):
     """What an estimate of memory builds on."""
 
     observation: int  # Bytes of one observation.
-    step: int  # Bytes of one step in the buffer.
+    step: int  # Bytes of one step as it is read, with both its observations.
+    stored_step: int  # Bytes of one step in a replay, which keeps each frame once.
     outputs: int  # Choices and continuous values in an action.
     output_unit: int  # Bytes that training needs for each further output of a network.
 
@@ -112,8 +115,27 @@ class ReplaySettings(AgentSettings):
     def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
         samples = self.updates_per_rollout(num_envs) * self.batch_size
         return {
-            "replay_size": 2 * self.replay_size * sizes.step,  # A checkpoint copies it.
+            "replay_size": 2 * self.replay_size * sizes.stored_step,  # Resuming reads a copy.
             "updates_per_step or batch_size": samples * sizes.step,
+        }
+
+
+class OffPolicySettings(ReplaySettings):
+    """The settings of an `OffPolicyAgent`."""
+
+    target_steps: Annotated[PositiveCount, Field(le=1000)] = 1
+    """Real rewards in a value target before it bootstraps (n)."""
+    priority_alpha: NonNegative = 0.0
+    """Exponent of the priorities; 0 samples uniformly."""
+    priority_beta: Fraction = 0.5
+    """Exponent of the importance weights."""
+    hindsight: bool = True
+    """Replay with achieved goals too, if the environment has goals and `compute_reward`."""
+
+    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
+        samples = self.updates_per_rollout(num_envs) * self.batch_size
+        return super().memory_needs(num_envs, sizes) | {
+            "updates_per_step or batch_size": samples * (2 * sizes.step + 32 * self.target_steps)
         }
 
 

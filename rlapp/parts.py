@@ -6,12 +6,20 @@ Those for settings need no TensorFlow. The others import it when they are first 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rlapp.configs.agent_settings import AgentSettings, Range, ReplaySettings, Sizes, must_divide
+from rlapp.configs.agent_settings import (
+    AgentSettings,
+    OffPolicySettings,
+    Range,
+    ReplaySettings,
+    Sizes,
+    must_divide,
+)
 from rlapp.configs.fields import (
     AnyCase,
     Count,
     Fraction,
     NonNegative,
+    Number,
     Positive,
     PositiveCount,
     Schedule,
@@ -20,11 +28,14 @@ from rlapp.configs.schema import Config
 from rlapp.system.tf_import import import_tensorflow
 
 if TYPE_CHECKING:
+    from rlapp.core.actions import is_bounded
     from rlapp.core.actor_critic import ActorCritic
     from rlapp.core.agent import Agent, Targets
     from rlapp.core.buffer import Buffer
     from rlapp.core.compilation import traced
+    from rlapp.core.distributions import PolicyHead
     from rlapp.core.networks import SubNetwork, chain
+    from rlapp.core.off_policy import OffPolicyAgent
     from rlapp.core.randomness import subkey
     from rlapp.core.records import Decision, Nest, Tensors, Transition, merge_axes
     from rlapp.core.returns import (
@@ -42,6 +53,7 @@ if TYPE_CHECKING:
         support_limit,
         support_to_scalar,
     )
+    from rlapp.core.transitions import Batch
 
 __all__ = [
     "MASK",
@@ -49,6 +61,7 @@ __all__ = [
     "Agent",
     "AgentSettings",
     "AnyCase",
+    "Batch",
     "Buffer",
     "Config",
     "Count",
@@ -58,6 +71,10 @@ __all__ = [
     "Loss",
     "Nest",
     "NonNegative",
+    "Number",
+    "OffPolicyAgent",
+    "OffPolicySettings",
+    "PolicyHead",
     "Positive",
     "PositiveCount",
     "Range",
@@ -74,6 +91,7 @@ __all__ = [
     "discounted_returns",
     "explained_variance",
     "generalized_advantages",
+    "is_bounded",
     "linear_scan",
     "merge_axes",
     "must_divide",
@@ -87,11 +105,14 @@ __all__ = [
 ]
 
 _IN_CORE = {
+    "actions": ("is_bounded",),
     "actor_critic": ("ActorCritic",),
     "agent": ("Agent", "Targets"),
     "buffer": ("Buffer",),
     "compilation": ("traced",),
+    "distributions": ("PolicyHead",),
     "networks": ("SubNetwork", "chain"),
+    "off_policy": ("OffPolicyAgent",),
     "randomness": ("subkey",),
     "records": ("Decision", "Nest", "Tensors", "Transition", "merge_axes"),
     "returns": (
@@ -104,6 +125,7 @@ _IN_CORE = {
     "spaces": ("MASK", "EnvDescription"),
     "stages": ("Loss", "Stage"),
     "transforms": ("scalar_to_support", "scale_gradient", "support_limit", "support_to_scalar"),
+    "transitions": ("Batch",),
 }
 
 

@@ -28,11 +28,15 @@ SMALL = {
         "muzero.learning_starts": 0,
         "muzero.replay_size": 256,
     },
-    TD3: {
-        "td3.batch_size": 16,
-        "td3.updates_per_step": 0.1,  # Three a rollout, so that the actor's period spans them.
-        "td3.learning_starts": 64,
-        "td3.replay_size": 256,
+    **{
+        agent: {
+            f"{section}.batch_size": 16,
+            f"{section}.rollout_steps": 8,
+            f"{section}.updates_per_step": 0.1,  # Three a rollout: an actor's period spans them.
+            f"{section}.learning_starts": 64,
+            f"{section}.replay_size": 256,
+        }
+        for agent, section in (("sac", "sac"), ("dqn", "dqn"), (TD3, "td3"))
     },
 }
 

@@ -3,19 +3,23 @@
 import pytest
 import tensorflow as tf
 
+from rlapp.configs.agent_lookup import built_in_agents
 from tests.learners import AGENTS, small_settings, task_for
 from tests.processes import finish, flags, start
 
 needs_a_gpu = pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="no GPU")
 ON_A_GPU = [pytest.mark.gpu, needs_a_gpu]
-PRIORITIES = {"muzero": {"muzero__priority_alpha": 1}}
+PRIORITIES = {agent: {f"{agent}__priority_alpha": 1} for agent in ("muzero", "sac", "dqn")}
 
 
 @pytest.mark.parametrize(
     ("agent", "masked", "device"),
     [
         *(pytest.param(agent, False, "gpu", marks=ON_A_GPU) for agent in AGENTS),
-        *(pytest.param(agent, True, "gpu", marks=ON_A_GPU) for agent in AGENTS[:-1]),
+        *(
+            pytest.param(agent, True, "gpu", marks=ON_A_GPU)
+            for agent in built_in_agents(lambda x: x.masks)
+        ),
         ("reinforce", True, "cpu"),  # So that these steps are tried on every machine.
     ],
 )

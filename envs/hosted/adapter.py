@@ -87,6 +87,12 @@ class EnvAdapter:
         outcome = self.step_into(self._rows, 0, value)
         return self._checked_observation(), *outcome
 
+    def ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return question(self.env, *arguments)
+        except _FAILURES as error:
+            raise EnvError(f"{self.name} failed between steps: {explain(error)}") from error
+
     def end_episode(self) -> None:
         """Counts the episode in `totals`."""
         self.totals.end_episode(self._episode_sums)
@@ -188,7 +194,13 @@ class EnvAdapter:
         masked = can_be_masked and self._has_mask()
         # A copy, so that a change made in place shows too.
         action_space = copy.deepcopy(env.action_space)
-        return EnvDescription(env.observation_space, action_space, masked, int(players))
+        return EnvDescription(
+            env.observation_space,
+            action_space,
+            masked,
+            int(players),
+            computes_rewards=env.has_wrapper_attr("compute_reward"),
+        )
 
     def _reset(self, seed: int | None) -> Any:
         self._seed, self._steps, self._episode_sums = seed, 0, {}

@@ -1,12 +1,11 @@
 """A pool of Gymnasium environments as TensorFlow ops, for the collector's graph loop."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.environment import Environment, Outcome
+from rlapp.core.environment import Environment, Outcome, Specs
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import Arrays
@@ -66,6 +65,15 @@ class HostedEnv(Environment):
         )
         return state, outcome
 
+    def ask(
+        self, question: Callable[..., list[np.ndarray]], inputs: list[tf.Tensor], answers: Specs
+    ) -> list[tf.Tensor]:
+        def on_host(*arrays: np.ndarray) -> list[np.ndarray]:
+            self.pool.mark()  # The rollout has been stored, so a failure must not rewind it.
+            return self.pool.handles[0].call("ask", question, *arrays)
+
+        return self._on_host(on_host, inputs, answers)
+
     def take_info(self) -> InfoTotals:
         return self.pool.take_info()
 
@@ -93,7 +101,7 @@ class HostedEnv(Environment):
         self,
         function: Callable[..., list[np.ndarray]],
         inputs: list[tf.Tensor],
-        results: list[tuple[tuple[int, ...], Any]],
+        results: Specs,
     ) -> list[tf.Tensor]:
         def guarded(*arrays: np.ndarray) -> list[np.ndarray]:
             try:

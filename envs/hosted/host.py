@@ -40,6 +40,9 @@ class Host:
     def take_info(self) -> InfoTotals:
         return self.training.take_info()
 
+    def ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
+        return self.training.adapters[0].ask(question, *arguments)
+
     def close_shard(self) -> None:
         """`restore` opens it again."""
         self.training.close()

@@ -43,13 +43,23 @@ def to_env(description: EnvDescription, action: Tensors) -> Tensors:
     return {leaf.name: parts[leaf.name] for leaf in description.actions.leaves}
 
 
+def is_bounded(description: EnvDescription) -> np.ndarray:
+    """For each continuous element, whether [-1, 1] spans all its values."""
+    low, high = _bounds([leaf for leaf in description.actions.leaves if leaf.choices is None])
+    return high - low <= _WIDEST_SCALED_RANGE
+
+
+def _bounds(leaves: Sequence[Leaf]) -> np.ndarray:
+    largest = float(np.finfo(np.float32).max)
+    bounds = np.hstack([np.reshape(leaf.bounds, (2, -1)).astype(np.float64) for leaf in leaves])
+    return np.clip(bounds, -largest, largest)
+
+
 def _into_bounds(value: tf.Tensor, leaves: Sequence[Leaf]) -> tf.Tensor:
     """Maps [-1, 1] onto a bounded element; an unbounded one is only moved into its range."""
     # Given a diverged network's NaN, the environment would fail first and get the blame.
     value = tf.where(tf.abs(value) < _LARGEST_VALUE, value, 0.0)
-    largest = float(np.finfo(np.float32).max)
-    bounds = np.hstack([np.reshape(leaf.bounds, (2, -1)).astype(np.float64) for leaf in leaves])
-    low, high = np.clip(bounds, -largest, largest)
+    low, high = _bounds(leaves)
     bounded = high - low <= _WIDEST_SCALED_RANGE
     inside = np.clip(0.0, low + 1.0, high - 1.0)
     centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)

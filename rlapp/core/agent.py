@@ -12,6 +12,7 @@ from rlapp.configs.agent_settings import AgentSettings, ReplaySettings
 from rlapp.configs.schema import Config
 from rlapp.core.buffer import Buffer
 from rlapp.core.encoders import Encoder
+from rlapp.core.environment import Ask
 from rlapp.core.networks import SubNetwork
 from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer
 from rlapp.core.packing import Packing
@@ -31,8 +32,8 @@ class Targets(NamedTuple):
 
 
 class Agent(ABC):
-    """After each rollout the learner calls `read`, `targets`, `minibatch_order` and
-    `draw_loss_noise` once, and then runs the `stages` on each minibatch.
+    """After each rollout the learner calls `read`, `ask_environment`, `targets`, `minibatch_order`
+    and `draw_loss_noise` once, and then runs the `stages` on each minibatch.
 
     The methods are traced once, not run at every step. Only those that take a `key` may draw random
     numbers: the others may be compiled by XLA. `progress` is the share of the run that is done.
@@ -40,6 +41,7 @@ class Agent(ABC):
 
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     prioritized = False  # Whether the buffer samples by the priorities that `targets` gives.
+    tracks_episodes = False  # Whether it needs `Buffer.sample_later`.
     standardize_advantages = False  # Of `samples["advantage"]`, by `samples["weight"]` if any.
     normalizes_rewards_by = "returns"  # Or "rewards": see `RewardNormalizer`.
 
@@ -106,6 +108,10 @@ class Agent(ABC):
             return buffer.sample(key, updates * settings.batch_size)
         return buffer.latest(settings.rollout_steps)
 
+    def ask_environment(self, steps: Nest, ask: Ask) -> Nest:
+        """May change values in what `read` returned, with answers from `Environment.ask`."""
+        return steps
+
     def targets(self, steps: Nest) -> Targets:
         """Turns what `read` returned into samples: by default, as they are."""
         return Targets(steps)
@@ -124,6 +130,10 @@ class Agent(ABC):
         """What each gradient step does, in order."""
 
     # Reporting.
+
+    def summary(self) -> dict[str, str]:
+        """Labelled lines to show as the run starts."""
+        return {}
 
     def histograms(self, batch: Nest) -> Tensors:
         """Values whose distributions are logged at each evaluation."""

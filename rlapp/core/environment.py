@@ -1,7 +1,8 @@
 """What the collector and the trainer ask of every kind of environment."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +10,10 @@ import tensorflow as tf
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.spaces import Arrays, EnvDescription
+from rlapp.errors import UsageError
+
+Specs: TypeAlias = list[tuple[tuple[int, ...], Any]]  # The shapes and NumPy dtypes of some arrays.
+Ask: TypeAlias = Callable[..., list[tf.Tensor]]  # `Environment.ask`
 
 
 class Outcome(NamedTuple):
@@ -53,6 +58,12 @@ class Environment(ABC):
     @abstractmethod
     def step(self, state: Nest, action: Tensors, drawn: Nest) -> tuple[Nest, Outcome]:
         """Advances every environment, given one step's slice of `draw`."""
+
+    def ask(
+        self, question: Callable[..., list[np.ndarray]], inputs: list[tf.Tensor], answers: Specs
+    ) -> list[tf.Tensor]:
+        """Calls `question(env, *arrays)` with one Gymnasium instance, in a worker if need be."""
+        raise UsageError("A compiled environment cannot be asked. Set `compiled_env=false`.")
 
     def snapshot(self) -> Arrays:
         """What a checkpoint needs beside the state, as of the last whole rollout."""

@@ -103,7 +103,8 @@ class Learner:
         self, iteration: tf.Tensor, progress: tf.Tensor, env_steps: tf.Tensor
     ) -> list[Minibatches]:
         """What each local replica learns from in this iteration."""
-        targets = self._prepare(self._each(Replica.read, shared=(iteration,)), progress, env_steps)
+        steps = self._each(Replica.ask_environment, self._each(Replica.read, shared=(iteration,)))
+        targets = self._prepare(steps, progress, env_steps)
         return self._each(Replica.make_minibatches, targets, shared=(iteration,))
 
     def histograms(self) -> dict[str, np.ndarray]:

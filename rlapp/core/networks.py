@@ -63,15 +63,17 @@ class SubNetwork:
         )
         return self.add(name, layer)
 
-    def hidden(self, name: str) -> Forward:
-        """The dense layers that `network.hidden` asks for."""
-        settings = self._config.network
-        return chain(
-            *(
-                self.dense(f"{name}{index}", units, settings.activation)
-                for index, units in enumerate(settings.hidden)
-            )
-        )
+    def hidden(self, name: str, layer_norm: bool = False) -> Forward:
+        """The dense layers that `network.hidden` asks for, normalised before each activation."""
+        settings, steps = self._config.network, []
+        for index, units in enumerate(settings.hidden):
+            activation = None if layer_norm else settings.activation
+            steps.append(self.dense(f"{name}{index}", units, activation))
+            if layer_norm:
+                norm = keras.layers.LayerNormalization(epsilon=1e-5, dtype=self.dtype_policy)
+                steps.append(self.add(f"{name}{index}/norm", norm))
+                steps.append(keras.activations.get(settings.activation))
+        return chain(*steps)
 
     def head(self, name: str, units: int, gain: float) -> Forward:
         """A linear output, in float32 at any precision: losses need it."""

@@ -94,6 +94,7 @@ class ObservationNormalizer:
 
     def __init__(self, description: EnvDescription, config: Config) -> None:
         self._leaves: dict[str, _Standardizer] = {}
+        self._pooled: dict[str, tuple[str, ...]] = {}
         images = normalized_as_images(description, config)
         for leaf in Packing(description).leaves if config.normalize.observations else ():
             is_image = leaf.name in images
@@ -110,8 +111,16 @@ class ObservationNormalizer:
             if name != MASK
         }
 
+    def pool(self, *names: str) -> None:
+        """Has leaves of one shape share their statistics, as their values will change places."""
+        self._pooled |= dict.fromkeys(names, names)
+
     def measure(self, observation: Tensors) -> dict[str, Sums]:
-        return {name: leaf.measure(observation[name]) for name, leaf in self._leaves.items()}
+        def values(name: str) -> tf.Tensor:
+            names = self._pooled.get(name, (name,))
+            return tf.concat([tf.cast(observation[each], tf.float64) for each in names], axis=0)
+
+        return {name: leaf.measure(values(name)) for name, leaf in self._leaves.items()}
 
     def update(self, sums: dict[str, Sums]) -> None:
         """Observations are standardised as before, until `refresh`."""

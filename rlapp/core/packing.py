@@ -5,7 +5,7 @@ Every array costs variables, ops and compiling time, however small it is.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -16,14 +16,24 @@ from rlapp.core.vision import may_be_an_image
 _MOST_APART = 16  # Up to this many leaves keep their names, for agents that read them by name.
 
 
+class Stacking(NamedTuple):
+    """The leaves whose first axis holds the latest `depth` frames, oldest first."""
+
+    depth: int
+    leaves: frozenset[str]
+
+
+NO_STACKING = Stacking(1, frozenset())
+
+
 class Packing:
     """`leaves` and `fields` are as an `EnvDescription`'s, for the observations that agents see."""
 
     def __init__(self, description: EnvDescription) -> None:
         leaves = description.observations.leaves
-        alike = defaultdict(list)
+        alike, goals = defaultdict(list), {leaf.name for x in description.goals for leaf in x}
         for leaf in leaves if len(leaves) > _MOST_APART and description.reading > 1 else ():
-            if not may_be_an_image(leaf):
+            if not may_be_an_image(leaf) and leaf.name not in goals:
                 # Bytes are scaled by their leaf's largest value, so only like ones are joined.
                 top = leaf.bounds[1].max() if leaf.observation_dtype == "uint8" else 0
                 alike[f"packed.{leaf.observation_dtype}.{int(top)}"].append(leaf)
@@ -37,6 +47,11 @@ class Packing:
         if description.has_masks:
             self.fields[MASK] = ((description.mask_size,), np.dtype(np.bool_))
         self._description = description
+
+    def stacking(self, frame_stack: int) -> Stacking:
+        """A mask, a packed leaf and the parts of a `OneOf` have no axis of frames."""
+        leaves = frozenset(leaf.name for leaf in self.leaves if not leaf.in_one_of)
+        return Stacking(frame_stack, leaves - set(self.members)) if frame_stack > 1 else NO_STACKING
 
     def pack(
         self,

@@ -14,6 +14,7 @@ from rlapp.core.compilation import traced, uses_xla
 from rlapp.core.engine import Engine
 from rlapp.core.environment import Environment
 from rlapp.core.normalizers import Sums
+from rlapp.core.packing import Packing
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.stages import GradientSums
@@ -60,6 +61,8 @@ class Replica:
                 settings.buffer_length(config.num_envs),
                 agent.prioritized,
                 write_length=settings.rollout_steps,
+                stacking=Packing(agent.description).stacking(config.frame_stack),
+                tracks_episodes=agent.tracks_episodes,
             )
             self.engine = Engine(agent.networks, agent.stages(), config)
             self.targets = traced(agent.targets, self.learns_in_xla)
@@ -72,7 +75,7 @@ class Replica:
     def store(self, rollout: Rollout) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
         if self.env.may_restart:
-            self._truncate_stored(rollout.restarted)
+            self.buffer.truncate(rollout.restarted)
         self.buffer.write(rollout.steps)
         return rollout.steps.observation, rollout.steps.reward, rollout.discounted_return
 
@@ -91,6 +94,9 @@ class Replica:
 
     def read(self, iteration: tf.Tensor) -> Nest:
         return self.agent.read(self.buffer, self._key("read", iteration))
+
+    def ask_environment(self, steps: Nest) -> Nest:
+        return self.agent.ask_environment(steps, self.env.ask)
 
     def prepare(self, steps: Nest, progress: tf.Tensor, env_steps: tf.Tensor) -> Targets:
         """Sets the schedules, and makes targets of what `read` returned."""
@@ -159,12 +165,7 @@ class Replica:
     def forget_episodes(self, restarted: tf.Tensor) -> None:
         """The `[B]` environments that are `restarted` did not go on where they left off."""
         self.collector.forget_episodes(restarted)
-        self._truncate_stored(restarted)
-
-    def _truncate_stored(self, restarted: tf.Tensor) -> None:
-        """Their stored steps end in a truncation, so that no target runs into the new episode."""
-        slots = self.buffer.latest_slots(1)[0][restarted]
-        self.buffer.scatter(self.buffer.fields.truncated, slots, tf.ones_like(slots, tf.bool))
+        self.buffer.truncate(restarted)  # So that no target runs into the new episode.
 
     def _key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
         return make_key(self.agent.config.seed, f"replica{self.index}/{purpose}", counter)

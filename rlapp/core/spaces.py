@@ -12,6 +12,7 @@ from rlapp.errors import UsageError
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
+GOAL_KEYS = ("achieved_goal", "desired_goal")
 READING = 2  # See `EnvDescription.reading`.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {
@@ -27,6 +28,7 @@ class Leaf:
 
     name: str  # "observation", or "observation.key.0" inside Dict and Tuple spaces
     space: Any  # Box, Discrete, MultiDiscrete or MultiBinary
+    in_one_of: bool = False
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -112,6 +114,10 @@ class Layout:
         """The parts of `value`, in the order of `leaves`, neither copied nor converted."""
         return list(_flatten(self.space, value)) if self.nested else [value]
 
+    def nest(self, parts: Sequence[Any]) -> Any:
+        """The inverse of `flatten`."""
+        return _unflatten(self.space, iter(parts))
+
     def unflatten(self, arrays: Sequence[np.ndarray]) -> Any:
         """The value that `space.contains`, from one unbatched array a leaf."""
         parts = (leaf.declared(array) for leaf, array in zip(self.leaves, arrays, strict=True))
@@ -143,6 +149,7 @@ class EnvDescription:
     # In 1, every one-hot of a leaf is as wide as its widest, no leaves are packed, a mask inside
     # the observation is only an input, and images are told by an earlier rule (`vision.py`).
     reading: int = field(default=READING, compare=False)
+    computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
 
     @cached_property
     def observations(self) -> Layout:
@@ -166,6 +173,17 @@ class EnvDescription:
     def continuous_size(self) -> int:
         """The number of continuous elements in an action."""
         return sum(leaf.size for leaf in self.actions.leaves if leaf.choices is None)
+
+    @cached_property
+    def goals(self) -> tuple[tuple[Leaf, Leaf], ...]:
+        """Each leaf of `achieved_goal` with its like in `desired_goal`, if the two are alike."""
+        space = self.observation_space
+        if not (isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= set(space)):
+            return ()
+        sides = [tuple(_leaves(space[key], f"observation.{key}")) for key in GOAL_KEYS]
+        achieved, desired = ([(x.shape, x.in_one_of) for x in side] for side in sides)
+        is_usable = achieved == desired and not any(in_one_of for _, in_one_of in achieved)
+        return tuple(zip(*sides, strict=True)) if is_usable else ()
 
     @cached_property
     def mask_leaves(self) -> tuple[Leaf, ...]:
@@ -215,17 +233,18 @@ def _children(space: spaces.Space) -> list[tuple[Any, spaces.Space]] | None:
     return None
 
 
-def _leaves(space: spaces.Space, name: str) -> Iterator[Leaf]:
+def _leaves(space: spaces.Space, name: str, in_one_of: bool = False) -> Iterator[Leaf]:
     children = _children(space)
     if isinstance(space, spaces.OneOf):
-        yield Leaf(f"{name}.index", spaces.Discrete(len(space.spaces)))
+        in_one_of = True
+        yield Leaf(f"{name}.index", spaces.Discrete(len(space.spaces)), in_one_of)
     if children is not None:
         for key, child in children:
-            yield from _leaves(child, f"{name}.{key}")
+            yield from _leaves(child, f"{name}.{key}", in_one_of)
     elif isinstance(
         space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
     ):
-        yield Leaf(name, space)
+        yield Leaf(name, space, in_one_of)
     else:
         kind = type(space).__name__
         hint = _HINTS.get(kind, "use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple")

@@ -18,6 +18,9 @@ QUICK = {
     "reinforce": {"reinforce.rollout_steps": 16},
     "muzero": {"num_envs": 8, "muzero.simulations": 4, "muzero.batch_size": 32}
     | {"muzero.unroll_steps": 1, "muzero.target_steps": 1, "muzero.learning_starts": 128},
+    "sac": {"sac.batch_size": 32, "sac.learning_starts": 128, "sac.priority_alpha": 0.5},
+    "dqn": {"dqn.batch_size": 32, "dqn.learning_starts": 128, "dqn.priority_alpha": 0.5}
+    | {"dqn.exploration_fraction": 0.01},
     TD3: {"td3.batch_size": 32, "td3.learning_starts": 128, "td3.learning_rate": 3e-3},
 }
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from rlapp.configs.schema import Config
+from rlapp.core.packing import Packing
 from rlapp.core.spaces import Arrays, EnvDescription
 
 _RENAMED_SINCE_1 = {
@@ -29,6 +30,7 @@ def training_of_format_1(
                 # A search's values were in the scale of their day. The latest is the best guess.
                 upgraded[f"{buffer[1]}/extras/value"] *= _root_mean_square_reward(weights)
             _move_actions_out_of_extras(upgraded, buffer[1], description)
+            _store_frames_once(upgraded, buffer[1].removesuffix("/fields"), config, description)
     return upgraded
 
 
@@ -43,6 +45,48 @@ def _move_actions_out_of_extras(arrays: Arrays, fields: str, description: EnvDes
         kinds[kind].append(arrays.pop(f"{fields}/extras/sample/{leaf.name}"))
     for kind, columns in kinds.items():
         arrays[f"{fields}/action/{kind}"] = np.hstack(columns)
+
+
+def _store_frames_once(
+    arrays: Arrays, buffer: str, config: Config, description: EnvDescription
+) -> None:
+    """Format 1 has both observations of each step. This lays them out as core/frames.py does."""
+    packing, envs = Packing(description), config.num_envs
+    depth, stacked = packing.stacking(config.frame_stack)
+    length = config.agent_settings.buffer_length(envs)
+    written = int(arrays[f"{buffer}/steps_written"])
+    times = np.arange(max(written - length, 0), written)
+    ring_length = min(written, length) + depth
+    rows = (times + depth) % ring_length
+    leaves = {}
+    starts = np.zeros((len(times), envs), bool)  # The oldest step goes on from earlier frames.
+    for name, (shape, _) in packing.fields.items():
+        frames = (-1, envs, *(shape if name in stacked else (1, *shape)))
+        now, after = (
+            arrays.pop(f"{buffer}/fields/{field}/{name}").reshape(frames)
+            for field in ("observation", "next_observation")
+        )
+        for index, time in enumerate(times[1:], 1):
+            differs = now[time % length] != after[(time - 1) % length]
+            starts[index] |= differs.reshape(envs, -1).any(axis=1)
+        leaves[name] = now, after
+
+    def store(name: str, values: np.ndarray) -> np.ndarray:
+        ring = np.zeros((ring_length, *values.shape[1:]), values.dtype)
+        ring[rows] = values
+        arrays[f"{buffer}/frames/{name}"] = ring.reshape(-1, *ring.shape[2:])
+        return ring
+
+    store("starts", starts)
+    store("started", starts.cumsum().reshape(starts.shape))
+    at, env = np.nonzero(starts)
+    for name, (now, after) in leaves.items():
+        ring = store(f"next/{name}", after[times % length, :, -1])
+        for back in range(1, now.shape[2] + 1) if written else ():
+            ring[rows[0] - back] = now[times[0] % length, :, -back]
+        firsts = now[times[at] % length, env, -1]
+        unused = np.zeros((1, *firsts.shape[1:]), firsts.dtype)  # Starts count from 1.
+        arrays[f"{buffer}/frames/first/{name}"] = np.concatenate([unused, firsts])
 
 
 def _root_mean_square_reward(weights: Arrays) -> float:

@@ -148,7 +148,7 @@ def _introduce(learner: Learner, run_dir: Path, steps: int, left_out: tuple[str,
     if isinstance(config.agent_settings, ReplaySettings):
         buffer = replica.buffer
         lines["Replay"] = f"{buffer.capacity:,} steps, {format_bytes(buffer.nbytes)} of memory"
-    for label, text in (lines | {"Run folder": str(run_dir)}).items():
+    for label, text in (lines | learner.agent.summary() | {"Run folder": str(run_dir)}).items():
         logger.info(f"{label:<13}{text}")
 
 

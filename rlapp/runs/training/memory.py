@@ -9,6 +9,7 @@ import psutil
 
 from rlapp.configs.agent_settings import Sizes
 from rlapp.configs.schema import Config, section_of
+from rlapp.core.packing import Packing
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.vision import convolved_images
 from rlapp.errors import UsageError
@@ -16,6 +17,8 @@ from rlapp.errors import UsageError
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _FLOAT = 4
 _PARAMETER = 8 * _FLOAT  # Itself, a flat copy, a gradient, two moments and a checkpoint's copies.
+_COMFORTABLE = 0.8  # Of the memory, for a size that is suggested: other programs need some too.
+_STEP_INDEXES = 32  # What a replay keeps to find a step's frames, episode and priority.
 _HOSTED_ENV = 20_000  # The least that one Gymnasium environment takes.
 
 
@@ -41,6 +44,11 @@ def check_memory(config: Config, description: EnvDescription) -> None:
     total, limit = sum(needs.values()) * config.replicas, memory_limit()
     if total > limit:
         settings = max(needs, key=needs.__getitem__)
+        if settings.endswith(".replay_size"):
+            spare = _COMFORTABLE * limit / config.replicas - sum(needs.values()) + needs[settings]
+            fits = int(config.agent_settings.replay_size * spare / needs[settings])  # type: ignore[attr-defined]
+            if fits > 0:  # Rounded down to two digits.
+                settings += f" to {fits - fits % 10 ** max(len(str(fits)) - 2, 0)}, which would fit"
         raise UsageError(
             f"This run needs about {format_bytes(total)} of memory, and the machine has "
             f"{format_bytes(limit)}. Lower {settings}."
@@ -49,8 +57,12 @@ def check_memory(config: Config, description: EnvDescription) -> None:
 
 def estimate_memory(config: Config, description: EnvDescription) -> dict[str, int]:
     """The bytes that one replica needs, roughly, by the settings that decide them."""
-    fields = description.observation_fields.values()
-    observation = sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in fields)
+    packing = Packing(description)
+    leaves = {
+        k: int(np.prod(shape)) * dtype.itemsize for k, (shape, dtype) in packing.fields.items()
+    }
+    observation, (depth, stacked) = sum(leaves.values()), packing.stacking(config.frame_stack)
+    frame = sum(size // depth if name in stacked else size for name, size in leaves.items())
     outputs = description.mask_size + sum(leaf.size for leaf in description.actions.leaves)
     network, settings = config.network, config.agent_settings
     carry = network.memory_size if network.recurrent else 0
@@ -63,7 +75,10 @@ def estimate_memory(config: Config, description: EnvDescription) -> dict[str, in
         "network.hidden or the other sizes under `network`": _PARAMETER * parameters,
         f"num_envs or {section}.rollout_steps": 4 * rollout * step + config.num_envs * _HOSTED_ENV,
     }
-    sizes = Sizes(observation, step, outputs, 2 * _PARAMETER * (1, *network.hidden)[-1])
+    stored_step = step - 2 * observation + frame + _STEP_INDEXES
+    sizes = Sizes(
+        observation, step, stored_step, outputs, 2 * _PARAMETER * (1, *network.hidden)[-1]
+    )
     for names, count in settings.memory_needs(config.num_envs, sizes).items():
         needs[" or ".join(f"{section}.{name}" for name in names.split(" or "))] = count
     batch_bytes = 3 * _FLOAT * activations * config.minibatch_size // config.optimizer.chunks

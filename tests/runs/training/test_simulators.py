@@ -49,10 +49,12 @@ def test_restarts_are_counted_and_no_broken_step_is_learned_from(train):
     last = read_metrics(result.run_dir)[-1]
     assert (result.status, last["rollout/ep_len_mean"]) == ("completed", 8)
     stored = find_checkpoint(result.run_dir, last=True).training()
-    clock, reward, terminated, truncated = (
-        stored[f"replicas/0/buffer/fields/{name}"].reshape(64, 4, -1)[..., 0]
-        for name in ("observation/observation", "reward", "terminated", "truncated")
+    reward, terminated, truncated = (
+        stored[f"replicas/0/buffer/fields/{name}"].reshape(64, 4)
+        for name in ("reward", "terminated", "truncated")
     )
+    # The clock of each next observation. The ring of frames has one row more, before the others.
+    clock = stored["replicas/0/buffer/frames/next/observation"].reshape(65, 4, -1)[1:, :, 0] - 1
     assert reward.max() == 1
     assert 3 < truncated.sum() <= last["env/restarts"]
     np.testing.assert_equal(clock[1:], np.where(terminated | truncated, 0, clock + 1)[:-1])

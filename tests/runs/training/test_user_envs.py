@@ -70,8 +70,8 @@ def test_success_is_logged_and_can_choose_the_best(train):
 def test_images_stay_bytes_in_muzeros_replay(train):
     result = train("muzero", toys.env_id(toys.Image), steps=64, network__channels=2)
     checkpoint = find_checkpoint(result.run_dir)
-    stored = checkpoint.training()["replicas/0/buffer/fields/observation/observation"]
-    assert (stored.dtype, stored.shape) == (np.uint8, (64, 12, 12, 3))
+    stored = checkpoint.training()["replicas/0/buffer/frames/next/observation"]
+    assert (stored.dtype, stored.shape) == (np.uint8, (64 + 4, 12, 12, 3))
     assert "networks/representation/observation/block0a/kernel" in checkpoint.weights()
 
 

@@ -1,0 +1,105 @@
+"""DQN (Mnih et al., 2015), with double Q-learning and a dueling head.
+
+An action of several elements has one advantage for each choice of each, and its value is their sum,
+so the best action is found element by element.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from rlapp.agents.dqn.settings import DQNSettings
+from rlapp.parts import (
+    MASK,
+    Batch,
+    Config,
+    Decision,
+    EnvDescription,
+    Loss,
+    Nest,
+    OffPolicyAgent,
+    PolicyHead,
+    Stage,
+    SubNetwork,
+    Tensors,
+    chain,
+    subkey,
+)
+
+
+class DQN(OffPolicyAgent):
+    Settings = DQNSettings
+    settings: DQNSettings
+
+    def __init__(self, description: EnvDescription, config: Config) -> None:
+        super().__init__(description, config)
+        self._head = PolicyHead(description)
+        network = self.add_network("q")
+        self.network = self._make_network(network)
+        self.target_network = self._make_network(self.add_target(network))
+
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
+        elements = len(self.description.choices)
+        uniform = tf.random.stateless_uniform([*shape, elements], subkey(key, "explore"))
+        return uniform, self._head.draw_noise(key, shape)
+
+    def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
+        """Each element is a uniform legal choice with the chance epsilon, and else the best."""
+        outputs = self.network(observation)
+        action = self._best(outputs, observation)
+        if noise is not None:
+            uniform, draws = noise
+            random = self._best(tf.zeros_like(outputs), observation, draws)
+            action = tf.where(uniform < self.epsilon(progress), random, action)
+        return Decision({"discrete": action})
+
+    def epsilon(self, progress: tf.Tensor) -> tf.Tensor:
+        span, final = self.settings.exploration_fraction, self.settings.final_epsilon
+        return final + (1.0 - final) * (tf.nn.relu(1.0 - progress / span) if span else 0.0)
+
+    def stages(self) -> list[Stage]:
+        return [
+            Stage(self.loss, trains=["q"], after=lambda: self.update_targets(self.settings.tau))
+        ]
+
+    def loss(self, batch: Batch, noise: Nest, progress: tf.Tensor) -> Loss:
+        """The Huber loss: square within 1 of the target, and linear beyond."""
+        value = self.value(self.network(batch.observation), batch.action["discrete"])
+        error = tf.abs(value - tf.stop_gradient(self.target(batch)))
+        near = tf.minimum(error, 1.0)
+        huber = 0.5 * tf.square(near) + error - near
+        return Loss(batch.weight * huber, {"value": value, "epsilon": self.epsilon(progress)})
+
+    def target(self, batch: Batch) -> tf.Tensor:
+        """r + gamma Q'(s', argmax Q(s', .)), over the actions that are legal in s'."""
+        following = batch.next_observation
+        action = self._best(self.network(following), following)
+        return batch.reward + batch.discount * self.value(self.target_network(following), action)
+
+    def td_error(self, batch: Batch) -> tf.Tensor:
+        value = self.value(self.network(batch.observation), batch.action["discrete"])
+        return value - self.target(batch)
+
+    def value(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """Q = V + the sum over elements of A(choice) - mean A, for actions `[B, E]`."""
+        choices = self.description.choices
+        element = np.repeat(np.arange(len(choices)), choices)
+        choice = np.concatenate([np.arange(count) for count in choices])
+        taken = tf.cast(tf.gather(action, element, axis=1) == choice, tf.float32)
+        centred = taken - (1.0 / choices[element]).astype(np.float32)
+        return outputs[:, 0] + tf.reduce_sum(centred * outputs[:, 1:], axis=1)
+
+    def _best(self, outputs: tf.Tensor, observation: Tensors, noise: Nest = None) -> tf.Tensor:
+        legal = self._head.acting_distribution(outputs[:, 1:], None, observation.get(MASK))
+        return legal.sample(noise)["discrete"]
+
+    def _make_network(self, network: SubNetwork) -> Callable[[Tensors], tf.Tensor]:
+        """From observations to `[B, 1 + choices]`: the state's value, and then the advantages."""
+        forward = chain(
+            self.make_encoder(network),
+            network.hidden("hidden", self.settings.layer_norm),
+            network.head("values", 1 + self.description.mask_size, gain=0.01),
+        )
+        forward(self.blank_observation())  # Layers make their weights at their first call.
+        return forward

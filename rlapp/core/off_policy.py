@@ -1,0 +1,102 @@
+"""What agents that learn values from replayed transitions share."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rlapp.configs.agent_settings import OffPolicySettings
+from rlapp.configs.schema import Config, section_of
+from rlapp.core.agent import Agent, Targets
+from rlapp.core.buffer import Buffer
+from rlapp.core.environment import Ask
+from rlapp.core.hindsight import Hindsight, Relabelled
+from rlapp.core.records import Nest
+from rlapp.core.spaces import EnvDescription
+from rlapp.core.transitions import Batch, n_step_batch
+
+_MISMATCH = "train/hindsight_mismatch"
+
+
+class Drawn(NamedTuple):
+    """The samples of a whole round of updates, with raw rewards."""
+
+    batch: Batch
+    slot: tf.Tensor  # [N]
+    relative_probability: tf.Tensor  # [N]
+    relabelled: Relabelled | Nest  # Empty without hindsight.
+
+
+class OffPolicyAgent(Agent):
+    """Its losses get a `Batch`, drawn with n-step returns, priorities and hindsight as its
+    `OffPolicySettings` say, and with rewards scaled by today's statistics."""
+
+    settings: OffPolicySettings
+
+    def __init__(self, description: EnvDescription, config: Config) -> None:
+        super().__init__(description, config)
+        self.prioritized = self.settings.priority_alpha > 0
+        self._updates = self.settings.updates_per_rollout(config.num_envs)
+        self._hindsight = None
+        if self.settings.hindsight and description.goals and description.computes_rewards:
+            self._hindsight, self.tracks_episodes = Hindsight(description, config), True
+            for achieved, desired in description.goals:
+                self.observation_normalizer.pool(achieved.name, desired.name)
+
+    @abstractmethod
+    def td_error(self, batch: Batch) -> tf.Tensor:
+        """How far each sample's value is from its target, `[N]`. Priorities are made of it."""
+
+    def read(self, buffer: Buffer, key: tf.Tensor) -> Drawn:
+        settings = self.settings
+        count = self._updates * settings.batch_size
+        windows = buffer.sample_windows(key, count, settings.target_steps)
+        relabelled: Nest = ()
+        if self._hindsight:
+            batch, relabelled = self._hindsight.read(buffer, windows, key)
+        else:
+            batch, _ = n_step_batch(buffer, windows, settings.gamma)
+        return Drawn(batch, windows.slots[:, 0], windows.relative_probability, relabelled)
+
+    def ask_environment(self, steps: Drawn, ask: Ask) -> Drawn:
+        if not self._hindsight:
+            return steps
+        batch, relabelled = self._hindsight.judge(steps.batch, steps.relabelled, ask)
+        return steps._replace(batch=batch, relabelled=relabelled)
+
+    def targets(self, steps: Drawn) -> Targets:
+        settings = self.settings
+        batch = steps.batch._replace(reward=self.reward_normalizer(steps.batch.reward))
+        metrics = {_MISMATCH: steps.relabelled.mismatch} if self._hindsight else {}
+        if not self.prioritized:
+            return Targets(batch, metrics)
+
+        def by_update(x: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(x, [self._updates, settings.batch_size, *x.shape[1:]])
+
+        weight = by_update(steps.relative_probability) ** -settings.priority_beta
+        weight /= tf.reduce_max(weight, axis=1, keepdims=True)
+        minibatches = tf.nest.map_structure(by_update, batch)  # One at a time bounds the memory.
+        error = tf.map_fn(
+            self.td_error, minibatches, fn_output_signature=tf.float32, parallel_iterations=1
+        )
+        priorities = (tf.abs(tf.reshape(error, [-1])) + 1e-6) ** settings.priority_alpha
+        batch = batch._replace(weight=tf.reshape(weight, [-1]))
+        return Targets(batch, metrics, (steps.slot, priorities))
+
+    def summary(self) -> dict[str, str]:
+        if self._hindsight:
+            off = f"{section_of(self.config.agent)}.hindsight=false"
+            return {"Hindsight": f"on, as the environment has goals ({off} turns it off)"}
+        if self.settings.hindsight and self.description.goals:
+            return {"Hindsight": "off, as the environment has no `compute_reward`"}
+        return {}
+
+    def warnings(self, scalars: dict[str, float]) -> list[str]:
+        if scalars.get(_MISMATCH, 0.0) <= 0.25:
+            return []
+        return [
+            "`compute_reward` does not give the rewards that `step` gave, so hindsight replay "
+            "teaches another task. A wrapper may change the rewards or the goals. Make them agree, "
+            f"or set {section_of(self.config.agent)}.hindsight=false."
+        ]
