@@ -1,6 +1,7 @@
 """How to make a run's environment: its id or factory, keyword arguments and wrappers."""
 
 import contextlib
+import copy
 import dataclasses
 import difflib
 import inspect
@@ -109,6 +110,10 @@ class EnvRecipe:
         try:
             for attribute in ("observation_space", "action_space"):
                 self._check_space(env, attribute)
+                # Instances would disturb each other through the generator of a shared space.
+                shared = getattr(type(env.unwrapped), attribute, None)
+                if isinstance(shared, gym.Space) and shared is getattr(env.unwrapped, attribute):
+                    setattr(env.unwrapped, attribute, copy.deepcopy(shared))
             atari.skip_rom_reloads(env)
             for wrapper, (name, kwargs) in zip(wrappers, self.wrappers, strict=True):
                 env = self._wrap(env, wrapper, name, kwargs)

@@ -1,6 +1,6 @@
-"""Keras's dense layer, with a kernel gradient that XLA computes quickly on a CPU.
+"""Keras's dense layer and a layer normalisation, with gradients that XLA computes quickly on a CPU.
 
-That gradient is `inputs^T upstream`. XLA's fast matrix kernels take no transposed left side, so it
+A kernel's gradient is `inputs^T upstream`. XLA's fast matrix kernels take no transposed left side, so it
 falls back on slow ones, which took two fifths of a small PPO update. Transposing beforehand avoids
 them.
 """
@@ -14,27 +14,42 @@ import tensorflow as tf
 
 from rlapp.core.tensorflow_private import is_tracing_for_xla, optimization_barrier, with_gradient
 
-_transposes_first = contextvars.ContextVar("transposes_first", default=False)
+_on_cpu_in_xla = contextvars.ContextVar("on_cpu_in_xla", default=False)
 
 
 @contextlib.contextmanager
 def quick_kernel_gradients(device: str) -> Iterator[None]:
     """For a forward pass under gradient tapes. It does nothing outside XLA, or on a GPU."""
     on_cpu = tf.DeviceSpec.from_string(device).device_type == "CPU"
-    token = _transposes_first.set(on_cpu and is_tracing_for_xla())
+    token = _on_cpu_in_xla.set(on_cpu and is_tracing_for_xla())
     try:
         yield
     finally:
-        _transposes_first.reset(token)
+        _on_cpu_in_xla.reset(token)
 
 
 class Dense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         # A single column is a matrix-vector product, which XLA writes out itself.
-        if not _transposes_first.get() or self.units == 1:
+        if not _on_cpu_in_xla.get() or self.units == 1:
             return super().call(inputs)
         kernel, bias = tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)
         return self.activation(tf.nn.bias_add(_product(inputs, kernel), bias))
+
+
+def rms_normalized(x: tf.Tensor) -> tf.Tensor:
+    """Layer normalisation by the root mean square (Zhang and Sennrich, 2019), without a gain."""
+    square = tf.reduce_mean(tf.square(tf.cast(x, tf.float32)), axis=-1, keepdims=True)
+    scale = tf.cast(tf.math.rsqrt(square + 1e-5), x.dtype)
+    if not _on_cpu_in_xla.get():
+        return x * scale
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # Fused with its sum, this product takes six times as long.
+        products = optimization_barrier(upstream * x)
+        return upstream * scale, tf.reduce_sum(products, axis=-1, keepdims=True)
+
+    return with_gradient(tf.multiply, [x, scale], gradients)
 
 
 def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

@@ -139,9 +139,9 @@ class Learner:
         started = _time_when_ready(moment)
         iteration, progress = _usable_after(started, moment)
         collected, rollouts = self._clock(self._each(Replica.collect, shared=(iteration, progress)))
-        self._normalize(self._each(Replica.store, rollouts))  # Only if no replica's has failed.
-        # The counters move only once the rollout is whole, so a failed one leaves no trace.
+        # No variable moves until every rollout is whole, so a failed one leaves no trace.
         with tf.control_dependencies([collected]):
+            self._normalize(self._each(Replica.store, rollouts))
             self.iteration.assign_add(1)
             env_steps = tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 

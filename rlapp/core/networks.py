@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from rlapp.configs.schema import Config
-from rlapp.core.dense import Dense
+from rlapp.core.dense import Dense, rms_normalized
 from rlapp.core.randomness import derive_seed
 from rlapp.errors import UsageError
 
@@ -64,15 +64,16 @@ class SubNetwork:
         return self.add(name, layer)
 
     def hidden(self, name: str, layer_norm: bool = False) -> Forward:
-        """The dense layers that `network.hidden` asks for, normalised before each activation."""
+        """The dense layers that `network.hidden` asks for.
+
+        With `layer_norm`, each is scaled to a root mean square of 1 before its activation.
+        """
         settings, steps = self._config.network, []
         for index, units in enumerate(settings.hidden):
             activation = None if layer_norm else settings.activation
             steps.append(self.dense(f"{name}{index}", units, activation))
             if layer_norm:
-                norm = keras.layers.LayerNormalization(epsilon=1e-5, dtype=self.dtype_policy)
-                steps.append(self.add(f"{name}{index}/norm", norm))
-                steps.append(keras.activations.get(settings.activation))
+                steps += [rms_normalized, keras.activations.get(settings.activation)]
         return chain(*steps)
 
     def head(self, name: str, units: int, gain: float) -> Forward:

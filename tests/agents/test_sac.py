@@ -28,16 +28,15 @@ def shaken(agent):
 
 
 def dense_layers(agent, network, prefix, x):
-    """One hidden layer, normalised if it has a gain, and a linear head."""
+    """One hidden layer, normalised in all but the actor, and a linear head."""
     own = {
         name.removeprefix(prefix): value.astype(np.float64)
         for name, value in read_variables(agent.networks[network].state()).items()
         if name.startswith(prefix)
     }
     x = x @ own.pop("hidden0/kernel") + own.pop("hidden0/bias")
-    if "hidden0/norm/gamma" in own:
-        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
-        x = x * own.pop("hidden0/norm/gamma") + own.pop("hidden0/norm/beta")
+    if network != "actor":
+        x = x / np.sqrt(np.square(x).mean(1, keepdims=True) + 1e-5)
     kernel, bias = own.values()
     return np.maximum(x, 0) @ kernel + bias
 

@@ -37,6 +37,9 @@ def test_json_is_all_that_eval_prints(rlapp):
         "ci95",
         "mode",
         "capped",
+        "seeds",
+        "env",
+        "env_kwargs",
     ]
     assert (report["returns"], report["mode"]) == ([4] * 100, "stochastic")
     assert "debugging" in result.stderr
@@ -63,8 +66,8 @@ def test_watch_films_the_episodes_that_eval_scores(rlapp, tmp_path):
     report = json.loads(rlapp(policy, "eval", "--seed", 7, "--episodes", 3, "--json").stdout)
     result = rlapp(policy, "watch", "--seed", 7, "--video", tmp_path / "v.gif")
     assert result.stdout.splitlines() == [
-        f"Episode {number}: return {length} in {length} steps"
-        for number, length in enumerate(report["lengths"], 1)
+        f"Episode {number}: return {length} in {length} steps, seed {seed}"
+        for number, length, seed in zip((1, 2, 3), report["lengths"], report["seeds"], strict=True)
     ]
     assert (tmp_path / "v.gif").read_bytes().startswith(b"GIF89a")
 

@@ -47,14 +47,14 @@ def test_each_command_hides_them_before_tensorflow_runs(command, tmp_path):
         tf = tf_import.import_tensorflow()
         def report(devices, kind):
             tf.config.threading.set_inter_op_parallelism_threads(77)  # Raises once it runs.
-            print(devices, kind, file=sys.__stdout__, flush=True)
+            print(devices, kind, file=sys.stderr, flush=True)
             os._exit(0)
         tf.config.set_visible_devices = report
         run()
     """
     arguments = [sys.executable, "-c", program, *command.split(), "--device", "cpu"]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "[] GPU\n", done.stderr
+    assert done.stderr.endswith("[] GPU\n")
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="there is a GPU")

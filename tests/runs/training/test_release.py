@@ -33,7 +33,7 @@ def test_a_run_leaves_little_behind(tmp_path):
 
 
 def test_nothing_is_dropped_under_a_thread_that_may_be_running_it(monkeypatch):
-    monkeypatch.setattr(release, "_MAY_RUN_XLA", {__name__})
+    monkeypatch.setattr(release, "_MAY_RUN_XLA", {__name__.partition(".")[0]})
     started, done = threading.Event(), threading.Event()
     thread = threading.Thread(target=lambda: (started.set(), done.wait()), daemon=True)
     assert not release._another_thread_may_run_xla()

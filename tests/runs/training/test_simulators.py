@@ -149,6 +149,7 @@ def test_a_fussy_simulator_outlasts_its_stderr_and_a_hang_up_saves(tmp_path):
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=said,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # As `nohup` ignores it.
     )
     os.close(said)
     try:

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlapp
 from rlapp.core.learner import Learner
-from rlapp.envs.hosted import pool
+from rlapp.envs.hosted import host
 from rlapp.envs.hosted.probe import probe
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
@@ -242,7 +242,8 @@ def test_a_full_disk_ends_the_run_and_loses_nothing(train, tmp_path, monkeypatch
         ({"agent": "muzero", "muzero__replay_size": 10**13}, r"of memory.*muzero\.replay_size"),
         ({"network__hidden": [10**6] * 3}, r"of memory.*network\.hidden"),
         ({"ppo__rollout_steps": 10**12}, r"of memory"),
-        ({"network__encoder": "builtins:repr"}, "must take the observation space"),
+        ({"network__encoder": "builtins:repr"}, "standard library"),
+        ({"network__encoder": "numpy:shape"}, "must take the observation space"),
         ({"target": env_id(toy_envs.TextObservation)}, "Text space"),
         ({"target": toy_envs.Cue()}, "function that makes a new one"),
         ({"device": "gpu"}, "sees no GPU"),
@@ -260,7 +261,7 @@ def test_mistakes_are_refused_before_a_folder_is_made(train, tmp_path, arguments
 
 def test_start_up_checks_the_environment_once(tmp_path, monkeypatch):
     probes = []
-    monkeypatch.setattr(pool, "probe", lambda recipe: probes.append(recipe) or probe(recipe))
+    monkeypatch.setattr(host, "probe", lambda *given: probes.append(given) or probe(*given))
     settings = {"xla": "never", "stop.seconds": 1e-6, "replicas": 2}
     rlapp.train(env_id(toy_envs.Cue), run_dir=tmp_path, settings=settings)
     assert len(probes) == 1
