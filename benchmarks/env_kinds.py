@@ -9,9 +9,13 @@ import tempfile
 
 import rlapp
 from benchmarks.harness import print_heading, print_row
+from rlapp.configs.agent_lookup import settings_class
+from rlapp.core.spaces import EnvDescription
+from rlapp.runs.training.fit import misfit
 from tests import toy_envs as toys
 
 BUDGETS = {"ppo": 60_000, "recurrent": 100_000, "reinforce": 150_000, "muzero": 15_000}
+BUDGETS |= {"sac": 15_000, "dqn": 15_000}
 
 
 def steps_to_learn(toy: type, agent: str) -> int | None:
@@ -32,9 +36,13 @@ def steps_to_learn(toy: type, agent: str) -> int | None:
 def kinds_for(agent: str) -> list[type]:
     if agent == "recurrent":
         return list(toys.MEMORY)
-    searchable = [toy for toy in toys.LEARNABLE if hasattr(toy.action_space, "start")]
-    searchable = [toy for toy in searchable if toy.action_space.shape == ()]
-    return searchable if agent == "muzero" else list(toys.LEARNABLE)
+    return [
+        toy
+        for toy in toys.LEARNABLE
+        if not misfit(
+            settings_class(agent), EnvDescription(toy.observation_space, toy.action_space)
+        )
+    ]
 
 
 if __name__ == "__main__":

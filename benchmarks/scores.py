@@ -33,7 +33,23 @@ JOBS = {
     "catch": ("catch", "muzero", 1),
     "tictactoe": ("tictactoe", "muzero", "at most 2% lost"),
     "connect4": ("connect4", "muzero", "95% and 50% won"),
+    "pendulum-sac": ("pendulum", "sac", -165),
+    "lunarlander-continuous-sac": ("lunarlander-continuous", "sac", 250),
+    "halfcheetah-sac": ("halfcheetah", "sac", 6000),
+    "hopper-sac": ("hopper", "sac", 2600),
+    "walker2d-sac": ("walker2d", "sac", 3200),
+    "ant-sac": ("ant", "sac", 4200),
+    "fetch-sac": ("benchmarks/fetch_reach.toml", "sac", 0.95),
+    "cartpole-dqn": ("cartpole", "dqn", 475),
+    "acrobot-dqn": ("acrobot", "dqn", -85),
+    "mountaincar-dqn": ("mountaincar", "dqn", -115),
+    "lunarlander-dqn": ("lunarlander", "dqn", 220),
+    "frozenlake-dqn": ("FrozenLake-v1", "dqn", 0.7),
+    "cliffwalking-dqn": ("CliffWalking-v1", "dqn", -13),
+    "taxi-dqn": ("Taxi-v4", "dqn", 7),
 }
+NEEDS = {"breakout": "minatar", "fetch-sac": "gymnasium_robotics"}
+BY_SUCCESS = {"fetch-sac"}
 OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}
 
 
@@ -45,7 +61,7 @@ def score(name: str, seed: int, folder: Path) -> tuple[float | str, int, float]:
         games = {o: evaluate(run_dir, "--opponent", o, "--episodes", 200) for o in OPPONENTS[name]}
         value = "; ".join(f"{o}: {g['wins']}-{g['draws']}-{g['losses']}" for o, g in games.items())
     else:
-        value = round(evaluate(run_dir)["mean"], 2)
+        value = round(evaluate(run_dir)["success_rate" if name in BY_SUCCESS else "mean"], 2)
     return value, run.result["steps"], run.seconds
 
 
@@ -57,8 +73,9 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.names) - set(JOBS):
         parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(JOBS)}.")
-    if "breakout" in args.names and not importlib.util.find_spec("minatar"):
-        parser.error("breakout needs `pip install minatar`.")
+    for name in set(args.names) & set(NEEDS):
+        if not importlib.util.find_spec(NEEDS[name]):
+            parser.error(f"{name} needs the package {NEEDS[name]}.")
     print_heading("preset", "steps", "aim", "median", "each seed", "seconds a run")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
         runs = {

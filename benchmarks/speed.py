@@ -1,4 +1,4 @@
-"""Speed beside Stable-Baselines3 and rejax: `python -m benchmarks.speed [PART...]`.
+"""Speed beside Stable-Baselines3, SBX and rejax: `python -m benchmarks.speed [PART...]`.
 
 Run it while nothing else runs. Each peer gets the best of its thread and process settings.
 Figures are medians over the rounds, and ratios are taken within each round.
@@ -114,6 +114,36 @@ def pong(folder: Path) -> None:
     compare("PPO Pong, 8 envs", found["ours"], "SB3", found["sb3"], "steps/s")
 
 
+def off_policy(folder: Path, agent: str, env: str, steps: int) -> None:
+    """With one update a step, so that steps a second are gradient steps a second."""
+    own = {"batch_size": 256, "updates_per_step": 1, "rollout_steps": 8}
+    settings = {f"{agent}.{name}": value for name, value in own.items()} | ONLY_AT_THE_END
+    settings |= {"agent": agent, "network.hidden": [256, 256], "num_envs": 4, "steps": 2 * steps}
+    settings |= {"eval.max_episode_steps": 10}
+
+    def peer(name: str, library: str, envs: int, rollout_steps: int) -> Measure:
+        job = {"library": library, "agent": agent, "env": env, "steps": steps, "threads": CORES}
+        job |= {"envs": envs, "rollout_steps": rollout_steps}
+        return lambda: run_peer(name, "sb3_off_policy.py", json.dumps(job))["steps_per_second"]
+
+    peers = {
+        "SB3": peer("sb3", "stable_baselines3", 4, 8),
+        "SBX": peer("sbx", "sbx", 4, 8),
+        "SBX, an update after each step": peer("sbx", "sbx", 1, 1),
+    }
+    found = in_turns(ours=lambda: fresh_run(env, folder, settings).speed(start=0.4), **peers)
+    for name in peers:
+        compare(f"{agent.upper()} {env}", found["ours"], name, found[name], "updates/s")
+
+
+def sac(folder: Path) -> None:
+    off_policy(folder, "sac", "Pendulum-v1", 2500)
+
+
+def dqn(folder: Path) -> None:
+    off_policy(folder, "dqn", "CartPole-v1", 4000)
+
+
 def whole_process(folder: Path) -> None:
     cache, scores = folder / "cache", []
 
@@ -146,7 +176,8 @@ def whole_process(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (cartpole, cartpole_64, lunarlander, pong, whole_process)}
+    functions = (cartpole, cartpole_64, lunarlander, pong, sac, dqn, whole_process)
+    parts = {function.__name__: function for function in functions}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"There is no part {', '.join(unknown)}. Choose from {', '.join(parts)}.")
     print_heading("work", "rlapp", "peer", "rlapp / peer")

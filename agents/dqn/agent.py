@@ -47,12 +47,12 @@ class DQN(OffPolicyAgent):
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
         """Each element is a uniform legal choice with the chance epsilon, and else the best."""
         outputs = self.network(observation)
-        action = self._best(outputs, observation)
+        action = best = self._best(outputs, observation)
         if noise is not None:
             uniform, draws = noise
             random = self._best(tf.zeros_like(outputs), observation, draws)
-            action = tf.where(uniform < self.epsilon(progress), random, action)
-        return Decision({"discrete": action})
+            action = tf.where(uniform < self.epsilon(progress), random, best)
+        return Decision({"discrete": action}, extras={"explored": tf.reduce_any(action != best, 1)})
 
     def epsilon(self, progress: tf.Tensor) -> tf.Tensor:
         span, final = self.settings.exploration_fraction, self.settings.final_epsilon

@@ -1,8 +1,8 @@
 """Keras's dense layer and a layer normalisation, with gradients that XLA computes quickly on a CPU.
 
-A kernel's gradient is `inputs^T upstream`. XLA's fast matrix kernels take no transposed left side, so it
-falls back on slow ones, which took two fifths of a small PPO update. Transposing beforehand avoids
-them.
+A kernel's gradient is `inputs^T upstream`. XLA's fast matrix kernels take no transposed left side,
+so it falls back on slow ones, which take two fifths of a small PPO update. Transposing beforehand
+avoids them.
 """
 
 import contextlib

@@ -8,7 +8,7 @@ import tensorflow as tf
 from rlapp.configs.agent_settings import OffPolicySettings
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import Agent, Targets
-from rlapp.core.buffer import Buffer
+from rlapp.core.buffer import Buffer, Windows
 from rlapp.core.environment import Ask
 from rlapp.core.hindsight import Hindsight, Relabelled
 from rlapp.core.records import Nest
@@ -29,7 +29,10 @@ class Drawn(NamedTuple):
 
 class OffPolicyAgent(Agent):
     """Its losses get a `Batch`, drawn with n-step returns, priorities and hindsight as its
-    `OffPolicySettings` say, and with rewards scaled by today's statistics."""
+    `OffPolicySettings` say, and with rewards scaled by today's statistics.
+
+    If `act` gives the bool `[B]` extra `explored`, an n-step return stops before such a step.
+    """
 
     settings: OffPolicySettings
 
@@ -51,6 +54,8 @@ class OffPolicyAgent(Agent):
         settings = self.settings
         count = self._updates * settings.batch_size
         windows = buffer.sample_windows(key, count, settings.target_steps)
+        if "explored" in buffer.fields.extras and settings.target_steps > 1:
+            windows = _until_exploration(buffer, windows)
         relabelled: Nest = ()
         if self._hindsight:
             batch, relabelled = self._hindsight.read(buffer, windows, key)
@@ -100,3 +105,10 @@ class OffPolicyAgent(Agent):
             "teaches another task. A wrapper may change the rewards or the goals. Make them agree, "
             f"or set {section_of(self.config.agent)}.hindsight=false."
         ]
+
+
+def _until_exploration(buffer: Buffer, windows: Windows) -> Windows:
+    """Watkins's cut: what follows a random action says little of the greedy policy."""
+    explored = buffer.gather(buffer.fields.extras["explored"], windows.slots[:, 1:])
+    so_far = tf.pad(tf.cumsum(tf.cast(explored, tf.float32), axis=1), [[0, 0], [1, 0]])
+    return windows._replace(written=windows.written & (so_far == 0))

@@ -74,7 +74,9 @@ def test_random_actions_are_legal_and_even_and_come_with_the_chance_epsilon(
     count, mask = 20_000, [True, False, True, False, True]
     observation = {"observation": tf.ones([count, 3]), MASK: tf.constant([mask] * count)}
     noise = tf.nest.map_structure(lambda x: x[0], agent.draw_noise(make_key(0, ""), (1, count)))
-    action = agent.act(observation, (), noise, progress).action["discrete"].numpy()
+    decision = agent.act(observation, (), noise, progress)
+    action = decision.action["discrete"].numpy()
     greedy = agent.act(observation, (), None, progress).action["discrete"].numpy()
     assert (set(action[:, 0]), set(action[:, 1])) == ({0, 2}, {1})
     assert (action != greedy)[:, 0].mean() == pytest.approx(epsilon / 2, abs=0.015)
+    np.testing.assert_array_equal(decision.extras["explored"], (action != greedy).any(1))

@@ -7,17 +7,21 @@ import tensorflow as tf
 from rlapp.core.transforms import support_to_scalar
 from tests.learners import Corridor, make_config, make_learner
 
-ITERATIONS = {"ppo": 300, "reinforce": 1000, "muzero": 250}
+ITERATIONS = {"ppo": 300, "reinforce": 1000, "muzero": 250, "dqn": 500}
 
 
 def learned_values(agent, env, observations):
     settings = {f"{agent}__gamma": 0.9, f"{agent}__learning_rate": 0.02}
+    settings |= {"dqn__tau": 0.2, "dqn__target_steps": 2} if agent == "dqn" else {}
     rollout = make_config(agent).agent_settings.rollout_steps * env.num_envs
     config = make_config(agent, steps=ITERATIONS[agent] * rollout, **settings)
     learner = make_learner(config, env)
     learner.advance(ITERATIONS[agent])
-    model, batch = learner.agent.model, {"observation": tf.constant(observations, tf.float32)}
-    if agent == "muzero":
+    model = getattr(learner.agent, "model", None)
+    batch = {"observation": tf.constant(observations, tf.float32)}
+    if agent == "dqn":
+        value = learner.agent.network(batch)[:, 0]
+    elif agent == "muzero":
         value = support_to_scalar(tf.nn.softmax(model.predict(model.represent(batch))[1]))
     else:
         value = model.value(model.features(batch)[0])

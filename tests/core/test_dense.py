@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlapp.core.dense import Dense, quick_kernel_gradients
+from rlapp.core.dense import Dense, quick_kernel_gradients, rms_normalized
 
 
 def traced_gradients(layer, device, xla):
@@ -43,3 +43,19 @@ def test_only_xla_on_a_cpu_transposes_first(device, xla, expected):
     layer.build(spec.shape)
     graph = traced_gradients(layer, device, xla).get_concrete_function(spec, spec).graph
     assert ("XlaOptimizationBarrier" in {op.type for op in graph.get_operations()}) == expected
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_the_normalisation_and_its_gradient_equal_their_closed_forms(xla):
+    @tf.function(jit_compile=xla, autograph=False)
+    def normalize(x, upstream):
+        with quick_kernel_gradients("/CPU:0"), tf.GradientTape() as tape:
+            tape.watch(x)
+            y = rms_normalized(x)
+        return y, tape.gradient(y, x, upstream)
+
+    x, upstream = np.random.default_rng(0).normal(0, 3, (2, 6, 5)).astype(np.float32)
+    size = np.sqrt(np.square(x).mean(1, keepdims=True))
+    y = x / size
+    gradient = (upstream - y * (upstream * y).mean(1, keepdims=True)) / size
+    np.testing.assert_allclose(normalize(x, upstream), [y, gradient], atol=1e-5)

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 import rlapp
 from rlapp.core.goal_rewards import judge_goals
+from rlapp.core.gpu_audit import can_audit, gpu_faults
 from rlapp.core.packing import Packing
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.instances import Instances
@@ -32,6 +33,7 @@ def climb():
         env = open_environment(EnvRecipe.from_config(config, kind), instances, stream=0, cores=1)
         learner = make_learner(config, env)
         learner.advance(10)  # The ring has wrapped.
+        assert not (can_audit() and gpu_faults(learner.iterate))
         Ladder.batches.clear()
         replica = learner.replicas[0]
         drawn = replica.ask_environment(replica.read(tf.constant(0, tf.int64)))
@@ -118,3 +120,19 @@ def test_a_reward_that_cannot_be_computed_is_named_and_the_run_is_saved(tmp_path
     with pytest.raises(rlapp.EnvError, match=r"(?s)KeyError: 'energy'.*`hindsight=false`"):
         rlapp.train(LadderNeedsInfo, run_dir=tmp_path / "run", settings=settings)
     assert rlapp.load(tmp_path / "run", last=True).steps == 64
+
+
+def test_it_resumes_exactly(tmp_path):
+    class Stop(rlapp.Callback):
+        def on_update(self, run):
+            if run.steps == 352:
+                raise ZeroDivisionError
+
+    settings = small_settings("dqn", steps=512, xla="never", dqn__priority_alpha=1, num_workers=0)
+    target = "tests.toy_envs.goals:BitFlip"
+    with pytest.raises(ZeroDivisionError):
+        rlapp.train(target, run_dir=tmp_path / "a", settings=settings, callbacks=[Stop()])
+    alone = rlapp.train(
+        target, run_dir=tmp_path / "b", settings=settings | {"log.histograms": True}
+    )
+    assert rlapp.train(resume=tmp_path / "a").weights_sha256 == alone.weights_sha256

@@ -14,6 +14,9 @@ from tests.learners import make_config
 GAMMA, KEPT, WRITTEN = 0.9, 20, 33
 STEPS = play(np.random.default_rng(0), WRITTEN, 1, 2, 0.25)
 
+EXPLORED = np.random.default_rng(1).random((WRITTEN, 1)) < 0.2
+STEPS = STEPS._replace(extras={"explored": EXPLORED})
+
 
 def filled(**settings):
     config = make_config("dqn", dqn__gamma=GAMMA, dqn__batch_size=200, frame_stack=2, **settings)
@@ -26,7 +29,7 @@ def filled(**settings):
 
 
 @pytest.mark.parametrize("n", [1, 4])
-def test_a_window_stops_at_an_end_or_the_write_head_and_discounts_by_its_length(n):
+def test_a_window_stops_at_an_end_a_random_action_or_the_write_head(n):
     agent, buffer = filled(dqn__target_steps=n)
     batch = tf.nest.map_structure(np.asarray, agent.read(buffer, KEY).batch)
     starts, rows = np.unique(batch.action["discrete"][:, 0], return_index=True)
@@ -36,7 +39,7 @@ def test_a_window_stops_at_an_end_or_the_write_head_and_discounts_by_its_length(
         total = 0.0
         for time in range(start, min(start + n, WRITTEN)):
             total += GAMMA ** (time - start) * STEPS.reward[time, 0]
-            if STEPS.ended[time, 0]:
+            if STEPS.ended[time, 0] or EXPLORED[time + 1 : time + 2].any():
                 break
         endings.add((STEPS.terminated[time, 0], STEPS.truncated[time, 0]))
         discount = 0 if STEPS.terminated[time, 0] else GAMMA ** (time - start + 1)

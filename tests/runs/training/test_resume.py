@@ -15,7 +15,7 @@ from rlapp.cli.main import main
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from tests import toy_envs
-from tests.learners import TD3, small_settings
+from tests.learners import TD3, small_settings, task_for
 from tests.processes import finish, flags, start, wait_for_checkpoint
 
 
@@ -41,6 +41,8 @@ def learning_curve(run_dir):
         ("reinforce", False, signal.SIGTERM),
         ("muzero", True, signal.SIGKILL),
         ("muzero", False, signal.SIGTERM),
+        ("sac", True, signal.SIGKILL),
+        ("dqn", False, signal.SIGTERM),
     ],
 )
 def test_a_signal_and_a_resume_change_nothing(tmp_path, agent, compiled, number):
@@ -49,6 +51,8 @@ def test_a_signal_and_a_resume_change_nothing(tmp_path, agent, compiled, number)
         "ppo": {"network__recurrent": True},
         "reinforce": {},
         "muzero": {"muzero__priority_alpha": 1},
+        "sac": {"sac__priority_alpha": 1},
+        "dqn": {"dqn__priority_alpha": 1, "frame_stack": 3},
     }
     settings = small_settings(
         agent,
@@ -63,7 +67,7 @@ def test_a_signal_and_a_resume_change_nothing(tmp_path, agent, compiled, number)
     )
     run_dir, often = tmp_path / "stopped", {"eval.every": 448, "checkpoint.every": 320}
     process = start(
-        "train", "CartPole-v1", *flags(settings | often), "--run-dir", run_dir, "--json"
+        "train", task_for(agent), *flags(settings | often), "--run-dir", run_dir, "--json"
     )
     wait_for_checkpoint(process, run_dir)
     process.send_signal(number)
@@ -78,7 +82,7 @@ def test_a_signal_and_a_resume_change_nothing(tmp_path, agent, compiled, number)
 
     resumed = rlapp.train(resume=run_dir)
     seldom = {"eval.every": 0, "checkpoint.every": 0, "num_workers": 0}
-    alone = rlapp.train("CartPole-v1", run_dir=tmp_path / "alone", settings=settings | seldom)
+    alone = rlapp.train(task_for(agent), run_dir=tmp_path / "alone", settings=settings | seldom)
     assert (resumed.status, resumed.steps) == ("completed", 3200)
     assert resumed.weights_sha256 == alone.weights_sha256
     assert learning_curve(run_dir) == learning_curve(alone.run_dir)

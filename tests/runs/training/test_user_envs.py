@@ -21,6 +21,8 @@ CASES = [
     ("ppo", toys.Image, 2000),
     *[("reinforce", toy, 12_000) for toy in (toys.MaskedByMethod, toys.GridObservation)],
     ("muzero", toys.Masked, 1500),
+    *[("dqn", toy, 2000) for toy in (toys.MaskedGrid, toys.LargeRewards)],
+    ("sac", toys.HalfBoundedAction, 3000),
 ]
 
 
