@@ -49,6 +49,7 @@ JOBS = {
     "taxi-dqn": ("Taxi-v4", "dqn", 7),
 }
 NEEDS = {"breakout": "minatar", "fetch-sac": "gymnasium_robotics"}
+STEPS = dict.fromkeys(("frozenlake-dqn", "cliffwalking-dqn", "taxi-dqn"), 200_000)  # No preset.
 BY_SUCCESS = {"fetch-sac"}
 OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}
 
@@ -56,7 +57,8 @@ OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}
 def score(name: str, seed: int, folder: Path) -> tuple[float | str, int, float]:
     target, agent, _ = JOBS[name]
     run_dir = folder / f"{name}-{seed}"
-    run = train(target, run_dir, ONE_CORE | {"agent": agent, "seed": seed})
+    budget = {"steps": STEPS[name]} if name in STEPS else {}
+    run = train(target, run_dir, ONE_CORE | budget | {"agent": agent, "seed": seed})
     if name in OPPONENTS:
         games = {o: evaluate(run_dir, "--opponent", o, "--episodes", 200) for o in OPPONENTS[name]}
         value = "; ".join(f"{o}: {g['wins']}-{g['draws']}-{g['losses']}" for o, g in games.items())
