@@ -71,6 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(JOBS), metavar="NAME")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args()
     if unknown := set(args.names) - set(JOBS):
@@ -78,10 +79,11 @@ def main() -> None:
     for name in set(args.names) & set(NEEDS):
         if not importlib.util.find_spec(NEEDS[name]):
             parser.error(f"{name} needs the package {NEEDS[name]}.")
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
     print_heading("preset", "steps", "aim", "median", "each seed", "seconds a run")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
         runs = {
-            name: [pool.submit(score, name, seed, Path(folder)) for seed in range(args.seeds)]
+            name: [pool.submit(score, name, seed, Path(folder)) for seed in seeds]
             for name in args.names
         }
         for name, futures in runs.items():
