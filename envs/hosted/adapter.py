@@ -129,6 +129,7 @@ class EnvAdapter:
                     self.step_seconds = time.perf_counter() - began
             else:
                 result = self.env.step(action)
+            reward: Any
             observation, reward, terminated, truncated, info = result
             if self.env.action_space is not self._action_space:
                 self.require_first_action_space()

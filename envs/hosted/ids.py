@@ -4,6 +4,7 @@ import difflib
 import importlib
 import re
 from types import ModuleType
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
@@ -66,7 +67,7 @@ def install_hint(spec: EnvSpec) -> str | None:
 def _spec_of(kind: object, env_id: str) -> EnvSpec:
     """Only an environment's class is ever called: the name may be a stranger's."""
     if isinstance(kind, type) and issubclass(kind, gym.Env) and not issubclass(kind, gym.Wrapper):
-        return EnvSpec(re.sub(r"\W", "_", kind.__name__), entry_point=kind)
+        return EnvSpec(re.sub(r"\W", "_", kind.__name__), entry_point=cast(Any, kind))
     foreign = foreign_interface(kind if isinstance(kind, type) else type(kind))
     raise UsageError(
         f"`{env_id}` is not a subclass of `gymnasium.Env`. "

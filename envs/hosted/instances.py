@@ -127,8 +127,8 @@ class Instances:
         """Instances to play whole episodes on."""
         with OwnRandomness().seeded(0):
             if self.config.exclusive and self._pools:
-                with self._in_place_of_training(recipe, wanted, render_mode) as slots:
-                    yield slots
+                with self._in_place_of_training(recipe, wanted, render_mode) as lent:
+                    yield lent
                 return
             slots = next((x for x in self._kept if x.purpose == (recipe, render_mode)), None)
             if slots is None:

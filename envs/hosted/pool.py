@@ -127,7 +127,7 @@ class EnvPool:
             self.handles[shard].drain()
             self._replace_if_lost(shard)
             self.handles[shard].send("restore", episodes[rows])
-        fresh, begun = [], {}
+        fresh, begun = [], dict[int, int]()
         for shard, rows in enumerate(self._rows):
             try:
                 fresh += self.handles[shard].answer()
@@ -226,7 +226,7 @@ class EnvPool:
         return arrays
 
     def _restart_within_step(self, failed: dict[int, EnvError]) -> list[np.ndarray]:
-        journal, begun = self._journal, {}
+        journal, begun = self._journal, dict[int, int]()
         # One more than the journal knows of, since a worker may die in the reset after a step.
         known = {shard: (journal.episodes[self._rows[shard]] + 1).tolist() for shard in failed}
         try:
@@ -254,7 +254,7 @@ class EnvPool:
 
         `known` holds the latest episode that each of the shard's environments may have been in.
         """
-        rows, begun = self._rows[shard], {}
+        rows, begun = self._rows[shard], dict[int, int]()
         known = known[: rows.stop - rows.start]
         while True:
             if not all(self.restarts.spend(cause) for cause in _causes(error)):

@@ -54,7 +54,8 @@ class OffPolicyAgent(Agent):
         settings = self.settings
         count = self._updates * settings.batch_size
         windows = buffer.sample_windows(key, count, settings.target_steps)
-        if "explored" in buffer.fields.extras and settings.target_steps > 1:
+        extras = buffer.fields.extras
+        if isinstance(extras, dict) and "explored" in extras and settings.target_steps > 1:
             windows = _until_exploration(buffer, windows)
         relabelled: Nest = ()
         if self._hindsight:

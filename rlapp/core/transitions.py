@@ -32,7 +32,8 @@ def n_step_batch(buffer: Buffer, windows: Windows, gamma: float) -> tuple[Batch,
     last = (slots[:, 0] + (steps - 1) * buffer.num_envs) % buffer.capacity
     is_terminal = tf.reduce_any(counts & terminated, axis=1)
     batch = Batch(
-        *buffer.gather((fields.observation, fields.action), slots[:, 0]),
+        observation=buffer.gather(fields.observation, slots[:, 0]),
+        action=buffer.gather(fields.action, slots[:, 0]),
         reward=tf.reduce_sum(tf.where(counts, discounts * reward, 0.0), axis=1),
         discount=tf.where(is_terminal, 0.0, gamma ** tf.cast(steps, tf.float32)),
         next_observation=buffer.gather(fields.next_observation, last),

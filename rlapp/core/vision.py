@@ -31,7 +31,7 @@ def image_form(leaf: Leaf, layout: str = "auto", reading: int = READING) -> Imag
     if len(shape) == 2:
         is_picture = leaf.observation_dtype == "uint8" and min(shape) >= 5
         return ImageForm(0, *shape) if is_picture else None
-    is_first = _has_channels_first(*shape[-3:], reading) if layout == "auto" else "first" in layout
+    is_first = _has_channels_first(shape[-3:], reading) if layout == "auto" else "first" in layout
     row_axis = len(shape) - (2 if is_first else 3)
     form = ImageForm(row_axis, *shape[row_axis : row_axis + 2])
     return form if min(form.rows, form.columns) >= 3 else None
@@ -61,8 +61,9 @@ def _images(description: EnvDescription, config: Config) -> dict[str, ImageForm]
     return {name: form for name, form in forms.items() if form is not None}
 
 
-def _has_channels_first(first: int, middle: int, last: int, reading: int) -> bool:
+def _has_channels_first(sides: tuple[int, ...], reading: int) -> bool:
     """Boards are nearly square, and may have more planes than rows. Pictures have few channels."""
+    first, middle, last = sides
     front, back = (max(a, b) / min(a, b) for a, b in ((first, middle), (middle, last)))
     squarer = (first, middle) if front <= back else (middle, last)
     if reading > 1 and front != back and min(front, back) <= _NEARLY_SQUARE and min(squarer) >= 3:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from rlapp.configs.agent_settings import Sizes
+from rlapp.configs.agent_settings import ReplaySettings, Sizes
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.packing import Packing
 from rlapp.core.spaces import EnvDescription
@@ -44,9 +44,10 @@ def check_memory(config: Config, description: EnvDescription) -> None:
     total, limit = sum(needs.values()) * config.replicas, memory_limit()
     if total > limit:
         settings = max(needs, key=needs.__getitem__)
-        if settings.endswith(".replay_size"):
+        own = config.agent_settings
+        if isinstance(own, ReplaySettings) and settings.endswith(".replay_size"):
             spare = _COMFORTABLE * limit / config.replicas - sum(needs.values()) + needs[settings]
-            fits = int(config.agent_settings.replay_size * spare / needs[settings])  # type: ignore[attr-defined]
+            fits = int(own.replay_size * spare / needs[settings])
             if fits > 0:  # Rounded down to two digits.
                 settings += f" to {fits - fits % 10 ** max(len(str(fits)) - 2, 0)}, which would fit"
         raise UsageError(
