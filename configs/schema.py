@@ -1,9 +1,10 @@
 """The settings that every run has, each with its type, range, default and line of help."""
 
 import inspect
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from rlapp.configs.agent_settings import AgentSettings
 from rlapp.configs.fields import (
@@ -30,6 +31,15 @@ def _metric(value: Any) -> str:
     if name.lower() in METRICS or (key and kind.lower() in ("info", "info_sum", "info_last")):
         return f"{kind.lower()}/{key}" if key else name.lower()
     raise ValueError(f"should be {', '.join(METRICS)}, info/KEY, info_sum/KEY or info_last/KEY")
+
+
+def _flag_or_name(value: Any) -> bool | str:
+    if isinstance(value, str) and re.search(r"[:/]|\.py\s*$", value):
+        return value.strip()
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError("should be true, false, `module:Class` or `file.py:Class`") from None
 
 
 class WrapperSettings(Section):
@@ -174,7 +184,7 @@ class Config(Section):
     """The resolved settings of one run. The loader adds a section for the run's agent."""
 
     env: Annotated[str, Field(min_length=1)]
-    """A Gymnasium id, `module:Id-v0`, `module:Class`, `file.py:Class` or `file.py`."""
+    """An id, `module:Id-v0`, `module:Class`, `file.py:Class` or `file.py`."""
     agent: str
     """The learning algorithm: a built-in agent's name, or your own as `module:Class`."""
     steps: PositiveCount = 200_000
@@ -197,8 +207,8 @@ class Config(Section):
     """For a reward that is a vector: the weights of the sum that the agent gets."""
     exclusive: bool = False
     """Never have two instances of the environment open at once. It sets `num_envs` to 1."""
-    compiled_env: bool = True
-    """Train on the environment's compiled twin, where it has one."""
+    compiled_env: Annotated[bool | str, BeforeValidator(_flag_or_name)] = True
+    """Train on compiled code where there is any. Or the name of a compiled copy of `env`."""
     env_timeout: Positive = 300.0
     """Seconds to wait for a worker's step before calling it hung."""
     clip_rewards: bool = False

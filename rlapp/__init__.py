@@ -11,6 +11,7 @@ from rlapp.errors import CheckpointError, EnvError, RlappError, UsageError
 from rlapp.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rlapp.envs.compiled.environment import CompiledEnv, Step
     from rlapp.runs.agent_checks.suite import check_agent
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.report import EvalReport
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Callback",
     "CheckpointError",
+    "CompiledEnv",
     "EnvError",
     "EvalReport",
     "Policy",
     "RlappError",
     "RunState",
+    "Step",
     "TrainResult",
     "UsageError",
     "check_agent",
@@ -51,6 +54,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "parts":
         return importlib.import_module("rlapp.parts")
+    if name in ("CompiledEnv", "Step"):
+        importlib.import_module("rlapp.system.tf_import").import_tensorflow()
+        return getattr(importlib.import_module("rlapp.envs.compiled.environment"), name)
     if name not in _HOMES:
         raise AttributeError(f"module 'rlapp' has no attribute {name!r}")
     return getattr(importlib.import_module(f"rlapp.runs.{_HOMES[name]}"), name)

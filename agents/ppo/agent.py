@@ -69,6 +69,8 @@ class PPO(Agent):
             "return": value_t + advantage,
             "advantage": advantage,
         }
+        if tf.is_tensor(steps.weight):
+            samples["weight"] = steps.weight
         metrics = {"train/explained_variance": explained_variance(value_t, samples["return"])}
         if not self.model.carry_size:
             return Targets(merge_axes(samples), metrics)
@@ -124,6 +126,7 @@ class PPO(Agent):
                 "clip_fraction": tf.cast(ratio != clipped_ratio, tf.float32),
                 "clip_range": clip_range,
             },
+            batch.get("weight"),
         )
 
     def _has_moved_too_far(self, metrics: Tensors) -> tf.Tensor:

@@ -62,6 +62,8 @@ class Reinforce(Agent):
         )
         earlier, latest = (_ends_within(ended) for ended in tf.split(window.ended, 2))
         due = tf.concat([~earlier, latest], axis=0) & written[:, None]
+        if tf.is_tensor(window.weight):
+            due &= window.weight > 0
         samples = {
             "observation": window.observation,
             "action": window.action,

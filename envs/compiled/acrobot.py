@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from rlapp.envs.compiled.environment import Move, Rules, wrap_angle
+from rlapp.envs.compiled.angles import wrap_angle
+from rlapp.envs.compiled.environment import CompiledEnv, Step
 
 _GRAVITY = 9.8
 _SECONDS_PER_STEP = 0.2
@@ -13,13 +14,13 @@ _SPIN_LIMITS = (4 * math.pi, 9 * math.pi)
 
 
 @dataclass(frozen=True)
-class Acrobot(Rules):
+class Acrobot(CompiledEnv):
     entry_point = "gymnasium.envs.classic_control.acrobot:AcrobotEnv"
 
-    def first_states(self, key: tf.Tensor, shape: list[int]) -> tf.Tensor:
-        return tf.random.stateless_uniform([*shape, 4], key, -0.1, 0.1)
+    def reset(self, key: tf.Tensor, count: int) -> tf.Tensor:
+        return tf.random.stateless_uniform([count, 4], key, -0.1, 0.1)
 
-    def move(self, state: tf.Tensor, action: tf.Tensor) -> Move:
+    def step(self, state: tf.Tensor, action: tf.Tensor, key: tf.Tensor) -> Step:
         torque = tf.cast(action, tf.float32) - 1
         # One step of fourth-order Runge-Kutta.
         k1 = _rates(state, torque)
@@ -32,9 +33,9 @@ class Acrobot(Rules):
         spins = tf.maximum(tf.minimum(state[:, 2:], limits), -limits)
         state = tf.concat([wrap_angle(state[:, :2]), spins], axis=1)
         high_enough = tf.cos(state[:, 0]) + tf.cos(state[:, 0] + state[:, 1]) < -1
-        return Move(state, tf.where(high_enough, 0.0, -1.0), high_enough)
+        return Step(state, tf.where(high_enough, 0.0, -1.0), high_enough)
 
-    def observation(self, state: tf.Tensor) -> tf.Tensor:
+    def observe(self, state: tf.Tensor) -> tf.Tensor:
         shoulder, elbow, *spins = tf.unstack(state, axis=1)
         angles = [tf.cos(shoulder), tf.sin(shoulder), tf.cos(elbow), tf.sin(elbow)]
         return tf.stack([*angles, *spins], axis=1)

@@ -10,11 +10,10 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from rlapp.envs.compiled.environment import Move, Rules
+from rlapp.envs.compiled.environment import CompiledEnv, Step
 
 
-class BoardGame(Rules):
-    masked = True
+class BoardGame(CompiledEnv):
     rows: ClassVar[int]
     columns: ClassVar[int]
     stones_to_win: ClassVar[int]
@@ -23,16 +22,16 @@ class BoardGame(Rules):
     def new_stone(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The cell that a legal action fills, one-hot `[B, cells]`."""
 
-    def first_states(self, key: tf.Tensor, shape: list[int]) -> tf.Tensor:
-        return tf.zeros([*shape, self.rows * self.columns])
+    def reset(self, key: tf.Tensor, count: int) -> tf.Tensor:
+        return tf.zeros([count, self.rows * self.columns])
 
-    def move(self, state: tf.Tensor, action: tf.Tensor) -> Move:
+    def step(self, state: tf.Tensor, action: tf.Tensor, key: tf.Tensor) -> Step:
         board = state + self.new_stone(state, action)
         won = tf.reduce_max(tf.matmul(board, self._lines()), axis=1) >= self.stones_to_win
         full = tf.reduce_all(tf.not_equal(board, 0), axis=1)
-        return Move(-board, tf.cast(won, tf.float32), won | full)
+        return Step(-board, tf.cast(won, tf.float32), won | full)
 
-    def observation(self, state: tf.Tensor) -> tf.Tensor:
+    def observe(self, state: tf.Tensor) -> tf.Tensor:
         board = tf.reshape(state, [-1, self.rows, self.columns, 1])
         return tf.cast(tf.equal(board, [1.0, -1.0]), tf.uint8)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from rlapp.envs.compiled.environment import Move, Rules
+from rlapp.envs.compiled.environment import CompiledEnv, Step
 
 _GRAVITY = 9.8
 _POLE_MASS = 0.1
@@ -18,15 +18,15 @@ _ANGLE_LIMIT = math.radians(12)
 
 
 @dataclass(frozen=True)
-class CartPole(Rules):
+class CartPole(CompiledEnv):
     entry_point = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
 
     sutton_barto_reward: bool = False
 
-    def first_states(self, key: tf.Tensor, shape: list[int]) -> tf.Tensor:
-        return tf.random.stateless_uniform([*shape, 4], key, -0.05, 0.05)
+    def reset(self, key: tf.Tensor, count: int) -> tf.Tensor:
+        return tf.random.stateless_uniform([count, 4], key, -0.05, 0.05)
 
-    def move(self, state: tf.Tensor, action: tf.Tensor) -> Move:
+    def step(self, state: tf.Tensor, action: tf.Tensor, key: tf.Tensor) -> Step:
         _, velocity, angle, spin = tf.unstack(state, axis=1)
         force = tf.cast(action, tf.float32) * (2 * _FORCE) - _FORCE
         sin, cos = tf.sin(angle), tf.cos(angle)
@@ -38,4 +38,4 @@ class CartPole(Rules):
 
         fell = (tf.abs(state[:, 0]) > _POSITION_LIMIT) | (tf.abs(state[:, 2]) > _ANGLE_LIMIT)
         reward = tf.where(fell, -1.0, 0.0) if self.sutton_barto_reward else tf.ones_like(angle)
-        return Move(state, reward, fell)
+        return Step(state, reward, fell)

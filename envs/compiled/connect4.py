@@ -20,5 +20,5 @@ class Connect4(BoardGame):
         in_column = tf.tile(tf.one_hot(action, self.columns), [1, self.rows])
         return in_column * supported * (1 - filled)
 
-    def legal_moves(self, state: tf.Tensor) -> tf.Tensor:
+    def action_mask(self, state: tf.Tensor) -> tf.Tensor:
         return tf.equal(state[:, : self.columns], 0)

@@ -1,105 +1,64 @@
-"""Turns the rules of a task into a batch of environments that XLA can compile."""
+"""The public way to write an environment as TensorFlow ops."""
 
-import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import gymnasium
+import numpy as np
 import tensorflow as tf
 
-from rlapp.core.environment import Environment, Outcome
-from rlapp.core.records import Tensors
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.core.records import Nest
 
 
-class Move(NamedTuple):
-    """What the rules make of one action."""
+class Step(NamedTuple):
+    """What one action does in each of `B` environments."""
 
-    state: tf.Tensor  # [B, S] float32
-    reward: tf.Tensor  # [B] float32
+    state: Nest  # [B, ...] with the structure, shapes and dtypes that `reset` gives
+    reward: tf.Tensor  # [B]
     terminated: tf.Tensor  # [B] bool
-    success: tf.Tensor | None = None  # [B] bool, read where the episode terminated
+    truncated: tf.Tensor | None = None  # [B] bool, for a limit other than `max_episode_steps`
+    success: tf.Tensor | None = None  # [B] bool, read where an episode ends
+    info: Mapping[str, tf.Tensor] | None = None  # [B] numbers for the logs
 
 
-class Rules(ABC):
-    """One task, as a dataclass whose fields are the env kwargs that it implements.
+class CompiledEnv(ABC):
+    """The rules of a task, for a batch of `B` environments at once.
 
-    A state is one float32 `[B, S]` array: inside a compiled loop each further array costs time.
+    The methods are traced once, so they keep nothing in `self`: all that changes is in the state,
+    which is any nest of `[B, ...]` tensors. A `key` is a seed for `tf.random.stateless_*`. rlapp
+    starts new episodes, and counts steps against `max_episode_steps`.
     """
 
-    entry_point: ClassVar[str]  # The Gymnasium class that these rules repeat.
-    masked: ClassVar[bool] = False  # True where `legal_moves` is defined.
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    max_episode_steps: int | None = None
+    metadata: Mapping[str, Any] = {}  # As in Gymnasium: `render_fps`, and `players`.
 
     @abstractmethod
-    def first_states(self, key: tf.Tensor, shape: list[int]) -> tf.Tensor:
-        """States in which episodes start, `[*shape, S]`."""
+    def reset(self, key: tf.Tensor, count: int) -> Nest:
+        """The states in which `count` episodes start."""
 
     @abstractmethod
-    def move(self, state: tf.Tensor, action: tf.Tensor) -> Move:
-        """One step, with no time limit, reset or randomness."""
+    def step(self, state: Nest, action: Nest, key: tf.Tensor) -> Step:
+        """`action` is nested like the action space, with a first axis of `B`."""
 
-    def observation(self, state: tf.Tensor) -> tf.Tensor:
+    def observe(self, state: Nest) -> Nest:
+        """Nested like the observation space, with a first axis of `B`. By default, the state."""
         return state
 
-    def legal_moves(self, state: tf.Tensor) -> tf.Tensor:
-        """Bool `[B, A]`."""
-        raise TypeError(f"{type(self).__name__} has no action mask.")
+    def action_mask(self, state: Nest) -> tf.Tensor | None:
+        """Bool `[B, choices]`, or None if every action is always legal."""
+        return None
+
+    def render(self, state: Nest) -> np.ndarray | None:
+        """A picture `[height, width, 3]` of one state, given as NumPy arrays with no batch axis."""
+        return None
+
+    def state_of(self, original: gymnasium.Env) -> Nest:
+        """For `check-env`, of a copy: the state, with no batch axis, that its original is in."""
+        return None
 
 
-class CompiledEnv(Environment):
-    """The rules, a time limit, and a reset within the step."""
-
-    compiled = True
-    summary = "compiled"
-
-    def __init__(
-        self, rules: Rules, description: EnvDescription, num_envs: int, time_limit: int | None
-    ) -> None:
-        self.rules = rules
-        self.description = description
-        self.num_envs = num_envs
-        self.time_limit = time_limit
-
-    def reset(self, key: tf.Tensor) -> Tensors:
-        return {
-            "task": self.rules.first_states(key, [self.num_envs]),
-            "elapsed": tf.zeros([self.num_envs], tf.int64),
-        }
-
-    def observe(self, state: Tensors) -> Tensors:
-        return self._observe(state["task"])
-
-    def draw(self, key: tf.Tensor, steps: int) -> Tensors:
-        return {"fresh": self.rules.first_states(key, [steps, self.num_envs])}
-
-    def step(self, state: Tensors, action: Tensors, drawn: Tensors) -> tuple[Tensors, Outcome]:
-        move = self.rules.move(state["task"], action["action"])
-        elapsed = state["elapsed"] + 1
-        if self.time_limit is None:
-            truncated = tf.zeros_like(move.terminated)
-        else:
-            truncated = elapsed >= self.time_limit
-        ended = move.terminated | truncated
-        task = tf.where(ended[:, None], drawn["fresh"], move.state)
-        success = tf.fill([self.num_envs], math.nan)
-        if move.success is not None:
-            success = tf.where(move.terminated, tf.cast(move.success, tf.float32), success)
-        outcome = Outcome(
-            observation=self._observe(task),
-            final_observation=self._observe(move.state),
-            reward=move.reward,
-            terminated=move.terminated,
-            truncated=truncated,
-            success=success,
-        )
-        return {"task": task, "elapsed": tf.where(ended, tf.zeros_like(elapsed), elapsed)}, outcome
-
-    def _observe(self, task: tf.Tensor) -> Tensors:
-        observation = {"observation": self.rules.observation(task)}
-        if self.rules.masked:
-            observation[MASK] = self.rules.legal_moves(task)
-        return observation
-
-
-def wrap_angle(angle: tf.Tensor) -> tf.Tensor:
-    """The same angle in [-pi, pi], where float32 is most precise."""
-    return angle - math.tau * tf.floor(angle / math.tau + 0.5)
+def defines(env: CompiledEnv, method: str) -> bool:
+    return getattr(type(env), method) is not getattr(CompiledEnv, method)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from rlapp.envs.compiled.environment import Move, Rules
+from rlapp.envs.compiled.environment import CompiledEnv, Step
 
 _LEFT_WALL = -1.2
 _RIGHT_WALL = 0.6
@@ -13,17 +13,17 @@ _GRAVITY = 0.0025
 
 
 @dataclass(frozen=True)
-class MountainCar(Rules):
+class MountainCar(CompiledEnv):
     entry_point = "gymnasium.envs.classic_control.mountain_car:MountainCarEnv"
 
     goal_velocity: float = 0.0
 
-    def first_states(self, key: tf.Tensor, shape: list[int]) -> tf.Tensor:
-        return tf.random.stateless_uniform([*shape, 1], key, -0.6, -0.4) * [1.0, 0.0]
+    def reset(self, key: tf.Tensor, count: int) -> tf.Tensor:
+        return tf.random.stateless_uniform([count, 1], key, -0.6, -0.4) * [1.0, 0.0]
 
-    def move(self, state: tf.Tensor, action: tf.Tensor) -> Move:
+    def step(self, state: tf.Tensor, action: tf.Tensor, key: tf.Tensor) -> Step:
         state, arrived = self.drive(state, 0.001 * (tf.cast(action, tf.float32) - 1), goal=0.5)
-        return Move(state, tf.fill(tf.shape(arrived), -1.0), arrived)
+        return Step(state, tf.fill(tf.shape(arrived), -1.0), arrived)
 
     def drive(self, state: tf.Tensor, push: tf.Tensor, goal: float) -> tuple[tf.Tensor, tf.Tensor]:
         """The next state, and whether the car has arrived."""

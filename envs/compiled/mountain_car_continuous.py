@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from rlapp.envs.compiled.environment import Move
+from rlapp.envs.compiled.environment import Step
 from rlapp.envs.compiled.mountain_car import MountainCar
 
 
@@ -12,7 +12,7 @@ from rlapp.envs.compiled.mountain_car import MountainCar
 class MountainCarContinuous(MountainCar):
     entry_point = "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv"
 
-    def move(self, state: tf.Tensor, action: tf.Tensor) -> Move:
+    def step(self, state: tf.Tensor, action: tf.Tensor, key: tf.Tensor) -> Step:
         throttle = action[:, 0]
         state, arrived = self.drive(state, 0.0015 * tf.clip_by_value(throttle, -1, 1), goal=0.45)
-        return Move(state, tf.where(arrived, 100.0, 0.0) - 0.1 * throttle * throttle, arrived)
+        return Step(state, tf.where(arrived, 100.0, 0.0) - 0.1 * throttle * throttle, arrived)

@@ -9,15 +9,20 @@ import gymnasium
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs import games
 from rlapp.envs.compiled.acrobot import Acrobot
+from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.cartpole import CartPole
 from rlapp.envs.compiled.catch import Catch
 from rlapp.envs.compiled.connect4 import Connect4
-from rlapp.envs.compiled.environment import CompiledEnv
+from rlapp.envs.compiled.environment import defines
 from rlapp.envs.compiled.mountain_car import MountainCar
 from rlapp.envs.compiled.mountain_car_continuous import MountainCarContinuous
 from rlapp.envs.compiled.pendulum import Pendulum
+from rlapp.envs.compiled.rules import Rules
 from rlapp.envs.compiled.tictactoe import TicTacToe
+from rlapp.envs.hosted.view import NO_TIME_LIMIT
 
+# Each is a dataclass whose fields are the env kwargs that it implements. Its `entry_point` is the
+# Gymnasium class that it repeats. A state is one array: in a compiled loop each further one costs.
 _TWINS: dict[str, Any] = {
     "Acrobot-v1": Acrobot,
     "CartPole-v1": CartPole,
@@ -28,10 +33,9 @@ _TWINS: dict[str, Any] = {
     "rlapp/Connect4-v0": Connect4,
     "rlapp/TicTacToe-v0": TicTacToe,
 }
-_NO_TIME_LIMIT = -1  # As `gymnasium.make` spells it.
 
 
-def find_twin(env_id: str, env_kwargs: dict[str, Any], num_envs: int) -> CompiledEnv | None:
+def find_twin(env_id: str, env_kwargs: dict[str, Any], num_envs: int) -> CompiledBatch | None:
     """The twin of `gymnasium.make(env_id, **env_kwargs)`, or None.
 
     Values that a twin cannot take also give None, so that the real environment judges them.
@@ -48,7 +52,7 @@ def find_twin(env_id: str, env_kwargs: dict[str, Any], num_envs: int) -> Compile
     time_limit = kwargs.pop("max_episode_steps", None)
     if time_limit is None:
         time_limit = spec.max_episode_steps
-    elif time_limit == _NO_TIME_LIMIT:
+    elif time_limit == NO_TIME_LIMIT:
         time_limit = None
     if time_limit is not None and not (isinstance(time_limit, int) and 0 < time_limit < 2**63):
         return None
@@ -56,12 +60,11 @@ def find_twin(env_id: str, env_kwargs: dict[str, Any], num_envs: int) -> Compile
     if not all(name in implemented and _is_finite(value) for name, value in kwargs.items()):
         return None
 
+    twin = rules(**kwargs)
     with gymnasium.make(spec, **kwargs) as real:
-        players = real.metadata.get("players", 1)
-        description = EnvDescription(
-            real.observation_space, real.action_space, rules.masked, players
-        )
-    return CompiledEnv(rules(**kwargs), description, num_envs, time_limit)
+        masked, players = defines(twin, "action_mask"), real.metadata.get("players", 1)
+        description = EnvDescription(real.observation_space, real.action_space, masked, players)
+    return CompiledBatch(Rules(twin, description, env_id), num_envs, time_limit)
 
 
 def _is_finite(value: Any) -> bool:

@@ -17,5 +17,5 @@ class TicTacToe(BoardGame):
     def new_stone(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.one_hot(action, self.rows * self.columns)
 
-    def legal_moves(self, state: tf.Tensor) -> tf.Tensor:
+    def action_mask(self, state: tf.Tensor) -> tf.Tensor:
         return tf.equal(state, 0)

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -14,16 +15,17 @@ from rlapp.core.info_numbers import EpisodeSums, InfoTotals
 from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.faults import OLD_API, ContractError, explain, not_a_dict, not_one_reward
 from rlapp.envs.hosted.global_randomness import OwnRandomness
-from rlapp.envs.hosted.masks import read_mask
+from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
 from rlapp.envs.hosted.observations import ObservationRows, spell
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.view import declared_description
 from rlapp.errors import EnvError, UsageError
 
 logger = logging.getLogger(__name__)
 
 _WATCHED_STEPS = 16  # An instance that has not used the global generators by then is left alone.
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
-_FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.
+FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.
 
 
 class EnvAdapter:
@@ -90,7 +92,7 @@ class EnvAdapter:
     def ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return question(self.env, *arguments)
-        except _FAILURES as error:
+        except FAILURES as error:
             raise EnvError(f"{self.name} failed between steps: {explain(error)}") from error
 
     def end_episode(self) -> None:
@@ -112,7 +114,7 @@ class EnvAdapter:
                 self.require_first_action_space()
             if rows.masks is not None:
                 rows.masks[row] = self._mask(needed=True)
-        except _FAILURES as error:
+        except FAILURES as error:
             raise self.fault(explain(error)) from error
 
     def step_into(
@@ -155,7 +157,7 @@ class EnvAdapter:
                 return reward, terminated, truncated, math.nan
             self.totals.add_step(info, self._episode_sums)
             return reward, terminated, truncated, _success(info)
-        except _FAILURES as error:
+        except FAILURES as error:
             raise self.fault(explain(error)) from error
 
     def gives_masks(self) -> bool:
@@ -188,9 +190,11 @@ class EnvAdapter:
         plain = EnvDescription(env.observation_space, env.action_space)
         # Reading the layouts refuses unusable spaces before the environment is run.
         can_be_masked = bool(plain.observation_fields and plain.mask_size)
+        if declared := declared_description(env):
+            return replace(declared, observation_space=env.observation_space)
         try:
             self._reset(seed=0)
-        except _FAILURES as error:
+        except FAILURES as error:
             raise self.fault(explain(error)) from error
         masked = can_be_masked and self._has_mask()
         # A copy, so that a change made in place shows too.
@@ -225,10 +229,7 @@ class EnvAdapter:
         if mask is not None and (needed or not hasattr(mask, "__len__") or len(mask)):
             return read_mask(self.description, mask)
         if needed:
-            raise ContractError(
-                'the action mask is missing. Give `info["action_mask"]`, or return it from '
-                "`action_masks()`, after `reset` and after every `step`."
-            )
+            raise ContractError(MISSING_MASK)
         return True
 
     def _checked_observation(self) -> Arrays:
@@ -241,7 +242,7 @@ class EnvAdapter:
 def close_quietly(env: gym.Env) -> BaseException | None:
     try:
         env.close()
-    except _FAILURES as error:
+    except FAILURES as error:
         return error
     return None
 

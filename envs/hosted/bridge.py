@@ -9,8 +9,8 @@ from rlapp.core.environment import Environment, Outcome, Specs
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import Arrays
-from rlapp.envs.hosted.pool import EnvPool
-from rlapp.envs.hosted.results import LIFE_ENDED, RESTARTED, stacked_specs
+from rlapp.envs.hosted.pool import Pool
+from rlapp.envs.hosted.results import IDLE, LIFE_ENDED, RESTARTED, stacked_specs
 
 
 class HostedEnv(Environment):
@@ -19,7 +19,7 @@ class HostedEnv(Environment):
     compiled = False
 
     def __init__(
-        self, pool: EnvPool, before_step: Callable[[], None], take_back: Callable[[], np.ndarray]
+        self, pool: Pool, before_step: Callable[[], None], take_back: Callable[[], np.ndarray]
     ) -> None:
         """`before_step` may raise, to abandon the rollout."""
         self._take_back = take_back
@@ -28,8 +28,8 @@ class HostedEnv(Environment):
         self.num_envs = pool.num_envs
         self.may_restart = pool.restarts.allowed > 0
         self.has_lives = pool.recipe.has_lives
-        workers = pool.num_workers
-        self.summary = "Gymnasium" + f", {workers} worker{'s' * (workers > 1)}" * (workers > 0)
+        self.may_idle = pool.may_idle
+        self.summary = f"{pool.summary}, not compiled"
         self._before_step = before_step
         self._fields = self.description.observation_fields
 
@@ -57,11 +57,12 @@ class HostedEnv(Environment):
             observation,
             final,
             reward,
-            tf.cast(terminated, tf.bool),
+            terminated > 0,
             tf.cast(truncated, tf.bool),
             success,
             goes_on=terminated == LIFE_ENDED if self.has_lives else None,
             restarted=terminated == RESTARTED if self.may_restart else None,
+            idle=terminated == IDLE if self.may_idle else None,
         )
         return state, outcome
 
@@ -70,11 +71,11 @@ class HostedEnv(Environment):
     ) -> list[tf.Tensor]:
         def on_host(*arrays: np.ndarray) -> list[np.ndarray]:
             self.pool.mark()  # The rollout has been stored, so a failure must not rewind it.
-            return self.pool.handles[0].call("ask", question, *arrays)
+            return self.pool.ask(question, *arrays)
 
         return self._on_host(on_host, inputs, answers)
 
-    def take_info(self) -> InfoTotals:
+    def take_info(self, state: Tensors) -> InfoTotals:
         return self.pool.take_info()
 
     def drop_episodes(self) -> None:

@@ -1,7 +1,7 @@
 """The full check of an environment: what `rlapp check-env` reports."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 import gymnasium as gym
@@ -14,6 +14,7 @@ from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.placement import plan_processes
 from rlapp.envs.hosted.probe import IGNORES_SEED, opened, probe, repeats
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.view import time_limit_of, view_under
 from rlapp.envs.hosted.walk import Walk, Watcher, random_walk
 from rlapp.errors import EnvError, RlappError
 from rlapp.system.processes import available_cores
@@ -34,6 +35,7 @@ def check_env(
     num_envs: int,
     render: Callable[[gym.Env, str], np.ndarray],
     exclusive: bool = False,
+    then: Iterable[Finding] = (),
 ) -> Iterator[Finding]:
     """Plays at random and reports as it goes. It ends at a fault, which hides whatever follows."""
     try:
@@ -55,7 +57,8 @@ def check_env(
             topic, "ok", f"{len(walk.rewards):,} random steps, with no NaN, infinity or exception."
         )
         yield from _observations(walk)
-        yield _speed(watcher.seconds / len(walk.rewards), num_envs)
+        if not view_under(env):  # Training does not step a view.
+            yield _speed(watcher.seconds / len(walk.rewards), num_envs)
         yield _masks(adapter, walk)
         yield _episodes(env, walk)
         yield _rewards(walk)
@@ -80,6 +83,7 @@ def check_env(
             return
     yield _determinism(recipe, walk, repeats_here)
     yield _rendering(recipe, render)
+    yield from then
 
 
 def _spaces(description: EnvDescription) -> Iterator[Finding]:
@@ -148,8 +152,8 @@ def _episodes(env: gym.Env, walk: Walk) -> Finding:
             text += " If that is a time limit the agent cannot see, report it as `truncated`."
         return Finding("episodes", "ok", text)
     text = f"None ended in {len(walk.rewards):,} random steps"
-    if env.spec is not None and env.spec.max_episode_steps:
-        return Finding("episodes", "ok", f"{text}; the limit is {env.spec.max_episode_steps:,}.")
+    if limit := time_limit_of(env):
+        return Finding("episodes", "ok", f"{text}; the limit is {limit:,}.")
     return Finding(
         "episodes",
         "warning",

@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import gymnasium as gym
-
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.core.stored_spaces import describe, same_spaces
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.probe import Trace, fingerprint, repeats, same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.view import Turn, time_limit_of, view_under
 from rlapp.errors import CheckpointError, EnvError
 
 _TRACED_STEPS = 256
@@ -69,7 +68,7 @@ class EpisodeEnvs:
             observation = adapter.reset(seed)
         if adapter.gives_masks() and not self._wanted.masked:  # Only a reset shows this.
             self._require_wanted(adapter, masked=True)
-        return observation, _has_time_limit(adapter.env)
+        return observation, time_limit_of(adapter.env) is not None
 
     def step(self, actions: Mapping[int, Arrays]) -> dict[int, StepResult]:
         results = {}
@@ -80,6 +79,11 @@ class EpisodeEnvs:
                 trace.append((None if trace else self._seeds[slot], action, fingerprint(result)))
             self._on_progress()
         return results
+
+    def turn(self, slot: int) -> Turn | None:
+        """None, unless it has several agents."""
+        view = view_under(self._adapters[slot].env)
+        return view.turn() if view else None
 
     def end(self, slot: int) -> InfoTotals:
         """What `info` said in the episode."""
@@ -127,12 +131,6 @@ class EpisodeEnvs:
             error = SlotError(str(cause))
             error.slots = [slot]
             raise error from cause.__cause__
-
-
-def _has_time_limit(env: gym.Env) -> bool:
-    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
-        env = env.env
-    return isinstance(env, gym.wrappers.TimeLimit)
 
 
 def _as_json(value: Any) -> Any:

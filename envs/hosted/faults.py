@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlapp.errors import EnvError
 from rlapp.system.tracebacks import user_traceback
 
 OLD_API = (
@@ -22,7 +23,10 @@ _OPENSPIEL = f"It is an OpenSpiel game, which has an interface of its own. {_AS_
 FOREIGN = {  # By the name of the library's module.
     "pyspiel": _OPENSPIEL,
     "open_spiel": _OPENSPIEL,
-    "pettingzoo": f"It is a PettingZoo environment, which has several agents. {_AS_A_GAME}",
+    "pettingzoo": (
+        "It is a PettingZoo environment whose agents take turns. Name a `ParallelEnv`, or "
+        f"`module:parallel_env`, if it has one. Otherwise: {_AS_A_GAME}"
+    ),
     "dm_env": "It is a dm_env environment. Wrap it in `shimmy.DmControlCompatibilityV0`.",
     "gym": OLD_API,
 }
@@ -37,13 +41,17 @@ class ContractError(Exception):
     """What an environment did wrong. The catcher adds which environment, and when."""
 
 
+class CompileError(EnvError):
+    """An environment cannot be traced or compiled. The message names it."""
+
+
 def explain(error: BaseException) -> str:
     """The cause of `error` for the user: a broken contract, or their own traceback."""
-    if isinstance(error, ContractError):
+    if isinstance(error, ContractError | CompileError):
         return str(error)
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     raised_by_caller = frame.f_globals.get("__name__", "").startswith(
-        ("gymnasium.core", "gymnasium.wrappers", "rlapp.envs.hosted")
+        ("gymnasium.core", "gymnasium.wrappers", "rlapp.envs.hosted", "rlapp.envs.batched")
     )
     if raised_by_caller and "unexpected keyword argument 'options'" in str(error):
         return (
@@ -70,9 +78,18 @@ def not_one_reward(reward: Any) -> str:
 
 def foreign_interface(kind: type) -> str | None:
     """What a class is, if it is no `gymnasium.Env` but of a library that people mistake for it."""
-    if issubclass(kind, gymnasium.vector.VectorEnv):
-        return "It is a vector environment. Give a single one, and set num_envs."
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if "shimmy" in libraries and "OpenSpiel" in kind.__name__:
         libraries.add("pyspiel")
+    if any(base.__name__ == "ParallelEnv" for base in kind.__mro__):
+        libraries.discard("pettingzoo")
     return next((words for library, words in FOREIGN.items() if library in libraries), None)
+
+
+def require_space(env: object, attribute: str, name: str) -> gymnasium.Space:
+    space = getattr(env, attribute, None)
+    if not isinstance(space, gymnasium.Space):
+        is_old = any(base.__module__.startswith("gym.") for base in type(space).__mro__)
+        mend = OLD_API if is_old else "Set it in `__init__`."
+        raise EnvError(f"{name} has no `{attribute}` from `gymnasium.spaces`. {mend}")
+    return space

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import os
 import re
+from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
@@ -10,9 +12,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from rlapp.envs.hosted.faults import FOREIGN, foreign_interface
+from rlapp.envs.hosted.foreign import NAMESPACES, adapter_for, load_adapter
 from rlapp.errors import UsageError
+from rlapp.system.extras import needs_extra
+from rlapp.system.tf_import import import_tensorflow, set_library_defaults
 from rlapp.system.user_imports import import_user_module, import_user_object
 
+PARALLEL_ENV = "parallel_env"
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 
@@ -22,9 +28,15 @@ def find_spec(env_id: str) -> EnvSpec:
     A `.py` file can stand for the module. For `module:Class` and `file.py`, one is made up.
     """
     module, bare_id = split_id(env_id)
-    if foreign := FOREIGN.get(module.partition(".")[0]) if module != "gym" else None:
-        raise UsageError(f"`{env_id}` is not a Gymnasium environment. {foreign}")
-    loaded = import_user_module(module) if module else None
+    library = module.partition(".")[0]
+    if library in FOREIGN and library not in ("gym", "pettingzoo"):
+        raise UsageError(f"`{env_id}` is not a Gymnasium environment. {FOREIGN[library]}")
+    set_library_defaults()
+    loaded = _import(module) if module else None
+    namespace, _, name = bare_id.partition("/")
+    if namespace in NAMESPACES and name and bare_id not in gym.registry:
+        creator, kwargs = load_adapter(NAMESPACES[namespace], env_id).find(name)
+        return EnvSpec(re.sub(r"\W", "_", name), entry_point=creator, kwargs=kwargs)
     if loaded and not bare_id:
         return _only_environment(loaded, env_id)
     if bare_id.startswith("rlapp/"):
@@ -60,14 +72,35 @@ def install_hint(spec: EnvSpec) -> str | None:
     """How to install what one of Gymnasium's own environments needs."""
     for package, extra in _EXTRAS.items():
         if str(spec.entry_point).startswith(package):
-            return _needs_extra(spec.id, extra, f'"gymnasium[{extra}]"')
+            return needs_extra(spec.id, extra, f'"gymnasium[{extra}]"')
     return None
 
 
-def _spec_of(kind: object, env_id: str) -> EnvSpec:
-    """Only an environment's class is ever called: the name may be a stranger's."""
-    if isinstance(kind, type) and issubclass(kind, gym.Env) and not issubclass(kind, gym.Wrapper):
-        return EnvSpec(re.sub(r"\W", "_", kind.__name__), entry_point=cast(Any, kind))
+def _import(module: str) -> ModuleType:
+    """TensorFlow is imported first, quietly and with its cache, for a file that will need it."""
+    file = Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
+    if os.path.isfile(file) and b"CompiledEnv" in file.read_bytes():  # noqa: PTH113
+        import_tensorflow()
+    return import_user_module(module)
+
+
+def _is_environment(kind: object) -> bool:
+    is_class = isinstance(kind, type) and (issubclass(kind, gym.Env) or adapter_for(kind))
+    return bool(is_class) and not issubclass(cast(type, kind), gym.Wrapper)
+
+
+def _spec_of(kind: Any, env_id: str) -> EnvSpec:
+    """Only an environment's class is ever called, or PettingZoo's usual `parallel_env`.
+
+    The name may be a stranger's.
+    """
+    is_class = _is_environment(kind)
+    if is_class or (callable(kind) and env_id.endswith(f":{PARALLEL_ENV}")):
+        return EnvSpec(
+            re.sub(r"\W", "_", kind.__name__ if is_class else PARALLEL_ENV), entry_point=kind
+        )
+    if env_id.startswith("pettingzoo."):
+        raise UsageError(f"`{env_id}` is not a `ParallelEnv`. {FOREIGN['pettingzoo']}")
     foreign = foreign_interface(kind if isinstance(kind, type) else type(kind))
     raise UsageError(
         f"`{env_id}` is not a subclass of `gymnasium.Env`. "
@@ -80,12 +113,7 @@ def _classes_in(module: ModuleType) -> list[type]:
     own = (
         x for x in vars(module).values() if isinstance(x, type) and x.__module__ == module.__name__
     )
-    return [
-        kind
-        for kind in dict.fromkeys(own)
-        if foreign_interface(kind)
-        or (issubclass(kind, gym.Env) and not issubclass(kind, gym.Wrapper))
-    ]
+    return [kind for kind in dict.fromkeys(own) if foreign_interface(kind) or _is_environment(kind)]
 
 
 def _only_environment(module: ModuleType, file: str) -> EnvSpec:
@@ -97,15 +125,12 @@ def _only_environment(module: ModuleType, file: str) -> EnvSpec:
         raise UsageError(f"{file} defines {len(kinds) or 'no'} environments. {mend}")
     entry_points = (kinds[0], f"{module.__name__}:{kinds[0].__name__}")
     made_up = _spec_of(kinds[0], file)
-    registered = [spec for spec in gym.registry.values() if spec.entry_point in entry_points]
+    registered = [
+        spec
+        for spec in gym.registry.values()
+        if (spec.entry_point or spec.vector_entry_point) in entry_points
+    ]
     return registered[0] if len(registered) == 1 else made_up
-
-
-def _needs_extra(env_id: str, extra: str, packages: str) -> str:
-    return (
-        f"`{env_id}` needs the {extra} extra. Run `pip install {packages}`, "
-        f'or `pip install ".[{extra}]"` in your clone of rlapp.'
-    )
 
 
 def _import_atari(env_id: str) -> None:
@@ -113,7 +138,7 @@ def _import_atari(env_id: str) -> None:
         ale_py = importlib.import_module("ale_py")
     except ImportError:
         packages = '"gymnasium[atari]" opencv-python-headless'
-        raise UsageError(_needs_extra(env_id, "atari", packages)) from None
+        raise UsageError(needs_extra(env_id, "atari", packages)) from None
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # No banner for each instance.
 
 

@@ -6,8 +6,9 @@ processes of this machine waiting.
 
 import contextlib
 import logging
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from rlapp.envs.hosted.exclusive import hold_exclusively
 from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.hosted.placement import plan_processes
-from rlapp.envs.hosted.pool import EnvPool
+from rlapp.envs.hosted.pool import EnvPool, Pool
 from rlapp.envs.hosted.probe import IGNORES_SEED, Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.restarts import Restarts
@@ -28,6 +29,7 @@ from rlapp.system.processes import available_cores
 logger = logging.getLogger(__name__)
 
 _MOST_CHECKS = 5  # Of an environment that may be restarted, and fails the quick check.
+AnyPool = TypeVar("AnyPool", bound=Pool)
 
 
 class Instances:
@@ -39,7 +41,7 @@ class Instances:
         self._config: Config | None = None
         self._probes: list[tuple[EnvRecipe, bool, Probe]] = []
         self._kept: list[Slots] = []  # From one evaluation to the next.
-        self._pools: list[EnvPool] = []
+        self._pools: list[Pool] = []
         self._is_lent = self._holds_lock = False
 
     def __enter__(self) -> Self:
@@ -81,6 +83,12 @@ class Instances:
 
     def open_pool(self, recipe: EnvRecipe, stream: int, cores: int) -> EnvPool:
         """One replica's training environments."""
+        config, workers = self.config, self.config.num_workers
+        workers = 0 if config.exclusive and workers == "auto" else workers
+        kind = partial(EnvPool, num_workers=workers, timeout=config.env_timeout, cores=cores)
+        return self.open_as(kind, recipe, stream)
+
+    def open_as(self, kind: Callable[..., AnyPool], recipe: EnvRecipe, stream: int) -> AnyPool:
         config, found = self.config, self.check(recipe)
         if not self._pools:
             self._resources.enter_context(OwnRandomness().seeded(config.seed))
@@ -90,25 +98,14 @@ class Instances:
                     "resumed exactly. %s",
                     *(recipe.name, IGNORES_SEED),
                 )
-        workers = config.num_workers
-        if config.exclusive and workers == "auto":
-            workers = 0
-        pool = EnvPool(
-            recipe,
-            found,
-            config.num_envs,
-            seed=config.seed,
-            stream=stream,
-            num_workers=workers,
-            timeout=config.env_timeout,
-            cores=cores,
-            restarts=self.restarts,
+        pool = kind(
+            recipe, found, config.num_envs, seed=config.seed, stream=stream, restarts=self.restarts
         )
         self._resources.callback(pool.close)
         self._pools.append(pool)
         return pool
 
-    def take_back(self, pool: EnvPool) -> np.ndarray:
+    def take_back(self, pool: Pool) -> np.ndarray:
         """Has training go on where it was, if its instance was needed for something else.
 
         Returns which environments had to start afresh.
@@ -151,10 +148,10 @@ class Instances:
         [pool] = self._pools
         pool.observe()  # Waits until its worker has started.
         self._is_lent = True
-        if (recipe, render_mode) == (pool.recipe, None):
+        if isinstance(pool, EnvPool) and (recipe, render_mode) == (pool.recipe, None):
             yield Slots(recipe, wanted, None, pool.lend, hosts=1, most=1)
             return
-        pool.lend().call("close_shard")
+        pool.close_instances()
         with contextlib.closing(self._new_slots(recipe, wanted, render_mode)) as slots:
             yield slots
 

@@ -14,6 +14,10 @@ EMPTY_MASK = (
     "the action mask allows no action, yet the episode goes on. "
     "End the episode there, or keep one action legal, such as a pass."
 )
+MISSING_MASK = (
+    'the action mask is missing. Give `info["action_mask"]`, or return it from '
+    "`action_masks()`, after `reset` and after every `step`."
+)
 
 
 def flatten_mask(description: EnvDescription, mask: Any) -> np.ndarray:

@@ -94,7 +94,7 @@ def split(layout: Layout, observation: Any) -> list[Any]:
         ) from None
 
 
-def as_leaf_array(leaf: Leaf, part: Any) -> np.ndarray:
+def as_leaf_array(leaf: Leaf, part: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
     """`part` as an array. Another dtype than the declared one is fine if it holds like values."""
     try:
         array = np.asarray(part)
@@ -106,9 +106,9 @@ def as_leaf_array(leaf: Leaf, part: Any) -> np.ndarray:
             f"`{leaf.name}` is a {type(part).__name__} of dtype {array.dtype}, "
             f"but its space declares {declared}. {_MEND}"
         )
-    if array.shape != leaf.shape:
+    if array.shape != (shape := rows + leaf.shape):
         raise ContractError(
-            f"`{leaf.name}` has shape {array.shape}, but its space declares {leaf.shape}. {_MEND}"
+            f"`{leaf.name}` has shape {array.shape}, but its space declares {shape}. {_MEND}"
         )
     if array.dtype != declared and declared.kind != "f":
         with np.errstate(invalid="ignore"):

@@ -5,13 +5,14 @@ import itertools
 import logging
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from rlapp.core.info_numbers import InfoTotals
+from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.hosted.journal import Journal
 from rlapp.envs.hosted.placement import plan_processes
@@ -26,6 +27,29 @@ from rlapp.system.processes import available_cores
 logger = logging.getLogger(__name__)
 
 
+class Pool(Protocol):
+    """Training's instances, of any kind that Python steps. `EnvPool` says what each call does."""
+
+    recipe: EnvRecipe
+    description: EnvDescription
+    num_envs: int
+    restarts: Restarts
+    may_idle: bool
+
+    @property
+    def summary(self) -> str: ...
+    def observe(self) -> list[np.ndarray]: ...
+    def step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]: ...
+    def ask(self, question: Callable[..., Any], *arguments: Any) -> Any: ...
+    def mark(self) -> None: ...
+    def drop_episodes(self) -> None: ...
+    def snapshot(self, rewind: bool) -> dict[str, np.ndarray]: ...
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> list[bool]: ...
+    def take_info(self) -> InfoTotals: ...
+    def close_instances(self) -> None: ...
+    def close(self) -> None: ...
+
+
 class EnvPool:
     """`num_envs` environments that reset within the step.
 
@@ -33,6 +57,8 @@ class EnvPool:
     number, so the results are the same however the environments are shared out. Workers start in
     the background: `observe` is the first to wait for them.
     """
+
+    may_idle = False
 
     def __init__(
         self,
@@ -77,6 +103,11 @@ class EnvPool:
     def num_workers(self) -> int:
         return sum(isinstance(handle, WorkerHandle) for handle in self.handles)
 
+    @property
+    def summary(self) -> str:
+        workers = self.num_workers
+        return "Gymnasium" + f", {workers} worker{'s' * (workers > 1)}" * (workers > 0)
+
     def observe(self) -> list[np.ndarray]:
         """The observations to act on, `[B, ...]` for each of `description.observation_fields`."""
         return [array.copy() for array in self._journal.observations]
@@ -106,6 +137,10 @@ class EnvPool:
         arrays = self._restart_within_step(failed) if failed else self._finish_step()
         self._is_broken, self._behind = False, list(failed)
         return arrays
+
+    def ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `question` with one instance, wherever that is."""
+        return self.handles[0].call("ask", question, *arguments)
 
     def mark(self) -> None:
         """Notes the moment that `snapshot(rewind=True)` goes back to."""
@@ -148,6 +183,10 @@ class EnvPool:
         self.handles[0].drain()
         self._replace_if_lost(0)
         return self.handles[0]
+
+    def close_instances(self) -> None:
+        """Of a pool with one shard, until the next `restore`."""
+        self.lend().call("close_shard")
 
     def take_info(self) -> InfoTotals:
         """What `info` has said since this was last called."""

@@ -14,6 +14,7 @@ from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.observations import digest
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.view import PureView, declared_description, time_limit_of, view_under
 from rlapp.errors import EnvError, RlappError, UsageError
 
 _STEPS = 16
@@ -36,6 +37,9 @@ class Probe:
     repeatable: bool  # Whether two resets with one seed gave the same observation.
     renders: bool = False  # Whether it lists the `rgb_array` mode.
     left_out: tuple[str, ...] = ()  # The parts of its observation that no agent is shown.
+    time_limit: int | None = None
+    trains_as: str | None = None  # These two are those of its `View`, if it has one.
+    rows: int = 1
 
 
 def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
@@ -44,17 +48,22 @@ def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
     Unless it is `exclusive`, two instances must also work side by side.
     """
     with opened(recipe) as adapter:
-        repeatable = same_observation(adapter.reset(seed), adapter.reset(seed))
-        trace, seconds = _play(adapter, seed)
-        if not exclusive:
-            require_independent(recipe, adapter, trace)
-        env = adapter.env
+        env, repeatable, seconds = adapter.env, True, [0.0]
+        if not declared_description(env):
+            repeatable = same_observation(adapter.reset(seed), adapter.reset(seed))
+            trace, seconds = _play(adapter, seed)
+            if not exclusive:
+                require_independent(recipe, adapter, trace)
+        view = view_under(env)
+        is_pure = isinstance(view, PureView)
         return Probe(
             adapter.description,
-            statistics.median(seconds),
+            0.0 if is_pure else statistics.median(seconds),  # Workers would each compile it again.
             repeatable,
             "rgb_array" in env.metadata.get("render_modes", ()),
             tuple(env.get_wrapper_attr("left_out")) if env.has_wrapper_attr("left_out") else (),
+            time_limit_of(env),
+            *((view.trains_as, view.rows) if view else ()),
         )
 
 

@@ -14,11 +14,23 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from rlapp.envs.hosted import atari
-from rlapp.envs.hosted.faults import OLD_API, foreign_interface
+from rlapp.envs.hosted.faults import OLD_API, foreign_interface, require_space
+from rlapp.envs.hosted.foreign import (
+    PARALLEL,
+    VECTOR,
+    accepts,
+    adapter_for,
+    as_gymnasium,
+    build,
+    named_parameters,
+    sharing,
+)
 from rlapp.envs.hosted.frame_stack import FrameStack
-from rlapp.envs.hosted.ids import find_spec, install_hint
+from rlapp.envs.hosted.ids import PARALLEL_ENV, find_spec, install_hint
+from rlapp.envs.hosted.view import NO_TIME_LIMIT, ViewOptions, view_under
 from rlapp.envs.hosted.wrappers import WeightedReward, with_fixed_size_keys
 from rlapp.errors import EnvError, RlappError, UsageError
+from rlapp.system.extras import missing_extra
 from rlapp.system.tracebacks import user_traceback
 from rlapp.system.user_imports import import_user_object
 
@@ -74,7 +86,7 @@ class EnvRecipe:
             )
         # A factory gets none of the run's arguments, unless it stands in for the run's own factory.
         taken = config.env_kwargs if config.env == FACTORY_ENV else {}
-        kwargs = {key: value for key, value in taken.items() if _accepts(env, key)}
+        kwargs = {key: value for key, value in taken.items() if accepts(env, key)}
         other = cls.from_config(config, env)
         return dataclasses.replace(other, env=FACTORY_ENV, env_kwargs={**kwargs, **env_kwargs})
 
@@ -90,6 +102,16 @@ class EnvRecipe:
     def has_lives(self) -> bool:
         return any(name == atari.TerminalOnLifeLoss.__name__ for name, _ in self.wrappers)
 
+    @property
+    def changes(self) -> list[str]:
+        """The settings that change the environment, and work on one Gymnasium instance."""
+        given = {
+            "wrappers": self.wrappers,
+            "reward_weights": self.reward_weights,
+            "frame_stack": self.frame_stack > 1,
+        }
+        return [name for name, value in given.items() if value]
+
     def arguments(self) -> dict[str, Any]:
         """All the keyword arguments that the environment is made with."""
         if self.factory is not None:
@@ -100,20 +122,25 @@ class EnvRecipe:
             inherited.pop("max_episode_steps", None)
         return {**inherited, **spec.kwargs, **self.env_kwargs}
 
-    def make(self, render_mode: str | None = None) -> gym.Env:
-        """A new environment, wrapped and not yet reset."""
+    def make(self, render_mode: str | None = None, num_envs: int = 1) -> gym.Env:
+        """A new environment, wrapped and not yet reset. `num_envs` is for a vector behind it."""
         wrappers = [_find_wrapper(name) for name, _ in self.wrappers]  # Refused before any call.
         if self.factory is None:
-            env = self._from_id(render_mode)
+            env = self._from_id(render_mode, num_envs)
         else:
-            env = self._from_factory(self.factory, render_mode)
+            env = self._from_factory(self.factory, render_mode, num_envs)
         try:
             for attribute in ("observation_space", "action_space"):
-                self._check_space(env, attribute)
+                require_space(env, attribute, self.name)
                 # Instances would disturb each other through the generator of a shared space.
                 shared = getattr(type(env.unwrapped), attribute, None)
                 if isinstance(shared, gym.Space) and shared is getattr(env.unwrapped, attribute):
                     setattr(env.unwrapped, attribute, copy.deepcopy(shared))
+            if (view := view_under(env)) and view.agents and self.changes:
+                raise UsageError(
+                    f"{self.name} has several agents, and {self.changes[0]} is for one. Make that "
+                    "change inside the environment."
+                )
             atari.skip_rom_reloads(env)
             for wrapper, (name, kwargs) in zip(wrappers, self.wrappers, strict=True):
                 env = self._wrap(env, wrapper, name, kwargs)
@@ -125,46 +152,82 @@ class EnvRecipe:
                 env.close()
             raise
 
-    def _from_id(self, render_mode: str | None) -> gym.Env:
+    def _from_id(self, render_mode: str | None, num_envs: int) -> gym.Env:
         # The adapter checks all that Gymnasium's checker and order enforcer would.
         spec = dataclasses.replace(find_spec(self.env), order_enforce=False)
         # Gymnasium copies the registered arguments for each instance, and would share those given.
-        given = self.arguments().items()
-        kwargs = {k: v for k, v in given if k in self.env_kwargs or k not in spec.kwargs}
+        given = self.arguments()
+        kwargs = {k: v for k, v in given.items() if k in self.env_kwargs or k not in spec.kwargs}
         kwargs["disable_env_checker"] = True
         if render_mode is not None:
             kwargs["render_mode"] = render_mode
-        creator: Any = spec.entry_point
+        creator: Any = spec.entry_point or spec.vector_entry_point
         try:
             if isinstance(creator, str):
                 creator = load_env_creator(creator)
-            return gym.make(spec, **kwargs)
+            adapter = adapter_for(creator) if spec.entry_point else VECTOR
+            if PARALLEL_ENV in (spec.id, getattr(creator, "__name__", "")):
+                adapter = PARALLEL
+            if not adapter or spec.additional_wrappers:
+                return gym.make(spec, **kwargs)
+            if given.get("max_episode_steps") is None:
+                given["max_episode_steps"] = spec.max_episode_steps
+            return self._adapted(adapter, creator, given, render_mode, num_envs)
         except (gym.error.DependencyNotInstalled, ImportError) as error:
-            hint = install_hint(spec)
+            hint = install_hint(spec) or missing_extra(self.name, error)
             raise (UsageError(hint) if hint else self._failure(creator, error, kwargs)) from error
         except Exception as error:
             raise self._failure(creator, error, kwargs) from error
 
-    def _from_factory(self, factory: Callable[..., gym.Env], render_mode: str | None) -> gym.Env:
+    def _from_factory(
+        self, factory: Callable[..., gym.Env], render_mode: str | None, num_envs: int
+    ) -> gym.Env:
+        adapter = adapter_for(factory) or (VECTOR if _needs_num_envs(factory) else None)
         kwargs = dict(self.env_kwargs)
-        if render_mode is not None and "render_mode" in _parameters(factory):
-            kwargs["render_mode"] = render_mode
         try:
-            env = factory(**kwargs)
+            env = self._adapted(adapter, factory, kwargs, render_mode, num_envs)
         except Exception as error:
             raise self._failure(factory, error, kwargs) from error
         if not isinstance(env, gym.Env):
             raise UsageError(
-                f"The factory returned a {type(env).__name__}, not one `gymnasium.Env`. "
-                + (foreign_interface(type(env)) or "Return a single environment.")
+                f"The factory returned a {type(env).__name__}, not a `gymnasium.Env`. "
+                + (foreign_interface(type(env)) or "Return an environment.")
             )
         if env.render_mode is None and render_mode in env.metadata.get("render_modes", ()):
             env.unwrapped.render_mode = render_mode  # Most environments read it only to draw.
         return env
 
+    def _adapted(
+        self,
+        adapter: str | None,
+        creator: Any,
+        kwargs: dict[str, Any],
+        render_mode: str | None,
+        num_envs: int,
+    ) -> gym.Env:
+        """Calls `creator`, and gives what it makes a view if it needs one."""
+        shared, limit = sharing(creator, kwargs), None
+        if adapter or not accepts(creator, "max_episode_steps"):
+            limit = kwargs.pop("max_episode_steps", None)
+        if limit not in (None, NO_TIME_LIMIT) and not (type(limit) is int and 0 < limit < 2**63):
+            raise UsageError(f"max_episode_steps is {limit!r}. Give a whole number from 1 up.")
+        if render_mode is not None and "render_mode" in named_parameters(creator):
+            kwargs["render_mode"] = render_mode
+        options = ViewOptions(self.name, limit, render_mode, bool(self.wrappers), shared=shared)
+        env, options = build(adapter, creator, kwargs, options, num_envs)
+        view = as_gymnasium(env, options)
+        limit = options.time_limit(None)
+        if limit and isinstance(env, gym.vector.VectorEnv) and adapter != VECTOR:
+            env.close()
+            raise UsageError(f"{self.name} makes a vector, so it must take `max_episode_steps`.")
+        is_plain = view is env and isinstance(env, gym.Env)
+        return gym.wrappers.TimeLimit(env, limit) if is_plain and limit else view
+
     def _failure(self, creator: Any, error: Exception, kwargs: Mapping[str, Any]) -> RlappError:
         """Why `creator` made no environment."""
         own = {k: v for k, v in kwargs.items() if k not in ("disable_env_checker", "render_mode")}
+        if isinstance(error, RlappError):
+            return error
         if isinstance(error, gym.error.DependencyNotInstalled):
             return UsageError(f"{self.name} needs a package: {error}")
         if isinstance(creator, type) and (foreign := foreign_interface(creator)):
@@ -174,11 +237,11 @@ class EnvRecipe:
             return EnvError(f"{self.name} is not a `gymnasium.Env`. {mend}")
         unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         if unexpected and unexpected[1] in own:
-            hint = _nearest(unexpected[1], _parameters(creator))
+            hint = _nearest(unexpected[1], named_parameters(creator))
             return UsageError(f"{self.name} takes no keyword argument `{unexpected[1]}`. {hint}")
         lacking = re.search(r"missing \d+ required [\w -]+: ('\w+'(,? (and )?'\w+')*)", str(error))
         names = re.findall(r"'(\w+)'", lacking[1]) if lacking else []
-        if names and set(names) <= set(_parameters(creator)) - set(own):
+        if names and set(names) <= set(named_parameters(creator)) - set(own):
             flags = " ".join(f"--env-kwarg {name}=VALUE" for name in names)
             return UsageError(f"{self.name} needs `{'`, `'.join(names)}`. Add {flags}.")
         # A class with no `__init__` does not name the argument.
@@ -199,12 +262,6 @@ class EnvRecipe:
         if own:
             return UsageError(f"{self.name} could not be made with {own}:\n{user_traceback(error)}")
         return EnvError(f"{self.name} could not be made:\n{user_traceback(error)}")
-
-    def _check_space(self, env: gym.Env, attribute: str) -> None:
-        space = getattr(env, attribute, None)
-        if not isinstance(space, gym.Space):
-            mend = OLD_API if _is_from_old_gym(space) else "Set it in `__init__`."
-            raise EnvError(f"{self.name} has no `{attribute}` from `gymnasium.spaces`. {mend}")
 
     def _wrap(self, env: gym.Env, wrapper: Any, name: str, kwargs: Mapping[str, Any]) -> gym.Env:
         try:
@@ -238,20 +295,11 @@ def _find_wrapper(name: str) -> Any:
         raise UsageError(f"The wrapper `{name}` needs a package: {error}") from error
 
 
-def _parameters(function: Any) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-
-
-def _accepts(function: Any, keyword: str) -> bool:
-    try:
-        inspect.signature(function).bind_partial(**{keyword: None})
-    except (TypeError, ValueError):
+def _needs_num_envs(factory: Any) -> bool:
+    if "num_envs" not in named_parameters(factory):
         return False
-    return True
+    parameter = inspect.signature(factory).parameters["num_envs"]
+    return parameter.default is parameter.empty
 
 
 def _nearest(keyword: str, parameters: list[str]) -> str:
@@ -259,7 +307,3 @@ def _nearest(keyword: str, parameters: list[str]) -> str:
     if nearest:
         return f"Did you mean `{nearest[0]}`?"
     return f"It takes: {', '.join(parameters) or 'none'}."
-
-
-def _is_from_old_gym(value: object) -> bool:
-    return any(base.__module__.startswith("gym.") for base in type(value).__mro__)

@@ -14,6 +14,7 @@ pack_outcome = struct.Struct("fb?f").pack_into  # The same record, written soone
 # What `terminated` holds beside 0 and 1.
 LIFE_ENDED = 2  # To be learned as a termination, but the episode goes on.
 RESTARTED = -1  # No step was taken: the environment failed, and has started a new episode.
+IDLE = -2  # No step was taken: this row of a batch is between episodes.
 _ALIGNMENT = 16
 
 

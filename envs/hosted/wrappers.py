@@ -32,13 +32,13 @@ class FixedSizeKeys(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.left_out = list(_unusable_keys(env.observation_space, "observation"))
-        self.observation_space = _usable_part(env.observation_space)
+        self.observation_space = usable_part(env.observation_space)
 
 
 def with_fixed_size_keys(env: gym.Env) -> gym.Env:
     """If no key is usable, it stays as it is, to be refused by name."""
     space = env.observation_space
-    return env if _is_usable(space) or _usable_part(space) is None else FixedSizeKeys(env)
+    return env if _is_usable(space) or usable_part(space) is None else FixedSizeKeys(env)
 
 
 def _is_usable(space: gym.Space) -> bool:
@@ -49,10 +49,10 @@ def _is_usable(space: gym.Space) -> bool:
     return True
 
 
-def _usable_part(space: gym.Space) -> Any:
+def usable_part(space: gym.Space) -> Any:
     if not isinstance(space, spaces.Dict):
         return space if _is_usable(space) else None
-    parts = ((key, _usable_part(child)) for key, child in space.items())
+    parts = ((key, usable_part(child)) for key, child in space.items())
     kept = [(key, part) for key, part in parts if part is not None]
     return spaces.Dict(kept) if kept else None
 

@@ -17,13 +17,15 @@ def command(target: str, assignments: tuple[str, ...], env_kwargs: tuple[str, ..
     """Check an environment, and say how to mend what is wrong.
 
     ID is a Gymnasium id, module:Id-v0, module:Class or a .py file. A preset or a .toml file is
-    checked with its wrappers.
+    checked with its wrappers. With `--set compiled_env=module:Class`, that compiled copy is
+    compared with ID step by step.
     The exit status is 1 if a fault would stop training; warnings leave it 0.
     """
     from rlapp.configs.loader import resolve
     from rlapp.envs.hosted.checks import check_env
     from rlapp.envs.hosted.instances import Instances
     from rlapp.envs.hosted.recipe import EnvRecipe
+    from rlapp.envs.training_checks import check_training_form
     from rlapp.runs.evaluation.frames import prepare_to_render, render_frame
 
     config = resolve(target, overrides=collect_overrides(assignments, env_kwargs))
@@ -32,6 +34,7 @@ def command(target: str, assignments: tuple[str, ...], env_kwargs: tuple[str, ..
     with Instances() as instances, warnings.catch_warnings():
         instances.follow(config)
         warnings.filterwarnings("ignore", message=".*not in the possible render_modes")
-        findings = check_env(recipe, config.num_envs, render_frame, config.exclusive)
+        more = check_training_form(config, recipe, instances)
+        findings = check_env(recipe, config.num_envs, render_frame, config.exclusive, more)
         if not show_findings(recipe.name, findings, "train on"):
             raise EnvError(f"{recipe.name} cannot be trained on until the fault above is mended.")

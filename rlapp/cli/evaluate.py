@@ -140,6 +140,7 @@ def _summary(report: "EvalReport", opponent: str) -> dict[str, str]:
         least, most = _number(min(report.returns)), _number(max(report.returns))
         spread = f"standard deviation {_number(report.std)}, from {least} to {most}"
         lines["Spread"] = spread if len(set(report.returns)) > 1 else "none"
+    lines |= {f"  of {name}": _number(x) for name, x in (report.agent_returns or {}).items()}
     lines["Mean length"] = f"{sum(report.lengths) / report.episodes:,.1f} steps"
     if report.success_rate is not None:
         lines["Success rate"] = f"{report.success_rate:.1%}"

@@ -9,6 +9,8 @@ from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced
 from rlapp.core.environment import Environment
 from rlapp.core.episodes import EpisodeTracker
+from rlapp.core.gaps import fill_gaps
+from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.packing import Packing
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Decision, Nest, Tensors, Transition, repeated, where_rows
@@ -29,7 +31,9 @@ class Collector:
         self._agent = agent
         self._length = length
         self._packing = Packing(agent.description)
-        self._env_state = _variables(env.reset(key))
+        first_state = env.reset(key)
+        self._env_dtypes = tf.nest.map_structure(lambda x: x.dtype, first_state)
+        self._env_state = _variables(tf.nest.map_structure(_widened, first_state))
         self._first_carry = repeated(agent.initial_carry(), env.num_envs)
         self.carry = _variables(self._first_carry)
         self.episodes = EpisodeTracker(env.num_envs, agent.settings.gamma)
@@ -49,6 +53,9 @@ class Collector:
         """Clears what is carried for the `[B]` environments that had to start afresh."""
         _assign(self.carry, where_rows(restarted, self._first_carry, self.carry))
         self.episodes.forget(restarted)
+
+    def take_info(self) -> InfoTotals:
+        return self._env.take_info(self._env_state)
 
     def state(self) -> Nest:
         return {"env": self._env_state, "carry": self.carry, "episodes": self.episodes.state()}
@@ -93,12 +100,11 @@ class Collector:
                 decision.extras,
             )
             goes_on = outcome.goes_on if env.has_lives else ()
-            row = (transition, outcome.success, goes_on, restarted)
+            idle = outcome.idle if env.may_idle else ()
+            row = (transition, outcome.success, goes_on, restarted, idle)
             records = tf.nest.map_structure(lambda x, value: x.write(t, value), records, row)
-            next_carry, next_t = (
-                where_rows(transition.ended, self._first_carry, decision.carry),
-                t + 1,
-            )
+            starts_next = transition.ended | idle if env.may_idle else transition.ended
+            next_carry, next_t = where_rows(starts_next, self._first_carry, decision.carry), t + 1
             if env.may_restart:
                 # The step is taken again, and its record is written over. Given the same inputs,
                 # the environments that did not fail get the same decisions.
@@ -116,11 +122,12 @@ class Collector:
             )
 
         env_state, carry = tf.nest.map_structure(tf.identity, (self._env_state, self.carry))
-        flag = self.step_spec.terminated
-        goes_on, restarted = (flag if has else () for has in (env.has_lives, env.may_restart))
+        env_state = tf.nest.map_structure(tf.cast, env_state, self._env_dtypes)
+        spec = self.step_spec._replace(weight=())
+        notes = (env.has_lives, env.may_restart, env.may_idle)
         records = tf.nest.map_structure(
             lambda spec: tf.TensorArray(spec.dtype, self._length, element_shape=spec.shape),
-            (self.step_spec, self.step_spec.reward, goes_on, restarted),
+            (spec, spec.reward, *(spec.terminated if has else () for has in notes)),
         )
         observation = self._pack(env.observe(env_state))
         _, (env_state, _, carry, _), records = tf.while_loop(
@@ -129,12 +136,15 @@ class Collector:
             (0, (env_state, observation, carry, no_flags if env.may_restart else ()), records),
             parallel_iterations=1,
         )
-        steps, *notes = tf.nest.map_structure(lambda record: record.stack(), records)
+        steps, *noted = tf.nest.map_structure(lambda record: record.stack(), records)
         with tf.control_dependencies([steps.reward]):
-            _assign((self._env_state, self.carry), (env_state, carry))
-        return self._tally(steps, *notes)
+            _assign(self._env_state, tf.nest.map_structure(_widened, env_state))
+            _assign(self.carry, carry)
+        return self._tally(steps, *noted)
 
-    def _tally(self, steps: Transition, success: tf.Tensor, goes_on: Nest, restarted: Nest) -> Nest:
+    def _tally(
+        self, steps: Transition, success: tf.Tensor, goes_on: Nest, restarted: Nest, idle: Nest
+    ) -> Nest:
         """Scores are of whole episodes: not of lives, nor of what a restart has cut short."""
         finished = cleared = steps.ended & ~goes_on if self._env.has_lives else steps.ended
         at_first = ()
@@ -143,8 +153,12 @@ class Collector:
             self.episodes.forget(at_first)
             steps, cleared = steps._replace(truncated=steps.truncated | cut), finished | cut
         learned_reward = tf.sign(steps.reward) if self._agent.config.clip_rewards else steps.reward
+        cleared = cleared | idle if self._env.may_idle else cleared
         tallies = self.episodes.tally(steps.reward, learned_reward, cleared)
-        return steps._replace(reward=learned_reward), tallies, success, finished, at_first
+        steps = steps._replace(reward=learned_reward)
+        if self._env.may_idle:
+            steps, tallies = fill_gaps(steps, tallies, idle)
+        return steps, tallies, success, finished, at_first
 
     def _pack(self, observation: Tensors) -> Tensors:
         return self._packing.pack(observation, tf.reshape, tf.concat)
@@ -164,9 +178,9 @@ class Collector:
         )
         action, _, extras = _specs(act.structured_outputs[0])
         flag = tf.TensorSpec([count], tf.bool)
-        return Transition(
-            observation, action, tf.TensorSpec([count]), observation, flag, flag, extras
-        )
+        number = tf.TensorSpec([count])
+        weight = number if self._env.may_idle else ()
+        return Transition(observation, action, number, observation, flag, flag, extras, weight)
 
 
 def _specs(nest: Nest) -> Nest:
@@ -175,6 +189,12 @@ def _specs(nest: Nest) -> Nest:
 
 def _spell(specs: Nest) -> Nest:
     return tf.nest.map_structure(lambda x: f"{x.dtype.name} {x.shape}", specs)
+
+
+def _widened(value: tf.Tensor) -> tf.Tensor:
+    """TensorFlow keeps an int32 variable on the host, and has few kernels for other integers."""
+    is_narrow = value.dtype.is_integer and value.dtype not in (tf.uint8, tf.int64)
+    return tf.cast(value, tf.int64) if is_narrow else value
 
 
 def _variables(nest: Nest) -> Nest:

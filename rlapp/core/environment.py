@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
     # [B] bool, if it `may_restart`: failed, and now at a new episode's first `observation`. If any
     # is, nothing else counts, and the step must be taken again. Only those then move.
     restarted: tf.Tensor | None = None
+    # [B] bool, if it `may_idle`: between episodes, so that only `observation` counts. Never all.
+    idle: tf.Tensor | None = None
 
 
 class Environment(ABC):
@@ -38,14 +40,14 @@ class Environment(ABC):
     description: EnvDescription
     num_envs: int
     compiled: bool  # True if `observe` and `step` are TensorFlow ops that XLA can compile.
-    has_lives = may_restart = False  # See `Outcome`.
+    has_lives = may_restart = may_idle = False  # See `Outcome`.
     summary = ""  # How it is stepped, in a word or two for the user.
     # What a host call raised. TensorFlow wraps that in an error of its own, so it is kept here.
     failure: BaseException | None = None
 
     @abstractmethod
     def reset(self, key: tf.Tensor) -> Nest:
-        """The first state, `[B, ...]`. It is kept in variables, so none of it is int32."""
+        """The first state, `[B, ...]`."""
 
     @abstractmethod
     def observe(self, state: Nest) -> Tensors:
@@ -81,6 +83,6 @@ class Environment(ABC):
         """Before a rollout: gets back instances that were lent out. Returns as `restore` does."""
         return np.zeros(self.num_envs, bool)
 
-    def take_info(self) -> InfoTotals:
-        """What `info` has said since this was last called."""
+    def take_info(self, state: Nest) -> InfoTotals:
+        """What `info` has said since this was last called. `state` holds variables."""
         return InfoTotals()

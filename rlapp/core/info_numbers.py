@@ -48,13 +48,13 @@ class InfoTotals:
     def end_episode(self, episode: EpisodeSums) -> None:
         self.episodes += 1
         for key, (total, last) in episode.items():
-            self._add(key, [0.0, 0.0, total, last, 1.0])
+            self.add_terms(key, [0.0, 0.0, total, last, 1.0])
 
     def add(self, other: "InfoTotals") -> None:
         self.episodes += other.episodes
         self.overflowed |= other.overflowed
         for key, terms in other.sums.items():
-            self._add(key, terms)
+            self.add_terms(key, terms)
 
     def means(self) -> dict[str, float]:
         """By tag. An episode in which a key never came has a sum of 0, and no last value."""
@@ -67,9 +67,9 @@ class InfoTotals:
                 means[f"info_last/{key}"] = last / episodes
         return {tag: mean for tag, mean in means.items() if math.isfinite(mean)}
 
-    def _add(self, key: str, terms: list[float]) -> None:
+    def add_terms(self, key: str, terms: list[float]) -> None:
         if total := self.sums.get(key) or self._admit(key):
-            total[:] = [a + b for a, b in zip(total, terms, strict=True)]
+            total[:] = [a + float(b) for a, b in zip(total, terms, strict=True)]
 
     def _admit(self, key: str) -> list[float] | None:
         if len(self.sums) >= MOST_KEYS:
@@ -77,6 +77,51 @@ class InfoTotals:
         elif len(key) <= _LONGEST_KEY and key.isprintable():
             return self.sums.setdefault(key, [0.0] * 5)
         return None
+
+
+class InfoByRow:
+    """Keeps the totals of a batch whose numbers come as arrays."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self._totals = InfoTotals()
+        self._episodes: dict[str, np.ndarray] = {}  # [2, rows]: the sum so far, the latest or NaN.
+
+    def add_step(
+        self, rows: slice, numbers: dict[str, np.ndarray], active: np.ndarray, ended: np.ndarray
+    ) -> None:
+        for key, values in numbers.items():
+            if key not in self._episodes and len(self._episodes) < MOST_KEYS:
+                self._episodes[key] = np.repeat([[0.0], [np.nan]], self._rows, axis=1)
+            self._totals.overflowed |= key not in self._episodes
+            if key in self._episodes:
+                total, last = self._episodes[key][:, rows]
+                given = active & np.isfinite(values)
+                total[given] += values[given]
+                last[given] = values[given]
+                self._totals.add_terms(key, [values[given].sum(), given.sum(), 0, 0, 0])
+        if count := np.count_nonzero(ended):
+            self._totals.episodes += int(count)
+            for key, kept in self._episodes.items():
+                total, last = kept[:, rows]
+                given = ended & np.isfinite(last)
+                terms = [0, 0, total[given].sum(), last[given].sum(), given.sum()]
+                self._totals.add_terms(key, terms)
+                total[ended], last[ended] = 0.0, np.nan
+
+    def forget_episodes(self) -> None:
+        self._episodes.clear()
+
+    def take(self) -> InfoTotals:
+        taken, self._totals = self._totals, InfoTotals()
+        return taken
+
+
+def numbers_in(info: Mapping) -> dict[str, float]:
+    """Those of one step, by their dotted keys."""
+    episode: EpisodeSums = {}
+    InfoTotals().add_step(info, episode)
+    return {key: last for key, (_, last) in episode.items()}
 
 
 def _is_real(array: Any) -> bool:

@@ -29,6 +29,8 @@ class Transition(NamedTuple):
     terminated: tf.Tensor
     truncated: tf.Tensor
     extras: Nest
+    # Only where rows may be idle: 0 if this is a copy that fills such a gap (`gaps.py`), else 1.
+    weight: Nest = ()
 
     @property
     def ended(self) -> tf.Tensor:

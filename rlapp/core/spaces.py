@@ -79,16 +79,20 @@ class Leaf:
         """A copy of `array` in the space's own dtype and bounds."""
         return self.declared_batch(np.asarray(array)[None])[0]
 
-    def declared_batch(self, batch: np.ndarray) -> list[Any]:
-        """`declared` for each row of `[B, *shape]`, at the cost of about one."""
+    def declared_array(self, batch: np.ndarray) -> np.ndarray:
+        """`declared` for a whole `[B, *shape]` array."""
         space = self.space
         if self.choices is None:
             if space.dtype.kind != "f":
                 batch = np.rint(batch)
             # Rounding a float64 bound to float32 can step outside it.
             batch = np.minimum(np.maximum(batch, space.low), space.high)
-        batch = batch.astype(space.dtype)
-        if self.shape or isinstance(space, spaces.Discrete):
+        return batch.astype(space.dtype)
+
+    def declared_batch(self, batch: np.ndarray) -> list[Any]:
+        """`declared` for each row of `[B, *shape]`, at the cost of about one."""
+        batch = self.declared_array(batch)
+        if self.shape or isinstance(self.space, spaces.Discrete):
             return list(batch)
         return [batch[row, ...] for row in range(len(batch))]  # Arrays of shape (), not scalars.
 

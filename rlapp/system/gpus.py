@@ -40,6 +40,14 @@ def device_kind(device: str) -> str:
     return "CPU"
 
 
+def split_cpu(count: int) -> None:
+    """Has the CPU count as several devices, unless TensorFlow is running already."""
+    config = import_tensorflow().config
+    with contextlib.suppress(RuntimeError):
+        parts = [config.LogicalDeviceConfiguration() for _ in range(count)]
+        config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], parts)
+
+
 @contextlib.contextmanager
 def allowing_tf32(allowed: bool) -> Iterator[None]:
     """A program that has turned TF32 off keeps it off."""

@@ -5,17 +5,29 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 from rlapp.system.compile_cache import compile_cache_flag
 
 logger = logging.getLogger(__name__)
+_after_import: list[Callable[[], None]] = []
 
 
 def is_verbose() -> bool:
     """Whether the user wants to hear from TensorFlow itself."""
     return logger.isEnabledFor(logging.DEBUG)
+
+
+def set_library_defaults() -> None:
+    """Neither TensorFlow nor JAX is to take most of a GPU's memory at once, or to chatter.
+
+    JAX sets the log level of both when it is imported, so call this before any user's module.
+    """
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if not is_verbose():
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def import_tensorflow() -> ModuleType:
@@ -24,9 +36,7 @@ def import_tensorflow() -> ModuleType:
         return sys.modules["tensorflow"]
     verbose = is_verbose()
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if not verbose:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    set_library_defaults()
     quiet = contextlib.nullcontext() if verbose else silenced_stderr()
     with quiet, added_flag("TF_XLA_FLAGS", compile_cache_flag()), _no_garbage_collection():
         import tensorflow as tf
@@ -34,7 +44,19 @@ def import_tensorflow() -> ModuleType:
         tf.config.list_physical_devices()  # TensorFlow reads its flags, and finds GPUs, here.
     if not verbose:
         tf.get_logger().setLevel(logging.ERROR)
+    for prepare in _after_import:
+        prepare()
     return tf
+
+
+@contextlib.contextmanager
+def if_imported(prepare: Callable[[], None]) -> Iterator[None]:
+    """Should TensorFlow be imported meanwhile, `prepare` is called before it can be used."""
+    _after_import.append(prepare)
+    try:
+        yield
+    finally:
+        _after_import.remove(prepare)
 
 
 @contextlib.contextmanager

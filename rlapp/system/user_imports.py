@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from rlapp.errors import RlappError, UsageError
+from rlapp.system.extras import missing_extra
 from rlapp.system.tracebacks import user_traceback
 
 logger = logging.getLogger(__name__)
@@ -119,7 +120,7 @@ def _import_from(parent: Path, name: str, file: Path | None = None) -> ModuleTyp
     try:
         return _execute(name, file) if file else importlib.import_module(name)
     except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
+        if f"{name}.".startswith(f"{error.name}.") and not missing_extra(name, error):
             raise UsageError(
                 f"There is no module `{name}` in the current folder ({folder}) or on the import "
                 "path. Run rlapp from the folder that holds it, or install it."
@@ -147,6 +148,8 @@ def _execute(name: str, file: Path) -> ModuleType:
 
 
 def _import_failure(name: str, error: Exception) -> RlappError:
+    if mend := missing_extra(name, error):
+        return UsageError(mend)
     message = f"Importing `{name}` failed:\n{user_traceback(error)}"
     if isinstance(error, ModuleNotFoundError) and error.name == "gym":
         message += "\nrlapp uses Gymnasium, not the old `gym`: write `import gymnasium as gym`."

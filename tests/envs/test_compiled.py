@@ -71,7 +71,7 @@ def assert_twin_repeats(env_id, kwargs, real):
     ended = real["terminated"] | real["truncated"]
     fresh = np.where(ended[:, None], real["next_task"], np.float32(np.nan))
     step = tf.function(twin.step, jit_compile=True, autograph=False)
-    after, outcome = step(state, {"action": real["action"]}, {"fresh": fresh})
+    after, outcome = step(state, {"action": real["action"]}, {"fresh": fresh, "key": KEY})
 
     for ours, theirs in [
         (twin.observe(state)["observation"], "before"),
@@ -131,7 +131,7 @@ def test_board_twin_plays_whole_games_like_the_game(env_id):
     twin = find_twin(env_id, {}, len(envs))
     assert twin.description.masked and twin.description.players == 2
     step = tf.function(twin.step, jit_compile=True, autograph=False)
-    state, drawn = twin.reset(KEY), {"fresh": twin.draw(KEY, 1)["fresh"][0]}
+    state, drawn = twin.reset(KEY), {"fresh": twin.draw(KEY, 1)["fresh"][0], "key": KEY}
     rng, results = np.random.default_rng(0), Counter()
 
     def assert_sees(ours, real):
@@ -210,4 +210,4 @@ def test_twin_follows_a_reregistered_id(monkeypatch):
     assert twin_of(entry_point="my_module:Pendulum") is None
     assert twin_of(additional_wrappers=(WrapperSpec("Mine", "my_module:Mine", {}),)) is None
     assert twin_of(max_episode_steps=7).time_limit == 7
-    assert twin_of(kwargs={"g": 1.6}).rules.g == 1.6
+    assert twin_of(kwargs={"g": 1.6}).rules.env.g == 1.6

@@ -129,8 +129,8 @@ def test_what_is_not_an_environment_is_refused(monkeypatch):
         make("Old-v0")
     with pytest.raises(UsageError, match="old `gym` API"):
         EnvRecipe("Old", factory=old).make()
-    with pytest.raises(UsageError, match="returned a SyncVectorEnv"):
-        EnvRecipe("Many", factory=lambda: gym.vector.SyncVectorEnv([toys.Cue])).make()
+    with pytest.raises(UsageError, match="returned a list"):
+        EnvRecipe("Many", factory=lambda: [toys.Cue()]).make()
     with pytest.raises(EnvError, match="no `observation_space`"):
         EnvRecipe("Bare", factory=gym.Env).make()
 

@@ -1,6 +1,7 @@
 """Plays episodes, each decided by its own seed: side by side, where that gives the same results."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -11,6 +12,7 @@ from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.envs.hosted.episode_envs import SlotError, StepResult
 from rlapp.envs.hosted.slots import Slots
+from rlapp.envs.hosted.view import Turn
 from rlapp.errors import EnvError
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Result(NamedTuple):
     capped: bool
     success: float  # the environment's last word on it, or NaN
     info: InfoTotals
+    agent_returns: dict[str, float] | None = None  # `total` is their mean.
 
 
 @dataclass
@@ -56,9 +59,14 @@ class Episode:
     opponent_to_move: bool = False
     moves: list[Arrays] = field(default_factory=list)  # kept only in two-player games
     total: float = 0.0
-    length: int = 0
+    decisions: int = 0
+    turn: Turn | None = None  # If there are several agents, which decide one after another.
     success: float = math.nan
     ended: bool = False
+
+    @property
+    def length(self) -> int:
+        return self.turn.steps if self.turn else self.decisions
 
     @property
     def over(self) -> bool:
@@ -67,7 +75,7 @@ class Episode:
     def note(self, action: Arrays, result: StepResult) -> None:
         self.observation, reward, terminated, truncated, success = result
         self.total += -float(reward) if self.opponent_to_move else float(reward)
-        self.length += 1
+        self.decisions += 1
         self.ended = terminated or truncated
         if not math.isnan(success):
             self.success = float(success)
@@ -92,14 +100,24 @@ class Player(Protocol):
 
 class PolicyPlayer:
     def __init__(self, policy: "Policy", stochastic: bool) -> None:
-        self._batch = policy.batch(stochastic)
-        self.width: int = self._batch.width
+        # By agent, where an episode has several: each has a carry of its own.
+        self._batches = defaultdict[int, Any](lambda: policy.batch(stochastic))
+        self._seeds: dict[int, int] = {}
+        self.width: int = self._batches[0].width
 
     def start(self, slot: int, seed: int) -> None:
-        self._batch.start(slot, seed)
+        self._seeds[slot] = seed
+        self._batches[0].start(slot, seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
-        return self._batch.act({slot: episode.observation for slot, episode in episodes.items()})
+        asked = defaultdict[int, dict[int, Arrays]](dict)
+        for slot, episode in episodes.items():
+            agent = episode.turn.agent if episode.turn else 0
+            if episode.turn and episode.turn.is_new:
+                self._batches[agent].start(slot, self._seeds[slot] + episode.decisions)
+            asked[agent][slot] = episode.observation
+        answers = (self._batches[agent].act(seen) for agent, seen in asked.items())
+        return {slot: action for answer in answers for slot, action in answer.items()}
 
 
 def episode_seed(seed: int, number: int, players: int) -> int:
@@ -180,6 +198,7 @@ class Match:
             self._max_episode_steps or (math.inf if has_time_limit else DEFAULT_CAP),
             observation,
             opponent_to_move=len(self._players) == 2 and seed % 2 == 1,
+            turn=self._slots.call(slot, "turn"),
         )
 
     def _step(self, on_state: Callable[[Episode], None] | None) -> None:
@@ -191,9 +210,11 @@ class Match:
             }
             actions = player.act(to_move) if to_move else {}
             for slot, result in self._slots.step(actions).items():
-                self._live[slot].note(actions[slot], result)
-                if on_state:
-                    on_state(self._live[slot])
+                episode, length = self._live[slot], self._live[slot].length
+                episode.note(actions[slot], result)
+                episode.turn = episode.turn and self._slots.call(slot, "turn")
+                if on_state and episode.length > length:
+                    on_state(episode)
 
     def _finish(self) -> list[Result]:
         results = []
@@ -201,8 +222,9 @@ class Match:
             if episode.over:
                 info = self._slots.call(slot, "end")
                 outcome = (episode.total, episode.length, not episode.ended, episode.success)
-                results.append(Result(episode.number, episode.seed, *outcome, info))
-            is_early = not self._may_widen and episode.length >= _STEPS_BEFORE_FIRST_CHECK
+                returns = dict(episode.turn.returns) if episode.turn else None
+                results.append(Result(episode.number, episode.seed, *outcome, info, returns))
+            is_early = not self._may_widen and episode.decisions >= _STEPS_BEFORE_FIRST_CHECK
             if self._checks_left > 0 and (episode.over or is_early):
                 self._require_repeat(slot, episode)
             if episode.over:

@@ -213,6 +213,10 @@ def _report(
     for result in results:
         info.add(result.info)
     returns = [result.total for result in results]
+    of_agents = [result.agent_returns for result in results if result.agent_returns]
+    by_agent = {
+        name: float(np.mean([x[name] for x in of_agents])) for name in next(iter(of_agents), ())
+    }
     successes = np.array([result.success for result in results])
     return EvalReport(
         returns=returns,
@@ -229,6 +233,7 @@ def _report(
         env_kwargs=slots.arguments(),
         info=info.means(),
         dropped=dropped or None,
+        agent_returns=by_agent or None,
     )
 
 

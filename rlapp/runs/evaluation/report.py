@@ -33,6 +33,8 @@ class EvalReport:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     info: dict[str, float] = field(default_factory=dict)  # By tag, such as `info_sum/cost`.
     dropped: int | None = None  # Episodes that failed and were replaced; None if none did.
+    # With several agents: each one's mean return. Each of `returns` is a mean over them.
+    agent_returns: dict[str, float] | None = None
 
     @property
     def episodes(self) -> int:
@@ -62,6 +64,7 @@ class EvalReport:
         """What `rlapp eval --json` prints."""
         names = ("episodes", "returns", "lengths", "mean", "std", "ci95", "mode", "capped")
         values = {name: getattr(self, name) for name in (*names, *_OPTIONAL)}
+        values |= {"agent_returns": self.agent_returns}
         values |= {"seeds": self.seeds, "env": self.env, "env_kwargs": self.env_kwargs}
         return {name: value for name, value in values.items() if value is not None} | self.info
 
@@ -91,6 +94,7 @@ class EvalReport:
             "capped": self.capped,
             "win_rate": self._win_rate(),
             **{name: getattr(self, name) for name in _OPTIONAL},
+            **{f"agent_return/{name}": x for name, x in (self.agent_returns or {}).items()},
             **self.info,
         }
         return {f"eval/{tag}": float(value) for tag, value in scalars.items() if value is not None}

@@ -10,7 +10,8 @@ from rlapp.system.user_imports import refuse_standard_library
 def named_code(config: Config) -> list[str]:
     """Each `module:name` and file that using the config would import. Imports none of them."""
     wrappers = (wrapper.name for wrapper in config.wrappers)
-    names = (config.env, config.eval.env or "", *wrappers, config.network.encoder, config.agent)
+    envs = (config.env, config.eval.env or "", str(config.compiled_env))
+    names = (*envs, *wrappers, config.network.encoder, config.agent)
     return [name for name in dict.fromkeys(names) if ":" in name or name.endswith(".py")]
 
 

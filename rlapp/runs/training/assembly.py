@@ -34,7 +34,7 @@ from rlapp.runs.training.replication import read_weights, set_weights
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.trainer import Trainer
-from rlapp.runs.training.training_state import restore_training
+from rlapp.runs.training.training_state import has_hosted_episodes, restore_training
 from rlapp.system.processes import available_cores
 
 logger = logging.getLogger(__name__)
@@ -88,6 +88,8 @@ def _build_learner(
         source.require_spaces(description)
     reading = group.from_chief((source.description if source else description).reading)
     description = dataclasses.replace(description, reading=reading)
+    training = plan.resumed.training() if plan.resumed else {}
+    was_hosted = group.from_chief(has_hosted_episodes(training))
     envs = [
         open_environment(
             recipe,
@@ -96,13 +98,14 @@ def _build_learner(
             cores=max(1, available_cores() // len(group.devices)),
             # Several replicas stop only together, at a rollout's end.
             before_step=request.signals.check if group.size == 1 else lambda: None,
+            was_hosted=was_hosted,
         )
         for index in range(len(group.devices))
     ]
     learner = Learner(lambda: make_agent(description, config), envs, group)
     set_weights(learner, source.weights() if source else read_weights(learner))
     if group.from_chief(plan.resumed is not None):
-        restore_training(learner, plan.resumed.training() if plan.resumed else {})
+        restore_training(learner, training)
     return learner
 
 

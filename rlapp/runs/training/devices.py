@@ -13,7 +13,7 @@ from rlapp.runs.cpu_tuning import set_threads, tune_xla
 from rlapp.runs.training.agreement import agree_on_devices
 from rlapp.runs.training.cluster import Cluster, ClusterError
 from rlapp.runs.training.signals import StopSignals
-from rlapp.system.gpus import allowing_tf32, device_kind, usable_gpus
+from rlapp.system.gpus import allowing_tf32, device_kind, split_cpu, usable_gpus
 
 _Between = tf.distribute.experimental.CommunicationImplementation
 # By `all_reduce`: how the devices of one machine do it, and how those of a cluster do.
@@ -84,11 +84,7 @@ def _kind(config: Config, in_cluster: bool = False) -> str:
 
 def local_devices(kind: str, count: int) -> list[str]:
     if kind == "CPU" and count > 1:
-        with contextlib.suppress(RuntimeError):  # TensorFlow is running, and its devices stand.
-            tf.config.set_logical_device_configuration(
-                tf.config.list_physical_devices("CPU")[0],
-                [tf.config.LogicalDeviceConfiguration() for _ in range(count)],
-            )
+        split_cpu(count)
     found = [device.name for device in tf.config.list_logical_devices(kind)]
     if len(found) < count:
         mend = "Lower it." if kind == "GPU" else "Train before any other use of TensorFlow."

@@ -1,21 +1,27 @@
 """Checks a run's environment, and that the agent and the config fit it. Needs no TensorFlow."""
 
 import logging
+import math
 from collections.abc import Callable
 
 from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agents
 from rlapp.configs.agent_settings import AgentSettings
+from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.stored_spaces import describe, same_spaces
+from rlapp.envs.batched.pool import trains_as_batch
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError
+from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.evaluation.evaluate import check_eval_settings
 from rlapp.runs.evaluation.frames import prepare_to_render
 from rlapp.runs.policy import EnvFactory
 from rlapp.runs.training.memory import check_memory
+from rlapp.system.gpus import device_kind, split_cpu
+from rlapp.system.tf_import import if_imported
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +38,27 @@ def check_env(config: Config, factory: EnvFactory | None, instances: Instances) 
     recipe = EnvRecipe.from_config(config, factory)
     if config.eval.video_every is not None:
         prepare_to_render(recipe)
-    return instances.check(recipe)
+    with if_imported(lambda: _prepare_tensorflow(config)):
+        return instances.check(recipe)
+
+
+def _prepare_tensorflow(config: Config) -> None:
+    """Threads and devices are fixed by the first tensor, which a user's file may well make."""
+    set_threads(config, None)
+    if device_kind(config.device) == "CPU" and config.replicas > 1:
+        split_cpu(config.replicas)
+
+
+def with_whole_batches(config: Config, factory: EnvFactory | None, found: Probe) -> Config:
+    """Raises `num_envs` to a multiple of the rows that one instance fills."""
+    rows = found.rows if trains_as_batch(EnvRecipe.from_config(config, factory), found) else 1
+    count = math.ceil(config.num_envs / rows) * rows
+    if count == config.num_envs:
+        return config
+    logger.info(
+        "num_envs is now %d, as each instance of %s fills %d rows.", count, config.env, rows
+    )
+    return with_overrides(config, {"num_envs": count})
 
 
 def agent_chooser(factory: EnvFactory | None, instances: Instances) -> Callable[[Config], str]:

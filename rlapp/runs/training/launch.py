@@ -13,7 +13,7 @@ from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.agreement import agree_on_plan
 from rlapp.runs.training.callbacks import Callback, TrainResult
 from rlapp.runs.training.cluster import read_cluster
-from rlapp.runs.training.fit import check_env, check_fit, check_held_out
+from rlapp.runs.training.fit import check_env, check_fit, check_held_out, with_whole_batches
 from rlapp.runs.training.plan import plan_new_run, plan_resume
 from rlapp.runs.training.release import release_memory
 from rlapp.runs.training.request import Request
@@ -93,6 +93,8 @@ def launch(request: Request) -> TrainResult:
         assert plan is not None
 
         found = check_env(plan.config, request.factory, instances)
+        plan.config = with_whole_batches(plan.config, request.factory, found)
+        instances.follow(plan.config)
         check_fit(plan.config, found.description)
         check_held_out(plan.config, request.factory, instances)
         request.can_watch = found.renders

@@ -56,9 +56,11 @@ class Trainer:
         self._iterations_per_call = 1
         self._last_save = time.monotonic()
         self._clock_origin = self._last_save - self.state.seconds
-        # A twin's original is one of the few that are known not to crash or hang.
+        # Only compiled code, and a twin's original, are known not to crash or hang.
         self._may_die_evaluating = (
-            self._config.eval.env or not self.learner.replicas[0].env.compiled
+            self._config.eval.env
+            or isinstance(self._config.compiled_env, str)
+            or not self.learner.replicas[0].env.compiled
         )
         self._watches_each_update = self._config.stop.gradient_ratio > 0 or any(
             type(callback).on_update is not Callback.on_update for callback in self.callbacks
@@ -103,7 +105,7 @@ class Trainer:
         self._iterations_per_call = max(1, int(count * _CALL_SECONDS / max(seconds, 1e-4)))
         scalars, info = (
             stats.scalars,
-            [replica.env.take_info() for replica in self.learner.replicas],
+            [replica.collector.take_info() for replica in self.learner.replicas],
         )
         scalars |= self._restart_count()
         self.logbook.note_update(

@@ -29,6 +29,10 @@ def read_training(learner: Learner) -> Arrays:
     return arrays
 
 
+def has_hosted_episodes(training: Arrays) -> bool:
+    return bool(under(training, "replicas/0/episodes"))
+
+
 def restore_training(learner: Learner, training: Arrays) -> None:
     """Goes on from the chief's arrays. Replicas that they do not hold start fresh episodes."""
     common = {name: array for name, array in training.items() if not name.startswith("replicas/")}
@@ -42,9 +46,9 @@ def restore_training(learner: Learner, training: Arrays) -> None:
     learner.wait_for_buffers()
     if fresh:
         logger.warning(
-            "%d of %d environments start fresh episodes: theirs were not saved, were too long, or "
-            "did not replay to the same observation. The run goes on, but not exactly as it would "
-            "have.",
+            "%d of %d environments start fresh episodes: theirs could not be saved, were too long, "
+            "or did not replay to the same observation. The run goes on, but not exactly as it "
+            "would have.",
             *(fresh, sum(replica.env.num_envs for replica in learner.replicas)),
         )
 

@@ -1,0 +1,207 @@
+"""A PettingZoo `ParallelEnv`: a row for each of its agents, which share one policy."""
+
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pettingzoo
+
+from rlapp.core.info_numbers import numbers_in
+from rlapp.core.spaces import MASK
+from rlapp.envs.batched.batch import Batch, BatchView
+from rlapp.envs.hosted.faults import ContractError
+from rlapp.envs.hosted.foreign import accepts
+from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
+from rlapp.envs.hosted.observations import ObservationRows
+from rlapp.envs.hosted.view import Turn, ViewOptions
+from rlapp.errors import EnvError, UsageError
+
+
+class Team(Batch):
+    """An agent's row is idle before it joins and after it leaves."""
+
+    def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
+        self.agents = list(getattr(env, "possible_agents", ()))
+        if not self.agents:
+            raise EnvError(f"{name} has no `possible_agents`. List them all in `__init__`.")
+        spaces = (
+            self._shared(name, x, getattr(env, f"{x}_space")) for x in ("observation", "action")
+        )
+        super().__init__(env, *spaces, len(self.agents))
+        self.kind = f"{self.rows} agents to an instance"
+        self.steps = 0  # In this episode.
+        self._time_limit = time_limit
+        self._row_of = {agent: row for row, agent in enumerate(self.agents)}
+        self._gone: set[Any] = set()
+
+    @property
+    def is_over(self) -> bool:
+        """After a step."""
+        return not self._present.any()
+
+    def reset(self, seed: int) -> None:
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise ContractError("`reset` must return `(observations, infos)`, both by agent.")
+        observations, infos = result
+        self._describe(any(MASK in (infos.get(agent) or ()) for agent in self.env.agents))
+        self.steps = 0
+        self._gone.clear()
+        self.active = self._present = self._find_present()
+        if self.is_over:
+            raise ContractError("`agents` is empty after `reset`. List those that act first.")
+        for row in np.flatnonzero(self.active).tolist():
+            self._write(self.current, row, observations, infos, acts=True)
+        self._check(self.current, self.active)
+
+    def step(self, actions: Sequence[np.ndarray]) -> None:
+        values = self.description.actions.unflatten_batch(actions)
+        acting = {self.agents[row]: row for row in np.flatnonzero(self.active).tolist()}
+        result = self.env.step({agent: values[row] for agent, row in acting.items()})
+        if len(result) != 5 or not all(isinstance(part, Mapping) for part in result):
+            raise ContractError("`step` must return five dicts, each by agent.")
+        observations, rewards, terminated, truncated, infos = result
+        self.steps += 1
+        for agent in terminated.keys() | truncated.keys():
+            has_ended = terminated.get(agent) or truncated.get(agent)
+            (self._gone.add if has_ended else self._gone.discard)(agent)
+        self._present = self._find_present()
+        is_cut = self._time_limit is not None and self.steps >= self._time_limit
+        self.reward[:] = self.terminated[:] = self.truncated[:] = 0
+        self.numbers = {}
+        for agent, row in acting.items():
+            self.reward[row] = np.asarray(rewards.get(agent, 0)).item()
+            self.truncated[row] = is_cut or truncated.get(agent, False)
+            # One that is gone without a word has terminated.
+            has_left = not self._present[row] and not truncated.get(agent, False)
+            self.terminated[row] = has_left or terminated.get(agent, False)
+            for key, value in numbers_in(infos.get(agent) or {}).items():
+                self.numbers.setdefault(key, np.full(self.rows, np.nan))[row] = value
+        self._present &= not is_cut
+        for row in np.flatnonzero(self.active | self._present).tolist():
+            if self.agents[row] in observations or not self.terminated[row]:
+                self._write(self.final, row, observations, infos, acts=self._present[row])
+        self._check_outcome()
+
+    def go_on(self, seed: int) -> None:
+        if self.is_over:
+            self.reset(seed)
+        else:
+            self._carry_over()
+            self.active = self._present
+
+    def _write(
+        self, into: ObservationRows, row: int, observations: Any, infos: Any, acts: bool
+    ) -> None:
+        agent = self.agents[row]
+        try:
+            if agent not in observations:
+                raise ContractError("there is no observation.")
+            into.write(row, observations[agent])
+            if into.masks is not None:
+                mask = (infos.get(agent) or {}).get(MASK)
+                if mask is None and acts:
+                    raise ContractError(MISSING_MASK)
+                into.masks[row] = True if mask is None else read_mask(self.description, mask)
+        except ContractError as error:
+            raise ContractError(f"{self._name_row(row)}, {error}") from None
+
+    def _find_present(self) -> np.ndarray:
+        if unknown := [agent for agent in self.env.agents if agent not in self._row_of]:
+            raise ContractError(f"`{unknown[0]}` is in `agents`, but not in `possible_agents`.")
+        present = np.zeros(self.rows, bool)
+        present[[self._row_of[x] for x in self.env.agents if x not in self._gone]] = True
+        return present
+
+    def _name_row(self, row: int) -> str:
+        return f"for the agent `{self.agents[row]}`"
+
+    def _shared(self, name: str, kind: str, space_of: Callable[[Any], gym.Space]) -> gym.Space:
+        first, *others = self.agents
+        for other in others:
+            if space_of(other) != space_of(first):
+                raise UsageError(
+                    f"The agents of {name} share one policy, so they need the same spaces. The "
+                    f"{kind} space of `{first}` is {space_of(first)}, and that of `{other}` is "
+                    f"{space_of(other)}. Pad them to one size."
+                )
+        return space_of(first)
+
+
+class InTurns(BatchView):
+    """Asks for the agents' actions one at a time, and steps when it has them all.
+
+    That step's reward is the mean over all of `possible_agents`.
+    """
+
+    batch: Team
+
+    def __init__(self, env: Any, options: ViewOptions) -> None:
+        self.time_limit = options.time_limit(None)
+        super().__init__(Team(env, options.name, self.time_limit), options)
+        self.agents = tuple(map(str, self.batch.agents))
+        self._actions = self._blank_actions()
+
+    def turn(self) -> Turn:
+        row = self._waiting[0] if self._waiting else 0
+        return Turn(row, bool(self._is_new[row]), self.batch.steps, self._returns)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.batch.reset(self._seed(seed))
+        self._is_new, self._returns = np.ones(self.rows, bool), dict.fromkeys(self.agents, 0.0)
+        return self._next_round()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        batch, row = self.batch, self._waiting.pop(0)
+        parts = batch.description.actions.flatten(action)
+        for array, part in zip(self._actions, parts, strict=True):
+            array[row] = part
+        if self._waiting:
+            observation, info = self._seen(batch.current, self._waiting[0])
+            return observation, 0.0, False, False, info
+        batch.step(self._actions)
+        self._is_new = batch.ended | ~batch.active
+        for agent, reward in zip(self.agents, batch.reward.tolist(), strict=True):
+            self._returns[agent] += reward
+        reward, numbers = float(batch.reward.mean(dtype=np.float64)), self._numbers(batch.active)
+        if batch.is_over:
+            observation, info = self._seen(batch.final, row)
+            truncated = bool((batch.truncated & ~batch.terminated).any())
+            return observation, reward, not truncated, truncated, info | numbers
+        batch.go_on(0)
+        observation, info = self._next_round()
+        return observation, reward, False, False, info | numbers
+
+    def render(self) -> Any:
+        return self.batch.env.render()
+
+    def _next_round(self) -> tuple[Any, dict[str, Any]]:
+        self._waiting: list[int] = np.flatnonzero(self.batch.active).tolist()
+        return self._seen(self.batch.current, self._waiting[0])
+
+
+def find(name: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+    known = list(getattr(pettingzoo, "parallel_registry", ()))
+    if name not in known:
+        nearest = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean `pettingzoo/{nearest[0]}`?" if nearest else "Use `module:Class`."
+        raise UsageError(f"PettingZoo has no `ParallelEnv` with the id `{name}`. {hint}")
+
+    def parallel_env(**kwargs: Any) -> Any:
+        return pettingzoo.make("parallel", name, **kwargs)
+
+    return parallel_env, {}
+
+
+def build(
+    creator: Callable[..., Any], kwargs: dict[str, Any], options: ViewOptions, num_envs: int
+) -> tuple[Any, ViewOptions]:
+    if options.render_mode and accepts(creator, "render_mode"):
+        kwargs["render_mode"] = options.render_mode
+    return creator(**kwargs), options
+
+
+def view_of(env: Any, options: ViewOptions) -> gym.Env:
+    return InTurns(env, options)

@@ -1,0 +1,102 @@
+"""Finds the adapter for an environment that is no plain `gymnasium.Env`.
+
+An adapter is a module with `view_of(env, options)`, and is imported only when it is needed. It may
+have `build(creator, kwargs, options, num_envs)`, which returns both arguments of `view_of`, and
+`find(name)`, which returns the creator and the arguments for an id in its namespace.
+"""
+
+import importlib
+import inspect
+import weakref
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+
+from rlapp.envs.hosted.view import ViewOptions
+from rlapp.errors import UsageError
+from rlapp.system.extras import missing_extra
+
+VECTOR, PARALLEL = "batched.vector", "batched.parallel"
+# By the package and the name of a base class.
+_ADAPTERS = {
+    ("rlapp", "CompiledEnv"): "compiled.view",
+    ("gymnasium", "FuncEnv"): "jax_envs.func_env",
+    ("gymnasium", "FunctionalJaxEnv"): "jax_envs.func_env",
+    ("pgx", "Env"): "jax_envs.pgx_env",
+    ("gymnax", "Environment"): "jax_envs.gymnax_env",
+    ("gymnasium", "VectorEnv"): VECTOR,
+    ("pettingzoo", "ParallelEnv"): PARALLEL,
+}
+NAMESPACES = {
+    "pgx": "jax_envs.pgx_env",
+    "gymnax": "jax_envs.gymnax_env",
+    "pettingzoo": PARALLEL,
+}
+_shared: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+
+def adapter_for(kind: Any) -> str | None:
+    bases = kind.__mro__ if isinstance(kind, type) else ()
+    keys = ((base.__module__.partition(".")[0], base.__name__) for base in bases)
+    return next((_ADAPTERS[key] for key in keys if key in _ADAPTERS), None)
+
+
+def load_adapter(adapter: str, name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"rlapp.envs.{adapter}")
+    except ModuleNotFoundError as error:
+        raise UsageError(missing_extra(name, error) or str(error)) from None
+
+
+def build(
+    adapter: str | None,
+    creator: Callable[..., Any],
+    kwargs: Mapping[str, Any],
+    options: ViewOptions,
+    num_envs: int,
+) -> tuple[Any, ViewOptions]:
+    """Calls `creator`, as its kind wants to be called."""
+    module = load_adapter(adapter, options.name) if adapter else None
+    if module and hasattr(module, "build"):
+        return module.build(creator, dict(kwargs), options, num_envs)
+    return creator(**kwargs), options
+
+
+def as_gymnasium(env: Any, options: ViewOptions) -> Any:
+    """A view of `env`. What is of no known kind is returned as it is."""
+    # `gymnax.make` returns an environment and its parameters.
+    adapter = adapter_for(type(env[0] if isinstance(env, tuple) and env else env))
+    view: gym.Env = load_adapter(adapter, options.name).view_of(env, options) if adapter else env
+    return view
+
+
+def sharing(creator: Any, kwargs: Mapping[str, Any]) -> Callable[[Callable[[], Any]], Any]:
+    """For `ViewOptions.shared`: views are alike if the very same objects made them."""
+    named = {name: value for name, value in kwargs.items() if name != "render_mode"}
+    key = (id(creator), *((name, id(value)) for name, value in named.items()))
+
+    def shared(make: Callable[[], Any]) -> Any:
+        if (found := _shared.get(key)) is None:
+            found = _shared[key] = make()
+            found.made_of = (creator, named)  # So that their ids are not used again.
+        return found
+
+    return shared
+
+
+def named_parameters(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def accepts(function: Any, keyword: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{keyword: None})
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -1,0 +1,73 @@
+"""A JAX task as a `gymnasium.Env`, to evaluate, film and check it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlapp.core.spaces import MASK, Layout
+from rlapp.envs.hosted.view import PureView, ViewOptions
+from rlapp.envs.jax_envs.task import Moment, Task, dtype_of
+
+
+class _Functions:
+    """Compiled once for all the views of a task. Keys are split as Gymnasium's own wrapper does."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        assert task.structure
+        self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
+
+    def _reset(self, seed: jax.Array) -> Any:
+        key, rest = jax.random.split(jax.random.PRNGKey(seed))
+        moment = self.task.first(key)
+        return rest, moment, self._seen(moment, {})
+
+    def _step(self, rest: jax.Array, moment: Moment, action: Any) -> Any:
+        key, rest = jax.random.split(rest)
+        moment, *signals, info = self.task.next(moment, action, key)
+        return rest, moment, self._seen(moment, info), jnp.array(signals, jnp.float32)
+
+    def _seen(self, moment: Moment, info: Any) -> Any:
+        mask = {MASK: self.task.action_mask(moment)} if self.task.masked else {}
+        return self.task.observe(moment), info | mask
+
+
+class JaxView(PureView):
+    def __init__(self, make_task: Callable[[], Task], options: ViewOptions) -> None:
+        self._functions: _Functions = options.shared(lambda: _Functions(make_task()))
+        self._task = task = self._functions.task
+        super().__init__(task, task.metadata, options, task.time_limit)
+        self._actions = Layout(task.action_space, "action")
+        self._screen: Any = None
+
+    def compiled(self) -> Any:
+        from rlapp.envs.jax_envs.in_tensorflow import InTensorFlow
+
+        return InTensorFlow(self._task)
+
+    def render(self) -> Any:
+        screen = self._task.open_screen() if self._screen is None else self._screen
+        self._screen, picture = self._task.render(self._moment, screen)
+        return picture
+
+    def close(self) -> None:
+        if self._screen is not None:
+            screen, self._screen = self._screen, None
+            self._task.close_screen(screen)
+
+    def _begin(self, seed: int) -> tuple[Any, dict[str, Any]]:
+        self._key, self._moment, seen = self._functions.reset(np.uint32(seed % 2**32))
+        return jax.tree.map(np.asarray, seen)
+
+    def _advance(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        layout, before = self._actions, self._moment
+        parts = zip(layout.leaves, layout.flatten(action), strict=True)
+        action = layout.nest([np.asarray(part, dtype_of(leaf)) for leaf, part in parts])
+        self._key, self._moment, seen, signals = self._functions.step(self._key, before, action)
+        self._task.check(before, self._moment)
+        observation, info = jax.tree.map(np.asarray, seen)
+        reward, terminated, truncated = np.asarray(signals).tolist()
+        return observation, reward, bool(terminated), bool(truncated), info
