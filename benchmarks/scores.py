@@ -25,7 +25,6 @@ JOBS = {
     "lunarlander-continuous": ("lunarlander-continuous", "ppo", 250),
     "hopper": ("hopper", "ppo", 2400),
     "halfcheetah": ("halfcheetah", "ppo", 3000),
-    "breakout": ("benchmarks/minatar_breakout.toml", "ppo", 20),
     "cartpole-reinforce": ("cartpole", "reinforce", 475),
     "acrobot-reinforce": ("acrobot", "reinforce", -110),
     "cartpole-muzero": ("cartpole", "muzero", 475),
@@ -48,7 +47,9 @@ JOBS = {
     "cliffwalking-dqn": ("CliffWalking-v1", "dqn", -13),
     "taxi-dqn": ("Taxi-v4", "dqn", 7),
 }
-NEEDS = {"breakout": "minatar", "fetch-sac": "gymnasium_robotics"}
+MINATAR = ("asterix", "breakout", "freeway", "seaquest", "space-invaders")
+JOBS |= {f"{x}-{agent}": (f"minatar-{x}", agent, "") for x in MINATAR for agent in ("ppo", "dqn")}
+NEEDS = {"fetch-sac": "gymnasium_robotics"}
 STEPS = dict.fromkeys(("frozenlake-dqn", "cliffwalking-dqn", "taxi-dqn"), 200_000)  # No preset.
 BY_SUCCESS = {"fetch-sac"}
 OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}

@@ -32,6 +32,10 @@ def sb3(**job) -> dict:
     return run_peer("sb3", "sb3_ppo.py", json.dumps(job))
 
 
+def rejax(env: str, envs: int, steps: int) -> Measure:
+    return lambda: run_peer("rejax", "rejax_ppo.py", env, envs, steps)["steps_per_second"]
+
+
 def quickest_sb3(env: str, envs: int, steps: int, choices: list[tuple[int, bool]]) -> Measure:
     """Tries each choice of threads and subprocesses once, and keeps the best."""
 
@@ -82,7 +86,7 @@ def cartpole(folder: Path, envs: int = 8) -> None:
         update_rates.append(2 * CARTPOLE_MULTIPLY_ADDS * samples / seconds / 1e9)
         return run.speed()
 
-    peers = {"rejax": lambda: run_peer("rejax", "rejax_ppo.py", envs, steps)["steps_per_second"]}
+    peers = {"rejax": rejax("CartPole-v1", envs, steps)}
     if envs == 8:
         peers["SB3"] = quickest_sb3("CartPole-v1", envs, 30_000, [(1, False), (CORES, False)])
     found = in_turns(ours=ours, **peers, peak=matrix_multiply_rate)
@@ -94,6 +98,35 @@ def cartpole(folder: Path, envs: int = 8) -> None:
 
 def cartpole_64(folder: Path) -> None:
     cartpole(folder, envs=64)
+
+
+def own_cartpole(folder: Path) -> None:
+    settings = EQUAL | {"num_envs": 8, "steps": 2**19, "log.every": 2**14}
+    kinds = {
+        "twin": "CartPole-v1",
+        "a user's, in TensorFlow": "examples/environments/cartpole_tensorflow.py",
+        "phys2d/CartPole-v1, in JAX": "phys2d/CartPole-v1",
+    }
+
+    def ours(target: str) -> Measure:
+        return lambda: fresh_run(target, folder, settings).speed()
+
+    found = in_turns(**{name: ours(target) for name, target in kinds.items()})
+    for name in list(kinds)[1:]:
+        compare(f"PPO CartPole: {name}", found[name], "our twin", found["twin"], "steps/s")
+
+
+def minatar(folder: Path) -> None:
+    envs, steps = 64, 2**20
+    settings = EQUAL | {"num_envs": envs, "steps": steps, "network.activation": "tanh"}
+    settings |= {"log.every": 2**15}
+    found = in_turns(
+        ours=lambda: fresh_run("minatar-breakout", folder, settings).speed(),
+        rejax=rejax("Breakout-MinAtar", envs, steps // 2),
+        SB3=quickest_sb3("MinAtar/Breakout-v1", envs, 40_000, [(1, False), (CORES, False)]),
+    )
+    for peer in ("rejax", "SB3"):
+        compare("PPO MinAtar Breakout, 64 envs", found["ours"], peer, found[peer], "steps/s")
 
 
 def lunarlander(folder: Path) -> None:
@@ -176,7 +209,17 @@ def whole_process(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    functions = (cartpole, cartpole_64, lunarlander, pong, sac, dqn, whole_process)
+    functions = (
+        cartpole,
+        cartpole_64,
+        own_cartpole,
+        minatar,
+        lunarlander,
+        pong,
+        sac,
+        dqn,
+        whole_process,
+    )
     parts = {function.__name__: function for function in functions}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"There is no part {', '.join(unknown)}. Choose from {', '.join(parts)}.")

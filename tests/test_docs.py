@@ -1,11 +1,14 @@
 """The examples in the docs run, and their links lead somewhere."""
 
 import re
+import shutil
 
 import pytest
+from click.testing import CliRunner
 
 import rlapp
 from rlapp import parts
+from rlapp.cli.main import main
 from tests.processes import ROOT, finish, start
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -56,3 +59,13 @@ def test_the_trading_example_beats_holding_on_prices_that_it_never_saw(tmp_path,
     report = rlapp.evaluate(tmp_path, env_kwargs={"prices": "test.csv"})
     assert report.env_kwargs == {"prices": "test.csv"}
     assert report.info["info_last/wealth"] > 1.05  # Holding ends at about 1.
+
+
+def test_the_compiled_page_leads_to_a_copy_that_agrees_and_learns(tmp_path, monkeypatch):
+    (tmp_path / "river_tensorflow.py").write_text(blocks("compiled.md", "python")[0])
+    shutil.copy(ROOT / "examples" / "environments" / "river_python.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    check, train = (line.split()[1:] for line in blocks("compiled.md", "sh")[0].splitlines())
+    assert "It agrees with the original" in CliRunner().invoke(main, check).output
+    assert CliRunner().invoke(main, [*train, "--run-dir", "run"]).exit_code == 0
+    assert rlapp.evaluate("run", 1, env_kwargs={"current": 0}).mean == pytest.approx(0.4)

@@ -1,4 +1,4 @@
-"""rejax's PPO on gymnax's CartPole, without compiling or evaluation. Prints its speed as JSON."""
+"""rejax's PPO on a gymnax task, without compiling or evaluation. Prints its speed as JSON."""
 
 import json
 import sys
@@ -7,9 +7,9 @@ import time
 import jax
 from rejax import PPO
 
-envs, steps = map(int, sys.argv[1:])
+env, envs, steps = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 algorithm = PPO.create(
-    env="CartPole-v1",
+    env=env,
     num_envs=envs,
     num_steps=128,
     num_epochs=4,

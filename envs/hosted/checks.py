@@ -231,6 +231,7 @@ def _determinism(recipe: EnvRecipe, walk: Walk, repeats_here: bool) -> Finding:
 def _rendering(recipe: EnvRecipe, render: Callable[[gym.Env, str], np.ndarray]) -> Finding:
     try:
         with opened(recipe, "rgb_array") as adapter:
+            adapter.reset(0)
             height, width, _ = render(adapter.env, recipe.name).shape
     except RlappError as error:
         return Finding("rendering", "warning", f"Only videos and `rlapp watch` need it. {error}")

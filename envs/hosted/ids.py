@@ -47,6 +47,8 @@ def find_spec(env_id: str) -> EnvSpec:
         _import_atari(env_id)
 
     latest = _latest_version(bare_id)
+    if loaded and latest and _hides(loaded, bare_id, gym.registry[latest]):
+        latest = None
     if latest is not None and latest.rpartition("-v")[0] == bare_id:
         return gym.registry.get(bare_id) or gym.registry[latest]
     spec = gym.registry.get(bare_id)
@@ -114,6 +116,14 @@ def _classes_in(module: ModuleType) -> list[type]:
         x for x in vars(module).values() if isinstance(x, type) and x.__module__ == module.__name__
     )
     return [kind for kind in dict.fromkeys(own) if foreign_interface(kind) or _is_environment(kind)]
+
+
+def _hides(module: ModuleType, name: str, spec: EnvSpec) -> bool:
+    """Whether `name` is the module's own class, and only by chance that of another's id."""
+    creator = spec.entry_point or spec.vector_entry_point
+    home = creator if isinstance(creator, str) else getattr(creator, "__module__", "")
+    is_anothers = re.split("[.:]", home)[0] != module.__name__.partition(".")[0]
+    return is_anothers and getattr(module, name, None) in _classes_in(module)
 
 
 def _only_environment(module: ModuleType, file: str) -> EnvSpec:

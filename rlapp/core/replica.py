@@ -108,7 +108,8 @@ class Replica:
 
     def measure_advantages(self, targets: Targets) -> Sums:
         advantage = tf.reshape(targets.samples["advantage"], [-1])
-        return Sums.of(advantage, targets.samples.get("weight"))
+        weight = targets.samples.get("weight")
+        return Sums.of(advantage, None if weight is None else tf.reshape(weight, [-1]))
 
     def standardize_advantages(self, targets: Targets, sums: Sums) -> Targets:
         advantage = sums.standardize(targets.samples["advantage"])

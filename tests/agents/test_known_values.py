@@ -7,7 +7,7 @@ import tensorflow as tf
 from rlapp.core.transforms import support_to_scalar
 from tests.learners import Corridor, make_config, make_learner
 
-ITERATIONS = {"ppo": 300, "reinforce": 1000, "muzero": 250, "dqn": 500}
+ITERATIONS = {"ppo": 300, "reinforce": 1000, "muzero": 250, "dqn": 2500}
 
 
 def learned_values(agent, env, observations):

@@ -50,7 +50,7 @@ def test_files_as_people_save_them(content, write):
         ("a.toml", 'env = "Caf\xe9"'.encode("latin-1"), "Save the file as UTF-8"),
         ("a.toml", "", "env is missing"),
         ("a.toml", 'env_id = "Any-v0"', r"Did you mean env\?"),
-        ("a.toml", 'env = "A-v0"\n[for.dqn]\nseed = 1', r"\[for.ppo\]"),
+        ("a.toml", 'env = "A-v0"\n[for.a3c]\nseed = 1', r"\[for.ppo\]"),
         ("a.toml", 'env = "A-v0"\n[for.muzero]\nlr = 1', "muzero.learning_rate"),
         ("a.toml", 'env = "A-v0"\nenv_kwargs.day = 2020-01-01', "holds a date"),
         ("a.toml", "#" * (MAX_BYTES + 1), "256 KiB"),

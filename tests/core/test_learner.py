@@ -158,7 +158,7 @@ def test_replicas_see_different_steps_and_keep_the_same_weights(agent):
     learner.advance(4)
     first, second = (read_variables(replica.agent.variables) for replica in learner.replicas)
     assert all(np.array_equal(first[name], second[name]) for name in first)
-    seen = [r.buffer.fields.observation["observation"].numpy() for r in learner.replicas]
+    seen = [r.buffer.latest(4).observation["observation"].numpy() for r in learner.replicas]
     assert not np.array_equal(*seen)
     steps = 4 * 2 * 4 * learner.agent.config.agent_settings.rollout_steps
     assert first["normalizers/observations/observation/count"] == int(learner.env_steps) == steps

@@ -41,7 +41,7 @@ def training_env(target, **settings):
 def play(env, steps, choose):
     """Each row's transitions, as dicts. `choose(row, number, observation)` gives an action."""
     state, drawn = env.reset(make_key(0, "reset")), env.draw(make_key(0, "draw"), steps)
-    step = tf.function(env.step, jit_compile=env.compiled, autograph=False)
+    step = tf.function(env.step, jit_compile=True, autograph=False) if env.compiled else env.step
     seen, rows = env.observe(state), [[] for _ in range(env.num_envs)]
 
     def pick(nest, row):
@@ -52,7 +52,7 @@ def play(env, steps, choose):
         drawn_t = tf.nest.map_structure(lambda x, t=t: x[t], drawn)
         try:
             state, outcome = step(state, {"action": tf.constant(np.array(actions))}, drawn_t)
-        except tf.errors.OpError:
+        except (tf.errors.OpError, StopIteration):
             raise env.failure from None
         idle = outcome.idle.numpy() if env.may_idle else np.zeros(env.num_envs, bool)
         assert not idle.all()

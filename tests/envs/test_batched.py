@@ -11,11 +11,13 @@ import rlapp
 from examples.environments.river_team import Regatta
 from examples.environments.river_vector import Rivers
 from rlapp import EnvError, UsageError
+from rlapp.configs.loader import resolve
 from rlapp.core.gaps import fill_gaps
 from rlapp.core.records import Transition
 from rlapp.core.spaces import MASK
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.runs.storage.metrics import read_metrics
+from rlapp.runs.studies.environments import as_trained
 from tests.envs.kinds import play, river, synced, training_env
 from tests.learners import make_config, make_learner, small_settings
 
@@ -163,7 +165,11 @@ class Capsizing(Rivers):
     def step(self, actions):
         place, rewards, *rest = super().step(actions)
         Capsizing.calls += self.num_envs > 1
-        return place, rewards * (np.nan if Capsizing.calls == 40 else 1), *rest
+        return (
+            place,
+            rewards * (np.nan if (Capsizing.calls, self.num_envs) == (40, 4) else 1),
+            *rest,
+        )
 
 
 def test_after_a_fault_a_batch_goes_on_or_resumes_with_fresh_episodes(tmp_path, caplog):
@@ -267,3 +273,8 @@ def test_pettingzoos_own_environment_is_played(name):
         rock, paper = play(env, 6, lambda row, *_: row)
     assert [(x["reward"], y["reward"]) for x, y in zip(rock, paper, strict=True)] == [(-1, 1)] * 6
     assert [x["truncated"] for x in rock] == [False, False, True] * 2
+
+
+def test_a_study_plans_the_rows_that_its_runs_will_have():
+    configs = [resolve(river(kind), overrides={"agent": "ppo"}) for kind in ("team", "vector")]
+    assert [config.num_envs for config in as_trained(configs)] == [9, 8]

@@ -130,3 +130,14 @@ def test_text_in_a_dict_observation_is_left_out_and_named():
     found = probe(EnvRecipe("Toy", factory=factory, frame_stack=2))
     assert list(found.description.observation_fields) == ["observation.cue"]
     assert found.left_out == ("`observation.mission` (a Text)",)
+
+
+def test_a_class_is_not_taken_for_gymnasiums_id_of_the_same_name(tmp_path):
+    file = tmp_path / "namesake.py"
+    file.write_text(
+        "import gymnasium as gym\n"
+        "class Acrobot(gym.Env):\n"
+        "    observation_space = action_space = gym.spaces.Discrete(17)\n"
+    )
+    assert EnvRecipe(f"{file}:Acrobot").make().action_space.n == 17
+    assert EnvRecipe(f"{file}:Acrobot-v1").make().action_space.n == 3

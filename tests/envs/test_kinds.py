@@ -83,7 +83,9 @@ def test_each_example_is_checked_learned_scored_filmed_and_exported(tmp_path, ki
         assert result.exit_code == 0, result.output
         return result.output
 
-    assert "is ready to train on.\n" in command("check-env", river(kind))
+    draws = kind in ("tensorflow", "team")
+    verdict = "is ready to train on" + (".\n" if draws else ", with 1 warning.\n")
+    assert verdict in command("check-env", river(kind))
     run, settings = tmp_path / "run", {"eval.every": 0, "eval.episodes": 1}
     rlapp.train(river(kind), steps=8000, run_dir=run, settings=settings)
     report = rlapp.evaluate(run, 2, env_kwargs={"current": 0.0})
@@ -92,7 +94,7 @@ def test_each_example_is_checked_learned_scored_filmed_and_exported(tmp_path, ki
     if kind in ("tensorflow", "vector"):
         logged = [row["info/pushed"] for row in read_metrics(run) if "info/pushed" in row]
         assert np.mean(logged) == pytest.approx(0.2, abs=0.02)
-    if kind in ("tensorflow", "team"):
+    if draws:
         rlapp.evaluate(run, 1, video=tmp_path / "film.gif")
         assert (tmp_path / "film.gif").stat().st_size > 500
     command("export", "--checkpoint", run, "--format", "onnx", "--output", tmp_path / "a.onnx")

@@ -4,8 +4,8 @@ The user's code may print, and stdout is for results, so each question sends tha
 """
 
 import sys
-from collections.abc import Mapping
-from contextlib import redirect_stdout
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from rlapp.configs.agent_lookup import DEFAULT_AGENT
@@ -13,8 +13,8 @@ from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
 from rlapp.envs.hosted.ids import find_spec
 from rlapp.envs.hosted.instances import Instances
-from rlapp.errors import EnvError
-from rlapp.runs.training.fit import agent_chooser, check_env, check_fit
+from rlapp.errors import EnvError, RlappError
+from rlapp.runs.training.fit import agent_chooser, check_env, check_fit, with_whole_batches
 
 
 def reward_threshold(config: Config) -> float | None:
@@ -33,9 +33,22 @@ def default_agent(target: str, overrides: Mapping[str, Any]) -> str:
         return DEFAULT_AGENT  # The fault may lie in one variant alone, whose runs will report it.
 
 
+def as_trained(configs: Sequence[Config]) -> list[Config]:
+    """Each with the `num_envs` that its run will have. A fault is left for that run to report."""
+    settled = list(configs)
+    with redirect_stdout(sys.stderr), Instances() as instances:
+        for index, config in enumerate(configs):
+            with suppress(RlappError):
+                found = check_env(config, None, instances)
+                settled[index] = with_whole_batches(config, None, found)
+    return settled
+
+
 def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
     """The config of `rlapp train`, or the refusal that it would give."""
     with redirect_stdout(sys.stderr), Instances() as instances:
         config = resolve(target, overrides=overrides, default_agent=agent_chooser(None, instances))
-        check_fit(config, check_env(config, None, instances).description)
+        found = check_env(config, None, instances)
+        config = with_whole_batches(config, None, found)
+        check_fit(config, found.description)
     return config

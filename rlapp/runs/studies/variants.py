@@ -14,7 +14,7 @@ from rlapp.configs.agent_lookup import agent_name
 from rlapp.configs.documents import parse_value
 from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
-from rlapp.runs.studies.environments import default_agent, reward_threshold
+from rlapp.runs.studies.environments import as_trained, default_agent, reward_threshold
 from rlapp.runs.studies.names import describe, digest
 from rlapp.runs.studies.pool import on_one_core
 
@@ -95,7 +95,10 @@ def plan_variants(
             # The lowest, because a run that stopped there had no chance to reach a higher one.
             goal = min(stops[config.env], default=reward_threshold(config))
             targets[config.env] = goal if target_return is None else target_return
-    return [Variant(config, settings, targets[config.env]) for config, settings in found.values()]
+    configs, settings_of = zip(*found.values(), strict=True)
+    with _each_message_once():
+        pairs = zip(as_trained(configs), settings_of, strict=True)
+    return [Variant(config, settings, targets[config.env]) for config, settings in pairs]
 
 
 def _section(key: str) -> str:

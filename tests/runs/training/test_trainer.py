@@ -104,7 +104,8 @@ def test_muzero_logs_its_model_and_its_search(train, messages):
         for step in steps
         for side in ("predicted", "target")
     }
-    assert "256 steps, 15.9 kB of memory" in messages.text  # 62 bytes a step.
+    # 256 steps of 30 bytes, 260 frames of 16 bytes and 9 of marks, and 4 first frames.
+    assert "256 steps, 14.2 kB of memory" in messages.text
     for simulations in (0, 7):
         policy = rlapp.load(result.run_dir, simulations=simulations)
         assert rlapp.evaluate(policy, 2, stochastic=True).mean >= 8
