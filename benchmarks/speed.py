@@ -116,8 +116,8 @@ def own_cartpole(folder: Path) -> None:
         compare(f"PPO CartPole: {name}", found[name], "our twin", found["twin"], "steps/s")
 
 
-def minatar(folder: Path) -> None:
-    envs, steps = 64, 2**20
+def minatar(folder: Path, envs: int = 8) -> None:
+    steps = 2**19
     settings = EQUAL | {"num_envs": envs, "steps": steps, "network.activation": "tanh"}
     settings |= {"log.every": 2**15}
     found = in_turns(
@@ -126,7 +126,11 @@ def minatar(folder: Path) -> None:
         SB3=quickest_sb3("MinAtar/Breakout-v1", envs, 40_000, [(1, False), (CORES, False)]),
     )
     for peer in ("rejax", "SB3"):
-        compare("PPO MinAtar Breakout, 64 envs", found["ours"], peer, found[peer], "steps/s")
+        compare(f"PPO MinAtar Breakout, {envs} envs", found["ours"], peer, found[peer], "steps/s")
+
+
+def minatar_64(folder: Path) -> None:
+    minatar(folder, envs=64)
 
 
 def lunarlander(folder: Path) -> None:
@@ -214,6 +218,7 @@ if __name__ == "__main__":
         cartpole_64,
         own_cartpole,
         minatar,
+        minatar_64,
         lunarlander,
         pong,
         sac,

@@ -26,10 +26,10 @@ class Team(Batch):
         self.agents = list(getattr(env, "possible_agents", ()))
         if not self.agents:
             raise EnvError(f"{name} has no `possible_agents`. List them all in `__init__`.")
-        spaces = (
+        observations, actions = (
             self._shared(name, x, getattr(env, f"{x}_space")) for x in ("observation", "action")
         )
-        super().__init__(env, *spaces, len(self.agents))
+        super().__init__(env, observations, actions, len(self.agents))
         self.kind = f"{self.rows} agents to an instance"
         self.steps = 0  # In this episode.
         self._time_limit = time_limit

@@ -29,10 +29,12 @@ class VectorBatch(Batch):
     kind = "a vector"
 
     def __init__(self, env: Any, name: str) -> None:
-        spaces = (require_space(env, f"single_{x}_space", name) for x in ("observation", "action"))
+        observations, actions = (
+            require_space(env, f"single_{x}_space", name) for x in ("observation", "action")
+        )
         if not isinstance(getattr(env, "num_envs", None), int | np.integer):
             raise EnvError(f"{name} has no `num_envs`. Set it in `__init__`.")
-        super().__init__(env, *spaces, int(env.num_envs))
+        super().__init__(env, observations, actions, int(env.num_envs))
         self._name = name
         layouts = (self.description.observations, self.description.actions)
         if any(leaf.in_one_of for layout in layouts for leaf in layout.leaves):

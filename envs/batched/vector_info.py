@@ -16,7 +16,7 @@ def numbers_by_row(
     info: Mapping[str, Any], rows: int, prefix: str = "", depth: int = 1
 ) -> dict[str, np.ndarray]:
     """Float `[rows]` by dotted key, with NaN where a row has none. A lone number is every row's."""
-    numbers = {}
+    numbers: dict[str, np.ndarray] = {}
     for key, value in itertools.islice(info.items(), 4 * MOST_KEYS):
         if key in ("final_obs", "final_info") or _is_flags(key, info):
             continue

@@ -70,7 +70,7 @@ class Comparison:
             steps, elapsed = steps + 1, elapsed + 1
             place = f"At step {elapsed} of the episode with seed {episode}, after {_spell(action)}"
             seen, reward, terminated, truncated, _ = self._original.step(action)
-            real = {**seen, "reward": reward, "terminated": terminated}
+            real: dict[str, Any] = {**seen, "reward": reward, "terminated": terminated}
             if terminated or truncated:
                 real.pop(MASK, None)
             if not terminated and elapsed != self._time_limit:

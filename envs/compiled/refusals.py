@@ -38,8 +38,9 @@ def require_compilable(batch: CompiledBatch, xla: bool) -> None:
         traced(batch.step, xla=True)(batch.reset(key), batch.any_action(), drawn)
     except tf.errors.OpError as error:
         unsupported = re.search(r"unsupported operations.*?: (\w+) \(", error.message, re.DOTALL)
-        cause = f"XLA has no kernel for its op {unsupported[1]}" if unsupported else None
+        cause = error.message.strip().splitlines()[0]
+        cause = f"XLA has no kernel for its op {unsupported[1]}" if unsupported else cause
         raise CompileError(
-            f"{name} cannot be compiled: {cause or error.message.strip().splitlines()[0]}.\n"
+            f"{name} cannot be compiled: {cause}.\n"
             "Use other ops, with shapes that do not depend on values, or add `--set xla=never`."
         ) from error

@@ -21,9 +21,11 @@ class _Functions:
     """Traced on first use, and shared by the views of one environment. Each takes flat arrays."""
 
     def __init__(self, env: CompiledEnv, name: str) -> None:
-        spaces = (require_space(env, x, name) for x in ("observation_space", "action_space"))
+        observations, actions = (
+            require_space(env, x, name) for x in ("observation_space", "action_space")
+        )
         players = env.metadata.get("players", 1)
-        description = EnvDescription(*spaces, defines(env, "action_mask"), players)
+        description = EnvDescription(observations, actions, defines(env, "action_mask"), players)
         self.rules = Rules(env, description, name)
 
     @cached_property

@@ -82,8 +82,9 @@ class Task(ABC):
             for path, value in jax.tree_util.tree_leaves_with_path(info)
             if isinstance(value, jax.Array | int | float) and jnp.ndim(value) == 0
         }
-        flags = (jnp.reshape(jnp.bool_(flag), ()) for flag in (terminated, truncated))
-        return Result(self._conform(after), jnp.reshape(jnp.float32(reward), ()), *flags, numbers)
+        terminated, truncated = (jnp.reshape(jnp.bool_(x), ()) for x in (terminated, truncated))
+        reward = jnp.reshape(jnp.float32(reward), ())
+        return Result(self._conform(after), reward, terminated, truncated, numbers)
 
     @cached_property
     def structure(self) -> Moment:

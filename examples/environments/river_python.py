@@ -28,4 +28,4 @@ class River(gym.Env):
         return self.place, 1.0 if across else -0.1, across, False, {"pushed": pushed}
 
 
-gym.register("River-v0", entry_point=River, max_episode_steps=30)
+gym.register("River-v0", entry_point=f"{__name__}:River", max_episode_steps=30)
