@@ -1,17 +1,25 @@
 """One sub-network's optimizer, run on all its parameters as a single flat vector."""
 
+from collections.abc import Sequence
+
 import keras
 import tensorflow as tf
 
 from rlapp.configs.schema import Config, SubNetworkOptimizer
 from rlapp.core.networks import SubNetwork
 from rlapp.core.pruning import magnitude_mask
+from rlapp.core.tensorflow_private import is_tracing_for_xla, optimization_barrier
 
+_MOST_FUSED = 2**14
 _ADAMW_WEIGHT_DECAY = 0.01
 
 
-def flatten(tensors: list[tf.Tensor]) -> tf.Tensor:
-    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+def flatten(parts: Sequence[tf.Tensor]) -> tf.Tensor:
+    vectors = [tf.reshape(part, [-1]) for part in parts]
+    if is_tracing_for_xla() and sum(x.shape[0] for x in vectors) > _MOST_FUSED:
+        # Fused with what makes its parts and split over CPU threads, the join takes milliseconds.
+        vectors = [optimization_barrier(x) for x in vectors]
+    return tf.concat(vectors, axis=0)
 
 
 class FlatOptimizer:
