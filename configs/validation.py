@@ -95,11 +95,8 @@ def check_together(config: Config) -> None:
             f"{config.agent}. Use --agent {able[0]}, or give the agent a short memory with "
             "frame_stack."
         )
-    if config.exclusive and (config.num_envs, config.replicas) != (1, 1):
-        problems.append(
-            "exclusive=true allows one instance of the environment. Set num_envs and replicas to "
-            f"1, not {config.num_envs} and {config.replicas}."
-        )
+    if config.exclusive and config.replicas != 1:
+        problems.append("exclusive=true allows one instance of the environment. Set replicas to 1.")
     if not config.eval.episodes and (config.stop.patience or config.stop.target_return is not None):
         problems.append(
             "stop.target_return and stop.patience need evaluations, and eval.episodes is 0. "

@@ -25,8 +25,11 @@ class _PackedCreator:
     def __init__(self, creator: Any) -> None:
         self._pickled = cloudpickle.dumps(creator)
 
+    def unpacked(self) -> Any:
+        return pickle.loads(self._pickled)
+
     def __call__(self, **kwargs: Any) -> gym.Env:
-        return pickle.loads(self._pickled)(**kwargs)
+        return self.unpacked()(**kwargs)
 
 
 def pack(recipe: EnvRecipe) -> bytes:
@@ -64,11 +67,12 @@ def unpack(packed: bytes) -> EnvRecipe:
 
 
 def _pack_spec(spec: EnvSpec) -> bytes:
-    creator: Any = spec.entry_point
+    creator: Any = spec.entry_point or spec.vector_entry_point
     if isinstance(creator, str) and creator.startswith(_SCRIPT):
         creator = import_user_object(creator)
     if callable(creator):
         creator = _PackedCreator(creator)
+    single, vector = (creator, None) if spec.entry_point else (None, creator)
     return cloudpickle.dumps(
-        dataclasses.replace(spec, entry_point=creator, vector_entry_point=None)
+        dataclasses.replace(spec, entry_point=single, vector_entry_point=vector)
     )

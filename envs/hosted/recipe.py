@@ -165,6 +165,8 @@ class EnvRecipe:
         try:
             if isinstance(creator, str):
                 creator = load_env_creator(creator)
+            if hasattr(creator, "unpacked"):  # In a worker.
+                creator = creator.unpacked()
             adapter = adapter_for(creator) if spec.entry_point else VECTOR
             if PARALLEL_ENV in (spec.id, getattr(creator, "__name__", "")):
                 adapter = PARALLEL

@@ -69,7 +69,8 @@ class _GymnaxTask(Task):
             return None, draw_planes(np.asarray(moment.observation)) if self._is_planes else None
         from matplotlib import pyplot
 
-        figure, _ = self._env.render(moment.state, self._params)
+        self._env.render(moment.state, self._params)
+        figure = pyplot.gcf()  # What `render` returns differs from one to the next.
         figure.canvas.draw()
         picture = np.array(figure.canvas.buffer_rgba())
         pyplot.close(figure)

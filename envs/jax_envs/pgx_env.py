@@ -15,6 +15,9 @@ from rlapp.envs.jax_envs.task import Moment, Result, Task
 from rlapp.envs.jax_envs.view import JaxView
 from rlapp.errors import UsageError
 
+_ALTERNATE = "a player can move twice in a row. Turns must strictly alternate."
+_MOVES_TWICE = ("backgammon", "leduc_holdem")  # A user's own game shows it only when it is played.
+
 
 class _PgxTask(Task):
     def __init__(self, env: Any, name: str) -> None:
@@ -23,6 +26,8 @@ class _PgxTask(Task):
         self._players = int(env.num_players)
         if self._players > 2:
             raise UsageError(f"{name} has {self._players} players. rlapp trains 1 or 2 players.")
+        if type(env).__module__.removeprefix("pgx.") in _MOVES_TWICE:
+            raise UsageError(f"{name} cannot be trained on: {_ALTERNATE}")
         state = self.shapes_of(env.init)
         seen, is_flags = state.observation, state.observation.dtype == np.bool_
         low, high, dtype = (0, 1, np.bool_) if is_flags else (-np.inf, np.inf, np.float32)
@@ -53,7 +58,7 @@ class _PgxTask(Task):
         if self._players == 2 and not np.asarray(after.state.terminated):
             movers = {int(moment.state.current_player) for moment in (before, after)}
             if len(movers) == 1:
-                raise ContractError("a player moves twice in a row. Turns must strictly alternate.")
+                raise ContractError(_ALTERNATE)
 
     def render(self, moment: Moment, screen: Any) -> tuple[Any, np.ndarray | None]:
         if not self.metadata["render_modes"]:

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
 import numpy as np
 
 from rlapp.configs.agent_lookup import agent_title, built_in_agents
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from rlapp.core.agent import Agent
     from rlapp.runs.acting import Actor, PolicyBatch
 
-EnvFactory = Callable[..., gymnasium.Env]
+EnvFactory = Callable[..., Any]  # Makes an environment of any kind.
 _SIMULATIONS = "simulations"
 
 

@@ -278,3 +278,28 @@ def test_pettingzoos_own_environment_is_played(name):
 def test_a_study_plans_the_rows_that_its_runs_will_have():
     configs = [resolve(river(kind), overrides={"agent": "ppo"}) for kind in ("team", "vector")]
     assert [config.num_envs for config in as_trained(configs)] == [9, 8]
+
+
+def test_a_vector_that_only_this_process_registered_is_played_in_a_worker():
+    gym.register("Unseen-v0", vector_entry_point=lambda num_envs: Rivers(num_envs, current=0))
+    with training_env("Unseen-v0", num_workers=1, frame_stack=2) as env:
+        [steps, *_] = play(env, 2, lambda *_: 1)
+    assert "1 worker" in env.summary
+    assert [x["final"]["observation"].tolist() for x in steps] == [[0, 1], [1, 2]]
+
+
+def test_an_exclusive_team_is_never_open_twice(tmp_path):
+    class Counted(Regatta):
+        open = 0
+
+        def __init__(self):
+            super().__init__()
+            Counted.open += 1
+            assert Counted.open == 1
+
+        def close(self):
+            Counted.open -= 1
+
+    settings = small_settings("ppo", num_envs=1, exclusive=True, eval__episodes=2, xla="never")
+    assert rlapp.train(Counted, steps=144, run_dir=tmp_path, settings=settings).steps == 144
+    assert Counted.open == 0

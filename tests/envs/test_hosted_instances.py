@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import rlapp
 from rlapp.envs.hosted.exclusive import hold_exclusively
 from rlapp.envs.hosted.probe import probe
 from rlapp.envs.hosted.recipe import EnvRecipe
@@ -38,11 +39,9 @@ def test_a_second_instance_that_fails_gets_the_mend(tmp_path):
 def test_exclusive_means_one_environment():
     with instances_of("cartpole", exclusive=True) as (instances, _):
         assert instances.config.num_envs == 1
-    with (
-        pytest.raises(UsageError, match="exclusive=true allows one instance"),
-        instances_of("cartpole", exclusive=True, num_envs=4),
-    ):
-        pass
+    for more in ({"num_envs": 4}, {"replicas": 2}):
+        with pytest.raises(UsageError, match="exclusive=true allows one instance"):
+            rlapp.train("cartpole", settings={"exclusive": True, **more})
 
 
 def test_another_process_waits_for_an_exclusive_environment(tmp_path):

@@ -152,6 +152,7 @@ def test_what_jax_cannot_trace_is_named(caplog):
     ("target", "kwargs", "cause"),
     [
         ("pgx/otello", {}, "Did you mean `pgx/othello`"),
+        ("pgx/leduc_holdem", {}, "can move twice"),
         ("pgx/sparrow_mahjong", {}, "has 3 players"),
         ("pgx/2048", {"size": 5}, "takes no keyword argument"),
         (river("jax"), {"curent": 0}, "takes no keyword argument `curent`"),

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from rlapp.configs.schema import Config, EvalSettings
@@ -33,7 +32,7 @@ from rlapp.runs.evaluation.outputs import WindowClosedError, check_outputs, open
 from rlapp.runs.evaluation.report import EvalReport, missing_metric
 from rlapp.runs.policy import Policy, load
 
-EnvSource = str | Callable[..., gymnasium.Env]
+EnvSource = str | Callable[..., Any]
 
 
 @dataclass

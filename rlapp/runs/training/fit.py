@@ -39,7 +39,17 @@ def check_env(config: Config, factory: EnvFactory | None, instances: Instances) 
     if config.eval.video_every is not None:
         prepare_to_render(recipe)
     with if_imported(lambda: _prepare_tensorflow(config)):
-        return instances.check(recipe)
+        found = instances.check(recipe)
+    if config.exclusive and config.num_envs > (rows := _rows_of_one(recipe, found)):
+        raise UsageError(
+            "exclusive=true allows one instance of the environment. "
+            f"Set num_envs to {rows}, not {config.num_envs}."
+        )
+    return found
+
+
+def _rows_of_one(recipe: EnvRecipe, found: Probe) -> int:
+    return found.rows if trains_as_batch(recipe, found) else 1
 
 
 def _prepare_tensorflow(config: Config) -> None:
@@ -51,7 +61,7 @@ def _prepare_tensorflow(config: Config) -> None:
 
 def with_whole_batches(config: Config, factory: EnvFactory | None, found: Probe) -> Config:
     """Raises `num_envs` to a multiple of the rows that one instance fills."""
-    rows = found.rows if trains_as_batch(EnvRecipe.from_config(config, factory), found) else 1
+    rows = _rows_of_one(EnvRecipe.from_config(config, factory), found)
     count = math.ceil(config.num_envs / rows) * rows
     if count == config.num_envs:
         return config
