@@ -14,6 +14,9 @@ from rlapp.core.spaces import Layout
 from rlapp.envs.compiled.environment import CompiledEnv, Step
 from rlapp.envs.jax_envs.task import Moment, Task, dtype_of, success_in
 
+# TensorFlow's XLA cannot read JAX's stack frames, and warns of each.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+
 
 class InTensorFlow(CompiledEnv):
     """A state is the list of a moment's arrays."""
