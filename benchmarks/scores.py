@@ -31,7 +31,14 @@ JOBS = {
     "lunarlander-muzero": ("lunarlander", "muzero", 200),
     "catch": ("catch", "muzero", 1),
     "tictactoe": ("tictactoe", "muzero", "at most 2% lost"),
-    "connect4": ("connect4", "muzero", "95% and 50% won"),
+    "connect4": ("connect4", "muzero", "85% won against minimax"),
+    "tictactoe-alphazero": ("tictactoe", "alphazero", "none lost"),
+    "connect4-alphazero": ("connect4", "alphazero", "95% won against minimax"),
+    "othello-alphazero": ("othello", "alphazero", "97.5% won against random"),
+    "pendulum-muzero": ("pendulum", "muzero", -180),
+    "lunarlander-continuous-muzero": ("lunarlander-continuous", "muzero", 200),
+    "2048-muzero": ("2048", "muzero", 5000),
+    "2048-muzero-without-chance": ("2048", "muzero", ""),
     "pendulum-sac": ("pendulum", "sac", -165),
     "lunarlander-continuous-sac": ("lunarlander-continuous", "sac", 250),
     "halfcheetah-sac": ("halfcheetah", "sac", 6000),
@@ -50,18 +57,21 @@ JOBS = {
 MINATAR = ("asterix", "breakout", "freeway", "seaquest", "space-invaders")
 JOBS |= {f"{x}-{agent}": (f"minatar-{x}", agent, "") for x in MINATAR for agent in ("ppo", "dqn")}
 NEEDS = {"fetch-sac": "gymnasium_robotics"}
-STEPS = dict.fromkeys(("frozenlake-dqn", "cliffwalking-dqn", "taxi-dqn"), 200_000)  # No preset.
+SETTINGS = {f"{x}-dqn": {"steps": 200_000} for x in ("frozenlake", "cliffwalking", "taxi")}
+SETTINGS["2048-muzero-without-chance"] = {"muzero.chance_outcomes": 0}
 BY_SUCCESS = {"fetch-sac"}
 OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}
+OPPONENTS["othello"] = OPPONENTS["connect4"]
 
 
 def score(name: str, seed: int, folder: Path) -> tuple[float | str, int, float]:
     target, agent, _ = JOBS[name]
     run_dir = folder / f"{name}-{seed}"
-    budget = {"steps": STEPS[name]} if name in STEPS else {}
-    run = train(target, run_dir, ONE_CORE | budget | {"agent": agent, "seed": seed})
-    if name in OPPONENTS:
-        games = {o: evaluate(run_dir, "--opponent", o, "--episodes", 200) for o in OPPONENTS[name]}
+    run = train(target, run_dir, ONE_CORE | SETTINGS.get(name, {}) | {"agent": agent, "seed": seed})
+    if target in OPPONENTS:
+        games = {
+            o: evaluate(run_dir, "--opponent", o, "--episodes", 200) for o in OPPONENTS[target]
+        }
         value = "; ".join(f"{o}: {g['wins']}-{g['draws']}-{g['losses']}" for o, g in games.items())
     else:
         value = round(evaluate(run_dir)["success_rate" if name in BY_SUCCESS else "mean"], 2)
@@ -89,7 +99,7 @@ def main() -> None:
         }
         for name, futures in runs.items():
             values, steps, seconds = zip(*(future.result() for future in futures), strict=True)
-            median = "" if name in OPPONENTS else statistics.median(values)
+            median = "" if JOBS[name][0] in OPPONENTS else statistics.median(values)
             each = ", ".join(map(str, values))
             print_row(name, f"{steps[0]:,}", JOBS[name][2], median, each, round(max(seconds)))
 

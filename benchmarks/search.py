@@ -15,8 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.peer_envs import run_peer
-from rlapp.agents.muzero.search import Expansion, Root, SearchResult, draw_noise, search
-from rlapp.agents.muzero.settings import MuZeroSettings
+from rlapp.core.search.loop import Expansion, Root, SearchResult, draw_search_noise, search
+from rlapp.parts import SearchSettings
 from rlapp.runs.cpu_tuning import tune_xla
 
 BATCHES = (16, 64, 256)
@@ -39,7 +39,7 @@ def random_model(num_actions: int) -> dict[str, np.ndarray]:
 
 
 def compile_search(
-    model: dict[str, np.ndarray], settings: MuZeroSettings, batch: int, *, noisy: bool
+    model: dict[str, np.ndarray], settings: SearchSettings, batch: int, *, noisy: bool
 ) -> Callable[[], SearchResult]:
     def predict(state: tf.Tensor) -> tuple[tf.Tensor, ...]:
         outputs = tf.nn.relu(state @ model["trunk"]) @ model["heads"]
@@ -48,16 +48,16 @@ def compile_search(
     def step(state: tf.Tensor, action: tf.Tensor) -> Expansion:
         state = tf.tanh(state @ model["dynamics"] + tf.gather(model["actions"], action))
         logits, value, reward = predict(state)
-        return Expansion(reward, logits, value, state)
+        return Expansion(reward, DISCOUNT, logits, value, state)
 
     @tf.function(jit_compile=True, autograph=False)
     def compiled(state: tf.Tensor, noise: dict | None) -> SearchResult:
         logits, value, _ = predict(state)
-        return search(Root(logits, value, state), step, settings, discount=DISCOUNT, noise=noise)
+        return search(Root(logits, value, state), step, settings, noise)
 
     @tf.function(autograph=False)
     def run(key: tf.Tensor, state: tf.Tensor) -> SearchResult:
-        noise = draw_noise(settings, key, (batch,), len(model["actions"])) if noisy else None
+        noise = draw_search_noise(settings, key, (batch,), len(model["actions"])) if noisy else None
         return compiled(state, noise)
 
     inputs = tf.constant([0, 0], tf.int64), tf.constant(model["states"][:batch])
@@ -69,7 +69,7 @@ def compare(model_file: Path, rule: str, batch: int, simulations: int, repeats: 
     """One row of the table."""
     model = dict(np.load(model_file))
     # mctx's defaults; the other settings' defaults are the same in both libraries.
-    settings = MuZeroSettings(
+    settings = SearchSettings(
         search=rule, simulations=simulations, unvisited_value="zero", min_q_range=1e-8
     )
     job = {

@@ -28,6 +28,13 @@ class Sizes(NamedTuple):
     output_unit: int  # Bytes that training needs for each further output of a network.
 
 
+class Traits(NamedTuple):
+    """What an agent's defaults may depend on."""
+
+    one_choice: bool  # Whether an action is a single discrete choice.
+    large_images: bool  # Whether it sees pictures, as opposed to boards.
+
+
 class AgentSettings(Section):
     """An agent's section of the config. The docstring under each field is its line of help."""
 
@@ -43,6 +50,7 @@ class AgentSettings(Section):
     players: ClassVar[tuple[int, ...]] = (1,)
     masks: ClassVar[bool] = False  # Whether it keeps to an action mask.
     recurrent: ClassVar[bool] = False  # Whether it follows `network.recurrent`.
+    needs_rules: ClassVar[bool] = False  # Whether it plans with `Agent.rules`.
 
     title: ClassVar[str] = ""  # How a built-in agent's name is written in text.
     defaults: ClassVar[Mapping[str, Any]] = {}  # For the shared settings, by their dotted keys.
@@ -52,6 +60,13 @@ class AgentSettings(Section):
     }
     # Its settings that decide what the weights mean, and so must match for `--init-from`.
     architecture: ClassVar[tuple[str, ...]] = ()
+    # Its settings that its first release lacked. At their defaults, they rename no study.
+    added_later: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def defaults_for(cls, traits: Traits) -> Mapping[str, Any]:
+        """More `defaults`, for this kind of environment. Its own keys start with its section."""
+        return {}
 
     def buffer_length(self, num_envs: int) -> int:
         """Steps of each environment that the buffer keeps."""

@@ -16,6 +16,7 @@ import tomli_w
 from rlapp.agents import BUILT_IN
 from rlapp.configs import catalog
 from rlapp.configs.agent_lookup import DEFAULT_AGENT, UncheckedSettings, settings_class
+from rlapp.configs.agent_settings import AgentSettings, Traits
 from rlapp.configs.documents import MAX_BYTES, TOO_LARGE, looks_like_file, read_document
 from rlapp.configs.keys import NONE, Table, flatten
 from rlapp.configs.layers import Layer, LayerReader, named_agent
@@ -31,13 +32,15 @@ def resolve(
     *,
     overrides: Mapping[str, Any] | None = None,
     default_agent: Callable[[Config], str] | None = None,
+    traits: Callable[[Config], Traits | None] | None = None,
     other_agents: Sequence[str] = (),
 ) -> Config:
     """The config of a run on `target`: a preset, a Gymnasium id or a TOML file.
 
     `overrides` holds dotted keys or nested dicts. If nothing names an agent, `default_agent`
-    chooses a built-in one, given the config that the first would get. The file may hold sections
-    for `other_agents` too.
+    chooses a built-in one, given the config that the first would get. `traits` looks at the
+    environment, if the agent's defaults depend on it. The file may hold sections for
+    `other_agents` too.
     """
     overrides, path = overrides or {}, target_file(target)
     source = f"{path}: " if path else ""
@@ -65,6 +68,10 @@ def resolve(
     reader.refuse_unknown(layers, agent)
     if reader.merge(layers, agent).exclusive:  # Over the defaults, and under the user's own.
         layers.insert(layers.index(own[0]), reader.layer("", {"num_envs": 1}))
+    fitted = settings_class(agent).defaults_for
+    is_fitted = fitted.__code__ is not AgentSettings.defaults_for.__code__
+    if traits and is_fitted and (found := traits(reader.merge(layers, agent))):
+        layers.insert(1, reader.layer(f"The defaults of {agent}: ", fitted(found)))
     config = _build(reader, layers, agent)
 
     if remark:

@@ -21,6 +21,7 @@ from rlapp.configs.fields import (
 
 OptimizerName = Annotated[Literal["adam", "adamw", "sgd", "rmsprop"], AnyCase]
 Auto = Annotated[Literal["auto"], AnyCase]
+EARLIER = "earlier"  # As an opponent, the best checkpoint so far.
 METRICS = ("mean_return", "median_return", "min_return", "success_rate", "win_rate")
 
 
@@ -138,6 +139,9 @@ class EvalSettings(Section):
     """Cap on an evaluation episode. Unset, it is the environment's time limit, or 10,000."""
     opponent: str = "random"
     """In two-player games: `random`, `minimax`, `perfect` or a checkpoint's path."""
+    opponents: tuple[str, ...] | None = None
+    """More to play in training; `earlier` is the best checkpoint so far. Unset, they are
+    `random`, `earlier` and, in a compiled game, `minimax`."""
     video_every: Count | None = None
     """Steps between filmed episodes; 0 is only at the end. Unset, nothing is filmed."""
 

@@ -11,6 +11,7 @@ from rlapp.errors import CheckpointError, EnvError, RlappError, UsageError
 from rlapp.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rlapp.core.known_rules import Symmetry
     from rlapp.envs.compiled.environment import CompiledEnv, Step
     from rlapp.runs.agent_checks.suite import check_agent
     from rlapp.runs.evaluation.evaluate import evaluate
@@ -29,6 +30,7 @@ __all__ = [
     "RlappError",
     "RunState",
     "Step",
+    "Symmetry",
     "TrainResult",
     "UsageError",
     "check_agent",
@@ -54,7 +56,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "parts":
         return importlib.import_module("rlapp.parts")
-    if name in ("CompiledEnv", "Step"):
+    if name in ("CompiledEnv", "Step", "Symmetry"):
         importlib.import_module("rlapp.system.tf_import").import_tensorflow()
         return getattr(importlib.import_module("rlapp.envs.compiled.environment"), name)
     if name not in _HOMES:

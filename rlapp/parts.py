@@ -12,6 +12,7 @@ from rlapp.configs.agent_settings import (
     Range,
     ReplaySettings,
     Sizes,
+    Traits,
     must_divide,
 )
 from rlapp.configs.fields import (
@@ -25,6 +26,8 @@ from rlapp.configs.fields import (
     Schedule,
 )
 from rlapp.configs.schema import Config
+from rlapp.configs.search_settings import SearchSettings, Simulations
+from rlapp.errors import UsageError
 from rlapp.system.tf_import import import_tensorflow
 
 if TYPE_CHECKING:
@@ -34,10 +37,11 @@ if TYPE_CHECKING:
     from rlapp.core.buffer import Buffer
     from rlapp.core.compilation import traced
     from rlapp.core.distributions import PolicyHead
-    from rlapp.core.networks import SubNetwork, chain
+    from rlapp.core.known_rules import Symmetry
+    from rlapp.core.networks import SubNetwork, chain, flattened
     from rlapp.core.off_policy import OffPolicyAgent
     from rlapp.core.randomness import subkey
-    from rlapp.core.records import Decision, Nest, Tensors, Transition, merge_axes
+    from rlapp.core.records import Decision, Nest, Tensors, Transition, merge_axes, where_rows
     from rlapp.core.returns import (
         discounted_returns,
         explained_variance,
@@ -45,12 +49,15 @@ if TYPE_CHECKING:
         linear_scan,
     )
     from rlapp.core.schedules import decay, piecewise
+    from rlapp.core.search.loop import Expansion, Root, draw_search_noise, search
+    from rlapp.core.search.tree import best_action
     from rlapp.core.spaces import MASK, EnvDescription
     from rlapp.core.stages import Loss, Stage
     from rlapp.core.transforms import (
+        saturation_warnings,
         scalar_to_support,
         scale_gradient,
-        support_limit,
+        share_saturated,
         support_to_scalar,
     )
     from rlapp.core.transitions import Batch
@@ -67,6 +74,7 @@ __all__ = [
     "Count",
     "Decision",
     "EnvDescription",
+    "Expansion",
     "Fraction",
     "Loss",
     "Nest",
@@ -79,29 +87,41 @@ __all__ = [
     "PositiveCount",
     "Range",
     "ReplaySettings",
+    "Root",
     "Schedule",
+    "SearchSettings",
+    "Simulations",
     "Sizes",
     "Stage",
     "SubNetwork",
+    "Symmetry",
     "Targets",
     "Tensors",
+    "Traits",
     "Transition",
+    "UsageError",
+    "best_action",
     "chain",
     "decay",
     "discounted_returns",
+    "draw_search_noise",
     "explained_variance",
+    "flattened",
     "generalized_advantages",
     "is_bounded",
     "linear_scan",
     "merge_axes",
     "must_divide",
     "piecewise",
+    "saturation_warnings",
     "scalar_to_support",
     "scale_gradient",
+    "search",
+    "share_saturated",
     "subkey",
-    "support_limit",
     "support_to_scalar",
     "traced",
+    "where_rows",
 ]
 
 _IN_CORE = {
@@ -111,10 +131,11 @@ _IN_CORE = {
     "buffer": ("Buffer",),
     "compilation": ("traced",),
     "distributions": ("PolicyHead",),
-    "networks": ("SubNetwork", "chain"),
+    "known_rules": ("Symmetry",),
+    "networks": ("SubNetwork", "chain", "flattened"),
     "off_policy": ("OffPolicyAgent",),
     "randomness": ("subkey",),
-    "records": ("Decision", "Nest", "Tensors", "Transition", "merge_axes"),
+    "records": ("Decision", "Nest", "Tensors", "Transition", "merge_axes", "where_rows"),
     "returns": (
         "discounted_returns",
         "explained_variance",
@@ -122,9 +143,17 @@ _IN_CORE = {
         "linear_scan",
     ),
     "schedules": ("decay", "piecewise"),
+    "search.loop": ("Expansion", "Root", "draw_search_noise", "search"),
+    "search.tree": ("best_action",),
     "spaces": ("MASK", "EnvDescription"),
     "stages": ("Loss", "Stage"),
-    "transforms": ("scalar_to_support", "scale_gradient", "support_limit", "support_to_scalar"),
+    "transforms": (
+        "scalar_to_support",
+        "scale_gradient",
+        "saturation_warnings",
+        "share_saturated",
+        "support_to_scalar",
+    ),
     "transitions": ("Batch",),
 }
 

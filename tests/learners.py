@@ -28,6 +28,15 @@ SMALL = {
         "muzero.learning_starts": 0,
         "muzero.replay_size": 256,
     },
+    "alphazero": {
+        "alphazero.simulations": 4,
+        "alphazero.batch_size": 16,
+        "alphazero.updates_per_step": 0.1,
+        "alphazero.learning_starts": 0,
+        "alphazero.replay_size": 256,
+        "network.channels": 4,
+        "network.blocks": 1,
+    },
     **{
         agent: {
             f"{section}.batch_size": 16,

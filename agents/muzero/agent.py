@@ -1,16 +1,16 @@
 """MuZero (Schrittwieser et al., 2020): acts by searching a learned model, and learns from that."""
 
 from collections.abc import Callable
+from functools import partial
 
 import tensorflow as tf
 
-from rlapp.agents.muzero import search
 from rlapp.agents.muzero.loss import muzero_loss, prediction_histograms
 from rlapp.agents.muzero.model import Model
+from rlapp.agents.muzero.planning import Planner
 from rlapp.agents.muzero.replay import Replayed, replay
 from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.targets import bootstrap_states, loss_masks, real_rewards, value_targets
-from rlapp.agents.muzero.tree import best_action
 from rlapp.parts import (
     MASK,
     Agent,
@@ -23,9 +23,14 @@ from rlapp.parts import (
     Stage,
     Targets,
     Tensors,
+    best_action,
+    draw_search_noise,
     merge_axes,
     piecewise,
-    support_limit,
+    saturation_warnings,
+    search,
+    share_saturated,
+    subkey,
     support_to_scalar,
     traced,
 )
@@ -41,29 +46,28 @@ class MuZero(Agent):
         settings = self.settings
         self.model = Model(self)
         self.prioritized = settings.priority_alpha > 0
-        self._discount = settings.gamma if description.players == 1 else -settings.gamma
+        self._planner = Planner(self.model, settings, description.players)
         self._updates = settings.updates_per_rollout(config.num_envs)
         # The search is compiled even where the encoder around it is not.
         self._search = traced(self._search_from, xla=config.xla != "never")
 
-    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Tensors:
-        return search.draw_noise(self.settings, key, shape, self.model.num_actions)
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
+        noise = draw_search_noise(self.settings, key, shape, self._planner.width)
+        return noise | {"samples": self.model.actions.draw_noise(subkey(key, "samples"), shape)}
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
-        root = self._root(observation)
-        if self.settings.simulations:
-            result = self._search(root, noise, piecewise(self.settings.temperatures, progress))
-            index = result.action
-            # In the reward's own units, since the scale will have moved by the time it is read.
-            value = result.value * self.reward_normalizer.scale()
-            extras = {"policy": result.policy, "value": value, "depth": result.depth}
-        else:
-            logits = root.logits if noise is None else root.logits + noise["gumbel"]
-            index, extras = best_action(logits, root.legal), {}
-        return Decision({"discrete": tf.cast(index, tf.int64)[:, None]}, extras=extras)
+        state, mask = self.model.represent(observation), observation.get(MASK)
+        if not self.settings.simulations:
+            root = self._planner.root(state, mask, noise and noise["samples"])
+            edge = best_action(root.logits + (noise or {}).get("gumbel", 0.0), root.legal)
+            return Decision(self.model.actions.pick(root.state.candidates, edge))
+        temperature = piecewise(self.settings.temperatures, progress)
+        action, extras = self._search(state, mask, noise, temperature)
+        return Decision(action, extras=extras)
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Replayed:
-        return replay(buffer, key, self._updates * self.settings.batch_size, self.settings)
+        count = self._updates * self.settings.batch_size
+        return replay(buffer, key, count, self.settings, self.model.actions)
 
     def targets(self, steps: Replayed) -> Targets:
         settings, span = self.settings, steps.span
@@ -73,11 +77,18 @@ class MuZero(Agent):
             states = bootstrap_states(span, settings.unroll_steps, settings.target_steps)
             searched = self.reward_normalizer(steps.search_value)
             bootstrap = tf.where(states < span.length[:, None], searched, bootstrap)
-        value = value_targets(reward, bootstrap, span, settings.target_steps, self._discount)
-        policy = steps.policy
+        passes = tf.fill(reward.shape, self.description.players == 2)
+        passes = ~steps.moves_again if self.description.names_turns else passes
+        value = value_targets(
+            reward, bootstrap, passes, span, settings.target_steps, settings.gamma
+        )
+        searched_policy = (steps.policy, steps.candidates)
         if steps.to_reanalyse:
-            fresh = self._in_pieces(self._search_policy, steps.to_reanalyse)
-            policy = tf.concat([fresh, policy[fresh.shape[0] :]], axis=0)
+            searched_policy = tf.nest.map_structure(
+                lambda fresh, stored: tf.concat([fresh, stored[fresh.shape[0] :]], axis=0),
+                self._in_pieces(self._search_policy, steps.to_reanalyse, searched_policy),
+                searched_policy,
+            )
 
         # [minibatch, update], as `minibatch_order` assigns the samples.
         importance = tf.reshape(steps.relative_probability, [-1, self._updates])
@@ -86,15 +97,17 @@ class MuZero(Agent):
             "observation": steps.observation,
             "next_observation": steps.next_observation,
             "action": steps.action,
-            "policy": policy,
+            "policy": searched_policy[0],
+            "candidates": searched_policy[1],
+            "moves_again": ~passes[:, : settings.unroll_steps],
             "value": value,
             "reward": reward[:, : settings.unroll_steps],
             "masks": loss_masks(span, settings.unroll_steps),
             "importance": tf.reshape(importance / tf.reduce_max(importance, axis=0), [-1]),
         }
         metrics = steps.search_metrics | {
-            "train/value_saturation": _saturation(value[:, 0], settings.value_support),
-            "train/reward_saturation": _saturation(reward[:, 0], settings.reward_support),
+            "train/value_saturation": share_saturated(value[:, 0], settings.value_support),
+            "train/reward_saturation": share_saturated(reward[:, 0], settings.reward_support),
         }
         if not self.prioritized:
             return Targets(samples, metrics)
@@ -106,56 +119,63 @@ class MuZero(Agent):
         # Assigned in turn, so that every minibatch gets its share of the reanalysed windows.
         return tf.transpose(tf.reshape(tf.range(sample_count), [-1, self._updates]))
 
+    def draw_loss_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
+        if not (outcomes := self.settings.chance_outcomes):
+            return ()
+        uniform = tf.random.stateless_uniform(
+            [*shape, self.settings.unroll_steps, outcomes], key, 1e-20
+        )
+        return -tf.math.log(-tf.math.log(uniform))
+
     def stages(self) -> list[Stage]:
         return [Stage(self.loss, trains=self.networks)]
 
     def loss(self, batch: Tensors, noise: Nest, progress: tf.Tensor) -> Loss:
-        return muzero_loss(self.model, batch, self.settings)
+        return muzero_loss(self.model, batch, noise, self.settings)
 
     def histograms(self, batch: Tensors) -> Tensors:
-        return prediction_histograms(self.model, batch, self.settings.unroll_steps)
+        return prediction_histograms(self.model, batch, self.settings)
 
     def warnings(self, scalars: dict[str, float]) -> list[str]:
-        supports = {"value": self.settings.value_support, "reward": self.settings.reward_support}
-        return [
-            f"Some {name} targets are beyond +-{support_limit(support):.0f}, the most that their "
-            f"bins can hold, and are cut off there. Raise muzero.{name}_support."
-            for name, support in supports.items()
-            if scalars.get(f"train/{name}_saturation", 0.0) > 0.001
-        ]
-
-    def _root(self, observation: Tensors) -> search.Root:
-        state = self.model.represent(observation)
-        logits, value_logits = self.model.predict(state)
-        return search.Root(logits, _scalar(value_logits), state, observation.get(MASK))
-
-    def _expand(self, state: tf.Tensor, action: tf.Tensor) -> search.Expansion:
-        state, reward_logits = self.model.advance(state, action)
-        logits, value_logits = self.model.predict(state)
-        return search.Expansion(_scalar(reward_logits), logits, _scalar(value_logits), state)
+        value, reward = self.settings.value_support, self.settings.reward_support
+        return saturation_warnings(scalars, "muzero", value=value, reward=reward)
 
     def _search_from(
-        self, root: search.Root, noise: Tensors | None, temperature: tf.Tensor
-    ) -> search.SearchResult:
-        return search.search(
-            root,
-            self._expand,
-            self.settings,
-            discount=self._discount,
-            noise=noise,
-            temperature=temperature,
+        self, state: tf.Tensor, mask: tf.Tensor | None, noise: Nest, temperature: tf.Tensor
+    ) -> tuple[Tensors, Nest]:
+        """The action, and what learning needs of the search."""
+        samples, actions = noise and noise["samples"], self.model.actions
+        root = self._planner.root(state, mask, samples)
+        result = search(
+            root, partial(self._planner.step, samples), self.settings, noise, temperature
         )
+        # Gumbel spends many simulations on actions that it then rejects.
+        value = result.policy_value if self.settings.search == "gumbel" else result.value
+        extras = {
+            "policy": result.policy[:, : actions.width],
+            # In the reward's own units, since the scale will have moved by the time it is read.
+            "value": value * self.reward_normalizer.scale(),
+            "depth": result.depth,
+            "candidates": root.state.candidates,
+        }
+        return actions.pick(root.state.candidates, result.action), extras
 
     def _value(self, observation: Tensors) -> tf.Tensor:
-        return self._root(observation).value
+        logits = self.model.predict(self.model.represent(observation))[1]
+        return support_to_scalar(tf.nn.softmax(logits))
 
-    def _search_policy(self, observation: Tensors) -> tf.Tensor:
-        return self._search(self._root(observation), None, tf.constant(1.0)).policy
+    def _search_policy(self, observation: Tensors) -> Nest:
+        state = self.model.represent(observation)
+        extras = self._search(state, observation.get(MASK), None, tf.constant(1.0))[1]
+        return extras["policy"], extras["candidates"]
 
     def _in_pieces(
-        self, function: Callable[[Tensors], tf.Tensor], observation: Tensors
-    ) -> tf.Tensor:
-        """Maps `[N, M, ...]` observations about a batch at a time, which bounds the memory."""
+        self, function: Callable[[Tensors], Nest], observation: Tensors, like: Nest = None
+    ) -> Nest:
+        """Maps `[N, M, ...]` observations about a batch at a time, which bounds the memory.
+
+        The result is one float tensor, or nested `like` this.
+        """
         windows, states = tf.nest.flatten(observation)[0].shape[:2]
         total = windows * states
         pieces = -(-total // self.settings.batch_size)
@@ -165,15 +185,11 @@ class MuZero(Agent):
         results = tf.map_fn(
             lambda piece: function(tf.nest.map_structure(lambda x: tf.gather(x, piece), flat)),
             rows,
-            fn_output_signature=tf.float32,
+            fn_output_signature=tf.nest.map_structure(
+                lambda x: getattr(x, "dtype", tf.float32), like
+            ),
             parallel_iterations=1,
         )
-        return tf.reshape(merge_axes(results)[:total], [windows, states, *results.shape[2:]])
-
-
-def _scalar(logits: tf.Tensor) -> tf.Tensor:
-    return support_to_scalar(tf.nn.softmax(logits))
-
-
-def _saturation(target: tf.Tensor, support: int) -> tf.Tensor:
-    return tf.reduce_mean(tf.cast(tf.abs(target) > support_limit(support), tf.float32))
+        return tf.nest.map_structure(
+            lambda x: tf.reshape(merge_axes(x)[:total], [windows, states, *x.shape[2:]]), results
+        )

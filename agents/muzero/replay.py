@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from rlapp.agents.muzero.actions import Choices, Samples
 from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.targets import Span, bootstrap_states, find_span
 from rlapp.parts import (
     Buffer,
+    Nest,
     Tensors,
     subkey,
 )
@@ -20,17 +22,21 @@ class Replayed(NamedTuple):
     relative_probability: tf.Tensor  # [N]
     span: Span
     observation: Tensors  # [N, ...] at state 0
-    action: tf.Tensor  # [N, K] int32; random after the span
+    action: tf.Tensor  # [N, K, ...] codes; random after the span
     reward: tf.Tensor  # [N, W]
+    moves_again: Nest  # [N, W] bool, in a game that names its turns
     policy: tf.Tensor  # [N, K + 1, A] as searched when acting
+    candidates: Nest  # [N, K + 1, A, ...] the actions that `policy` weighs, if they were sampled
     search_value: tf.Tensor  # [N, K + 1] as searched at the bootstrap states, in raw reward
     bootstrap_observation: Tensors  # [N, K + 1, ...], or only the span's last: [N, 1, ...]
-    next_observation: Tensors  # [N, K, ...] at states 1..K; empty without a consistency loss
+    next_observation: Tensors  # [N, K, ...] at states 1..K; empty unless a loss needs them
     to_reanalyse: Tensors  # [R, K + 1, ...] of the first R windows; empty if R is 0
     search_metrics: Tensors  # of the latest rollout
 
 
-def replay(buffer: Buffer, key: tf.Tensor, count: int, settings: MuZeroSettings) -> Replayed:
+def replay(
+    buffer: Buffer, key: tf.Tensor, count: int, settings: MuZeroSettings, actions: Choices | Samples
+) -> Replayed:
     unroll, fields = settings.unroll_steps, buffer.fields
     # One step more than the targets' rewards need: the search value of the last bootstrap state.
     windows = buffer.sample_windows(key, count, unroll + settings.target_steps + 1)
@@ -45,11 +51,9 @@ def replay(buffer: Buffer, key: tf.Tensor, count: int, settings: MuZeroSettings)
 
     unrolled = slots_at(tf.range(unroll + 1))
     policy = buffer.gather(fields.extras["policy"], unrolled)
-    random_action = tf.random.stateless_uniform(
-        [count, unroll], subkey(key, "absorbing"), 0, policy.shape[-1], tf.int32
-    )
-    taken = buffer.gather(fields.action["discrete"], unrolled[:, :-1])
-    real_action = tf.cast(taken[..., 0], tf.int32)
+    random_action = actions.random_codes(subkey(key, "absorbing"), (count, unroll))
+    real_action = actions.code(buffer.gather(fields.action, unrolled[:, :-1]))
+    is_real = (tf.range(unroll) <= last_step)[(..., *[None] * (real_action.shape.rank - 2))]
     bootstrap = bootstrap_states(span, unroll, settings.target_steps)
     into_bootstrap = slots_at(bootstrap - 1 if settings.bootstrap == "network" else last_step)
     reanalysed = round(settings.reanalyse * count)
@@ -60,13 +64,15 @@ def replay(buffer: Buffer, key: tf.Tensor, count: int, settings: MuZeroSettings)
         relative_probability=windows.relative_probability,
         span=span,
         observation=buffer.gather(fields.observation, windows.slots[:, 0]),
-        action=tf.where(tf.range(unroll) <= last_step, real_action, random_action),
+        action=tf.where(is_real, real_action, random_action),
         reward=reward,
+        moves_again=buffer.gather(fields.moves_again, windows.slots),
         policy=policy,
+        candidates=buffer.gather(fields.extras["candidates"], unrolled),
         search_value=buffer.gather(fields.extras["value"], slots_at(bootstrap)),
         bootstrap_observation=buffer.gather(fields.next_observation, into_bootstrap),
         next_observation=buffer.gather(
-            fields.next_observation if settings.consistency_weight else {}, unrolled[:, :-1]
+            fields.next_observation if settings.reads_successors else {}, unrolled[:, :-1]
         ),
         to_reanalyse=buffer.gather(fields.observation if reanalysed else {}, unrolled[:reanalysed]),
         search_metrics={

@@ -1,6 +1,6 @@
 """MuZero's settings."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -12,12 +12,13 @@ from rlapp.parts import (
     Positive,
     PositiveCount,
     Range,
-    ReplaySettings,
+    SearchSettings,
     Sizes,
+    Traits,
 )
 
 
-class MuZeroSettings(ReplaySettings):
+class MuZeroSettings(SearchSettings):
     rollout_steps: PositiveCount = 8
     """Steps that each environment takes between rounds of updates."""
     learning_rate: Positive = 3e-3
@@ -56,34 +57,20 @@ class MuZeroSettings(ReplaySettings):
     """Exponent of the importance weights."""
     reanalyse: Fraction = 0.0
     """Share of each batch whose policy targets are searched again."""
-    search: Annotated[Literal["puct", "gumbel"], AnyCase] = "puct"
-    """The search rule."""
-    simulations: Annotated[PositiveCount, Field(le=10_000)] = 25
-    """Simulations for each move."""
-    dirichlet_alpha: Positive = 0.3
-    """pUCT: concentration of the root noise."""
-    dirichlet_weight: Fraction = 0.25
-    """pUCT: share of noise in the root prior."""
-    temperatures: Annotated[tuple[NonNegative, ...], Field(min_length=1)] = (1.0, 0.5)
-    """pUCT: acting temperatures, each for an equal share of the run."""
-    unvisited_value: Annotated[Literal["parent", "zero"], AnyCase] = "parent"
-    """pUCT: an unvisited action takes its node's value, or scores 0."""
-    min_q_range: Positive = 0.5
-    """pUCT: floor on the range by which Q is normalised."""
-    considered_actions: PositiveCount = 16
-    """Gumbel: root actions that enter sequential halving (m)."""
-    c_visit: NonNegative = 50.0
-    """Gumbel: visit offset in sigma(q)."""
-    c_scale: Positive = 0.1
-    """Gumbel: scale of sigma(q)."""
-    rescale_q: bool = True
-    """Gumbel: rescale completed Q to [0, 1]."""
+    state: Annotated[Literal["vector", "map"], AnyCase] = "vector"
+    """A `map` keeps the rows and columns of a board or image, in `network.channels` planes."""
+    sampled_actions: Annotated[PositiveCount, Field(ge=2, le=1024)] = 8
+    """Actions drawn at each node (K), unless an action is one discrete choice."""
+    min_std: Annotated[Positive, Field(lt=1)] = 0.15
+    """Least standard deviation of continuous actions, whose bounds are scaled to 1."""
+    chance_outcomes: Annotated[Count, Field(le=1024)] = 0
+    """Outcomes that chance may pick after each action; 0 is a model without chance."""
 
     title = "MuZero"
-    actions = "one_choice"
     players = (1, 2)
     masks = True
-    architecture = ("state_size", "value_support", "reward_support")
+    architecture = ("state_size", "value_support", "reward_support", "state", "chance_outcomes")
+    added_later = ("play_simulations", "state", "sampled_actions", "min_std", "chance_outcomes")
     defaults: ClassVar = {
         "steps": 50_000,
         "num_envs": 16,
@@ -102,6 +89,22 @@ class MuZeroSettings(ReplaySettings):
         "consistency_weight": [0.0, 0.5, 2.0],
     }
 
+    @property
+    def reads_successors(self) -> bool:
+        return bool(self.consistency_weight or self.chance_outcomes)
+
+    @classmethod
+    def defaults_for(cls, traits: Traits) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if not traits.one_choice:  # Visit counts say little of a few samples with equal priors.
+            found |= {"muzero.search": "gumbel", "muzero.simulations": 16}
+        if traits.large_images:  # Encoding an image costs more than all the rest.
+            found |= {"muzero.batch_size": 32, "muzero.updates_per_step": 0.125}
+            found |= {"muzero.bootstrap": "search", "muzero.learning_rate": 5e-4}
+            found |= {"muzero.search": "gumbel", "muzero.simulations": 16}
+            found |= {"muzero.state_size": 128, "network.hidden": [128]}
+        return found
+
     def problems(self, num_envs: int) -> list[str]:
         least = num_envs * (self.rollout_steps + self.unroll_steps + self.target_steps + 1)
         if self.replay_size >= least:
@@ -114,7 +117,7 @@ class MuZeroSettings(ReplaySettings):
     def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
         states = self.unroll_steps + 1
         observations: float = 1 + (states if self.bootstrap == "network" else 1)
-        observations += states * (bool(self.consistency_weight) + self.reanalyse)
+        observations += states * (self.reads_successors + self.reanalyse)
         window = int(observations * sizes.observation)
         window += 16 * (states * sizes.outputs + self.target_steps)
         windows = self.updates_per_rollout(num_envs) * self.batch_size

@@ -41,13 +41,19 @@ def bootstrap_states(span: Span, unroll_steps: int, target_steps: int) -> tf.Ten
 
 
 def value_targets(
-    reward: tf.Tensor, bootstrap_value: tf.Tensor, span: Span, target_steps: int, discount: float
+    reward: tf.Tensor,
+    bootstrap_value: tf.Tensor,
+    turn_passes: tf.Tensor,
+    span: Span,
+    target_steps: int,
+    discount: float,
 ) -> tf.Tensor:
     """z_k = sum_(j<m) discount^j r_(k+j) + discount^m V(state k + m), with m <= n real steps.
 
-    `reward` is `[N, W]`; `bootstrap_value` is `[N, K + 1]`, at `bootstrap_states`. The discount
-    is negative for two players, since each value belongs to the player to move.
+    `reward` and `turn_passes` are `[N, W]`; `bootstrap_value` is `[N, K + 1]`, at
+    `bootstrap_states`. A term is negated if it is not that of the player to move at state k.
     """
+    side = tf.math.cumprod(tf.where(turn_passes, -1.0, 1.0), axis=1, exclusive=True)
     window, states = reward.shape[1], bootstrap_value.shape[1]
     delay = np.arange(window)[:, None] - np.arange(states)  # [W, K + 1]
     counted = (delay >= 0) & (delay < target_steps)
@@ -57,8 +63,9 @@ def value_targets(
     end = bootstrap_states(span, states - 1, target_steps)
     absorbed = span.terminal[:, None] & (end == span.length[:, None])
     bootstrap_weight = tf.gather(powers, tf.maximum(end - tf.range(states), 0))
+    bootstrap_weight *= tf.gather(side, end, batch_dims=1)
     bootstrap = tf.where(absorbed, 0.0, bootstrap_weight * bootstrap_value)
-    return real_rewards(reward, span) @ weights + bootstrap
+    return side[:, :states] * ((side * real_rewards(reward, span)) @ weights + bootstrap)
 
 
 def real_rewards(reward: tf.Tensor, span: Span) -> tf.Tensor:

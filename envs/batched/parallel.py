@@ -12,7 +12,7 @@ from rlapp.core.info_numbers import numbers_in
 from rlapp.core.spaces import MASK
 from rlapp.envs.batched.batch import Batch, BatchView
 from rlapp.envs.hosted.faults import ContractError
-from rlapp.envs.hosted.foreign import accepts
+from rlapp.envs.hosted.foreign import with_render_mode
 from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
 from rlapp.envs.hosted.observations import ObservationRows
 from rlapp.envs.hosted.view import Turn, ViewOptions
@@ -183,24 +183,24 @@ class InTurns(BatchView):
 
 
 def find(name: str) -> tuple[Callable[..., Any], dict[str, Any]]:
-    known = list(getattr(pettingzoo, "parallel_registry", ()))
-    if name not in known:
-        nearest = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean `pettingzoo/{nearest[0]}`?" if nearest else "Use `module:Class`."
-        raise UsageError(f"PettingZoo has no `ParallelEnv` with the id `{name}`. {hint}")
+    """A game that comes in both forms is taken as a `ParallelEnv`."""
 
     def parallel_env(**kwargs: Any) -> Any:
         return pettingzoo.make("parallel", name, **kwargs)
 
-    return parallel_env, {}
+    def aec_env(**kwargs: Any) -> Any:
+        return pettingzoo.make("aec", name, **kwargs)
+
+    known = dict.fromkeys(getattr(pettingzoo, "aec_registry", ()), aec_env)
+    known |= dict.fromkeys(getattr(pettingzoo, "parallel_registry", ()), parallel_env)
+    if name not in known:
+        nearest = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean `pettingzoo/{nearest[0]}`?" if nearest else "Use `module:Class`."
+        raise UsageError(f"PettingZoo has no environment with the id `{name}`. {hint}")
+    return known[name], {}
 
 
-def build(
-    creator: Callable[..., Any], kwargs: dict[str, Any], options: ViewOptions, num_envs: int
-) -> tuple[Any, ViewOptions]:
-    if options.render_mode and accepts(creator, "render_mode"):
-        kwargs["render_mode"] = options.render_mode
-    return creator(**kwargs), options
+build = with_render_mode
 
 
 def view_of(env: Any, options: ViewOptions) -> gym.Env:

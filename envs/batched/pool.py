@@ -106,7 +106,8 @@ class BatchPool:
         success = batch.numbers.get("success", batch.numbers.get("is_success"))
         outcomes[0, rows], outcomes[2, rows] = batch.reward, batch.truncated
         outcomes[1, rows] = np.where(active, batch.terminated, IDLE)
-        outcomes[3, rows] = np.nan if success is None else np.sign(np.abs(success))
+        outcomes[3, rows] = False
+        outcomes[4, rows] = np.nan if success is None else np.sign(np.abs(success))
         self._info.add_step(rows, batch.numbers, active, batch.ended)
         for pair, final in zip(pairs, batch.final.arrays, strict=True):
             pair[1, rows] = final

@@ -6,9 +6,11 @@ from rlapp.core.actions import action_spec, to_env
 from rlapp.core.compilation import traced
 from rlapp.core.environment import Environment, Outcome
 from rlapp.core.info_numbers import InfoTotals
+from rlapp.core.known_rules import KnownRules
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Nest, Tensors, where_rows
 from rlapp.envs.compiled.environment import Step
+from rlapp.envs.compiled.planning import PlanningRules
 from rlapp.envs.compiled.rules import Rules
 
 KEY = tf.TensorSpec([2], tf.int64)
@@ -81,7 +83,14 @@ class CompiledBatch(Environment):
             terminated=step.terminated,
             truncated=truncated,
             success=tf.where(ended, step.success, float("nan")),
+            moves_again=self.rules.moves_again(state["task"], step.state),
         )
+
+    def known_rules(self) -> KnownRules:
+        return PlanningRules(self.rules, self.trial.structured_outputs[0].state)
+
+    def task_state(self, state: Nest) -> Nest:
+        return state["task"]
 
     def take_info(self, state: Nest) -> InfoTotals:
         if not self._info_keys:

@@ -35,6 +35,10 @@ class BoardGame(CompiledEnv):
         board = tf.reshape(state, [-1, self.rows, self.columns, 1])
         return tf.cast(tf.equal(board, [1.0, -1.0]), tf.uint8)
 
+    def state_from(self, observation: tf.Tensor) -> tf.Tensor:
+        planes = tf.cast(tf.reshape(observation, [-1, self.rows * self.columns, 2]), tf.float32)
+        return planes[..., 0] - planes[..., 1]
+
     def _lines(self) -> np.ndarray:
         """`[cells, lines]`: 1 where a cell belongs to a winning line."""
         reach = np.arange(self.stones_to_win)

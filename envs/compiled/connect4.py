@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from rlapp.core.known_rules import Symmetry
 from rlapp.envs.compiled.board_game import BoardGame
+from rlapp.envs.compiled.symmetries import mirrored_columns
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,6 @@ class Connect4(BoardGame):
 
     def action_mask(self, state: tf.Tensor) -> tf.Tensor:
         return tf.equal(state[:, : self.columns], 0)
+
+    def symmetries(self) -> list[Symmetry]:
+        return mirrored_columns((self.rows, self.columns, 2), self.columns)

@@ -1,13 +1,14 @@
 """The public way to write an environment as TensorFlow ops."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.known_rules import Symmetry
 from rlapp.core.records import Nest
 
 
@@ -50,6 +51,18 @@ class CompiledEnv(ABC):
     def action_mask(self, state: Nest) -> tf.Tensor | None:
         """Bool `[B, choices]`, or None if every action is always legal."""
         return None
+
+    def to_play(self, state: Nest) -> tf.Tensor | None:
+        """In a game, whose turn it is, `[B]`. None if turns strictly alternate."""
+        return None
+
+    def symmetries(self) -> Sequence[Symmetry]:
+        """For AlphaZero: the game's mirror images and turns, if its observation is one array."""
+        return ()
+
+    def state_from(self, observation: Nest) -> Nest:
+        """For AlphaZero: the inverse of `observe`, or None if it has none."""
+        return None if defines(self, "observe") else observation
 
     def render(self, state: Nest) -> np.ndarray | None:
         """A picture `[height, width, 3]` of one state, given as NumPy arrays with no batch axis."""

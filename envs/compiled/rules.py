@@ -89,6 +89,16 @@ class Rules:
                 arrays[name] = _with_shape(tf.cast(part, dtype), [count, *shape])
         return arrays
 
+    def moves_again(self, before: Nest, after: Nest) -> tf.Tensor | None:
+        """Bool `[B]`, or None if turns alternate."""
+        with self._tracing("to_play"):
+            mover = self.env.to_play(before) if self.description.players == 2 else None
+            if mover is not None and mover.shape.rank != 1:
+                raise ContractError(
+                    f"it has the shape {mover.shape}. Give one value for each game."
+                )
+            return None if mover is None else tf.equal(mover, self.env.to_play(after))
+
     @contextlib.contextmanager
     def _tracing(self, method: str) -> Iterator[None]:
         try:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from rlapp.core.known_rules import Symmetry
 from rlapp.envs.compiled.board_game import BoardGame
+from rlapp.envs.compiled.symmetries import turned_square
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,6 @@ class TicTacToe(BoardGame):
 
     def action_mask(self, state: tf.Tensor) -> tf.Tensor:
         return tf.equal(state, 0)
+
+    def symmetries(self) -> list[Symmetry]:
+        return turned_square((self.rows, self.columns, 2), self.rows * self.columns)

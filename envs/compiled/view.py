@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.compilation import traced, without_graph_optimizer
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.core.spaces import MASK, TO_PLAY, EnvDescription
 from rlapp.envs.compiled.batch import KEY, CompiledBatch
 from rlapp.envs.compiled.environment import CompiledEnv, defines
 from rlapp.envs.compiled.refusals import require_compilable
@@ -25,7 +25,10 @@ class _Functions:
             require_space(env, x, name) for x in ("observation_space", "action_space")
         )
         players = env.metadata.get("players", 1)
-        description = EnvDescription(observations, actions, defines(env, "action_mask"), players)
+        masked, names_turns = defines(env, "action_mask"), players == 2 and defines(env, "to_play")
+        description = EnvDescription(
+            observations, actions, masked, players, names_turns=names_turns
+        )
         self.rules = Rules(env, description, name)
 
     @cached_property
@@ -39,7 +42,7 @@ class _Functions:
     def reset(self) -> Any:
         def reset(key: tf.Tensor) -> Any:
             state = self.rules.reset(key, 1)
-            return tf.nest.flatten(state), [*self.rules.observe(state).values()]
+            return tf.nest.flatten(state), self._seen(state)
 
         assert self.structure
         return traced(reset, xla=False).get_concrete_function(KEY)
@@ -53,12 +56,19 @@ class _Functions:
             state = tf.nest.pack_sequence_as(nest, arrays[len(leaves) :])
             state, *signals, info = self.rules.step(state, action, key)
             numbers = [tf.cast(x, tf.float32) for x in (*signals, *(info or {}).values())]
-            observation = [*self.rules.observe(state).values()]
-            return tf.nest.flatten(state), observation, tf.concat(numbers, 0)
+            return tf.nest.flatten(state), self._seen(state), tf.concat(numbers, 0)
 
         actions = [tf.TensorSpec([1, *leaf.shape], leaf.action_dtype) for leaf in leaves]
         state = [tf.TensorSpec(x.shape, x.dtype) for x in tf.nest.flatten(nest)]
         return traced(step, xla=False).get_concrete_function(KEY, *actions, *state)
+
+    def _seen(self, state: Any) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
+        """The observation's leaves, and what goes into `info`."""
+        arrays = self.rules.observe(state)
+        info = {MASK: arrays.pop(MASK)} if self.rules.description.masked else {}
+        if self.rules.description.names_turns:
+            info[TO_PLAY] = self.rules.env.to_play(state)
+        return [*arrays.values()], info
 
 
 class TensorFlowView(PureView):
@@ -71,9 +81,12 @@ class TensorFlowView(PureView):
     def compiled(self) -> CompiledEnv:
         return self._functions.rules.env
 
+    def state_leaves(self) -> list[np.ndarray]:
+        return _first_rows(self._state)
+
     def render(self) -> Any:
         nest = tf.nest.pack_sequence_as(self._functions.structure.state, self._state)
-        return self.compiled().render(tf.nest.map_structure(lambda x: x.numpy()[0], nest))
+        return self.compiled().render(_first_rows(nest))
 
     def _begin(self, seed: int) -> tuple[Any, dict[str, Any]]:
         self._keys = np.random.default_rng(seed).integers(2**62, size=2)
@@ -97,10 +110,14 @@ class TensorFlowView(PureView):
         with tf.device("/CPU:0"), without_graph_optimizer():
             return function(*map(tf.convert_to_tensor, (self._keys, *arrays)))
 
-    def _unbatched(self, arrays: list[tf.Tensor]) -> tuple[Any, dict[str, Any]]:
-        layout, rows = self._description.observations, [array.numpy()[0] for array in arrays]
-        parts = [row.astype(x.space.dtype) for x, row in zip(layout.leaves, rows, strict=False)]
-        return layout.nest(parts), {MASK: rows[-1]} if self._description.masked else {}
+    def _unbatched(self, seen: Any) -> tuple[Any, dict[str, Any]]:
+        layout, (rows, info) = self._description.observations, _first_rows(seen)
+        parts = [row.astype(x.space.dtype) for x, row in zip(layout.leaves, rows, strict=True)]
+        return layout.nest(parts), info
+
+
+def _first_rows(nest: Any) -> Any:
+    return tf.nest.map_structure(lambda x: x.numpy()[0], nest)
 
 
 def view_of(env: CompiledEnv, options: ViewOptions) -> gym.Env:

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlapp.core.info_numbers import EpisodeSums, InfoTotals
-from rlapp.core.spaces import MASK, Arrays, EnvDescription
+from rlapp.core.spaces import MASK, TO_PLAY, Arrays, EnvDescription
 from rlapp.envs.hosted.faults import OLD_API, ContractError, explain, not_a_dict, not_one_reward
 from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
@@ -39,6 +39,8 @@ class EnvAdapter:
         self.name = name
         self.info: Mapping[str, Any] = {}  # From the latest `reset` or `step`.
         self.totals = InfoTotals()  # Of the numbers in `info`. Its owner may replace or share it.
+        self.moves_again = False  # In a game, after a step: whether the mover has the turn still.
+        self._to_play: Any = None
         self.step_seconds = 0.0  # Of the latest watched step, without the cost of watching.
         self._episode_sums: EpisodeSums = {}
         self._randomness = OwnRandomness()
@@ -153,6 +155,8 @@ class EnvAdapter:
                 rows.masks[row] = True if terminated else self._mask(needed=not truncated)
                 if truncated:
                     rows.open_mask_if_empty(row)
+            if self.description.players == 2:
+                self._note_turn(is_over=terminated or truncated)
             if not info:
                 return reward, terminated, truncated, math.nan
             self.totals.add_step(info, self._episode_sums)
@@ -205,6 +209,7 @@ class EnvAdapter:
             masked,
             int(players),
             computes_rewards=env.has_wrapper_attr("compute_reward"),
+            names_turns=players == 2 and self._to_play is not None,
         )
 
     def _reset(self, seed: int | None) -> Any:
@@ -214,10 +219,26 @@ class EnvAdapter:
         is_pair = isinstance(result, tuple) and len(result) == 2
         if is_pair and isinstance(result[1], Mapping):
             observation, self.info = result
+            self._to_play = copy.copy(self.info.get(TO_PLAY))
+            self._reset_named_the_turn = self._to_play is not None
             return observation
         if is_pair and not _fits(self.env.observation_space, result):
             raise ContractError(not_a_dict(result[1], "reset"))
         raise ContractError(f"`reset` did not return `(observation, info)`. {OLD_API}")
+
+    def _note_turn(self, is_over: bool) -> None:
+        mover, self._to_play = self._to_play, copy.copy(self.info.get(TO_PLAY))
+        is_told = mover is not None and self._to_play is not None
+        if mover is not None and not (is_told or is_over):
+            raise ContractError(
+                '`info["to_play"]` is missing. Give it after `reset` and after every `step`.'
+            )
+        self.moves_again = is_told and np.array_equal(mover, self._to_play)
+        if self.moves_again and not (is_over or self._reset_named_the_turn):
+            raise ContractError(
+                '`info["to_play"]` says that a player moves twice, but `reset` did not give it. '
+                "Return it from every `reset` too."
+            )
 
     def _has_mask(self) -> bool:
         return self.info.get(MASK) is not None or self._mask_method is not None

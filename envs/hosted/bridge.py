@@ -52,7 +52,7 @@ class HostedEnv(Environment):
             dict(zip(self._fields, arrays, strict=True))
             for arrays in zip(*map(tf.unstack, pairs), strict=True)
         )
-        reward, terminated, truncated, success = tf.unstack(signals)
+        reward, terminated, truncated, again, success = tf.unstack(signals)
         outcome = Outcome(
             observation,
             final,
@@ -63,6 +63,7 @@ class HostedEnv(Environment):
             goes_on=terminated == LIFE_ENDED if self.has_lives else None,
             restarted=terminated == RESTARTED if self.may_restart else None,
             idle=terminated == IDLE if self.may_idle else None,
+            moves_again=again > 0 if self.description.names_turns else None,
         )
         return state, outcome
 

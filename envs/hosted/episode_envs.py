@@ -18,7 +18,8 @@ from rlapp.errors import CheckpointError, EnvError
 _TRACED_STEPS = 256
 _LONGEST_ARGUMENT = 200
 
-StepResult = tuple[Arrays, float, bool, bool, float]  # As from `EnvAdapter.step`.
+# As from `EnvAdapter.step`, and then whether the same player moves again.
+StepResult = tuple[Arrays, float, bool, bool, float, bool]
 
 
 class SlotError(EnvError):
@@ -74,7 +75,8 @@ class EpisodeEnvs:
         results = {}
         for slot, action in actions.items():
             with self._dropped_on_failure(slot):
-                results[slot] = result = self._adapters[slot].step(action)
+                result = self._adapters[slot].step(action)
+            results[slot] = (*result, self._adapters[slot].moves_again)
             if len(trace := self._traces[slot]) < _TRACED_STEPS:
                 trace.append((None if trace else self._seeds[slot], action, fingerprint(result)))
             self._on_progress()

@@ -23,10 +23,6 @@ _OPENSPIEL = f"It is an OpenSpiel game, which has an interface of its own. {_AS_
 FOREIGN = {  # By the name of the library's module.
     "pyspiel": _OPENSPIEL,
     "open_spiel": _OPENSPIEL,
-    "pettingzoo": (
-        "It is a PettingZoo environment whose agents take turns. Name a `ParallelEnv`, or "
-        f"`module:parallel_env`, if it has one. Otherwise: {_AS_A_GAME}"
-    ),
     "dm_env": "It is a dm_env environment. Wrap it in `shimmy.DmControlCompatibilityV0`.",
     "gym": OLD_API,
 }
@@ -81,8 +77,6 @@ def foreign_interface(kind: type) -> str | None:
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if "shimmy" in libraries and "OpenSpiel" in kind.__name__:
         libraries.add("pyspiel")
-    if any(base.__name__ == "ParallelEnv" for base in kind.__mro__):
-        libraries.discard("pettingzoo")
     return next((words for library, words in FOREIGN.items() if library in libraries), None)
 
 

@@ -18,7 +18,7 @@ from rlapp.envs.hosted.view import ViewOptions
 from rlapp.errors import UsageError
 from rlapp.system.extras import missing_extra
 
-VECTOR, PARALLEL = "batched.vector", "batched.parallel"
+VECTOR, PARALLEL, IN_TURNS = "batched.vector", "batched.parallel", "hosted.aec"
 # By the package and the name of a base class.
 _ADAPTERS = {
     ("rlapp", "CompiledEnv"): "compiled.view",
@@ -28,6 +28,7 @@ _ADAPTERS = {
     ("gymnax", "Environment"): "jax_envs.gymnax_env",
     ("gymnasium", "VectorEnv"): VECTOR,
     ("pettingzoo", "ParallelEnv"): PARALLEL,
+    ("pettingzoo", "AECEnv"): IN_TURNS,
 }
 NAMESPACES = {
     "pgx": "jax_envs.pgx_env",
@@ -61,6 +62,15 @@ def build(
     module = load_adapter(adapter, options.name) if adapter else None
     if module and hasattr(module, "build"):
         return module.build(creator, dict(kwargs), options, num_envs)
+    return creator(**kwargs), options
+
+
+def with_render_mode(
+    creator: Callable[..., Any], kwargs: dict[str, Any], options: ViewOptions, num_envs: int
+) -> tuple[Any, ViewOptions]:
+    """A `build` for creators that may take `render_mode` among any keywords."""
+    if options.render_mode and accepts(creator, "render_mode"):
+        kwargs["render_mode"] = options.render_mode
     return creator(**kwargs), options
 
 

@@ -12,13 +12,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from rlapp.envs.hosted.faults import FOREIGN, foreign_interface
-from rlapp.envs.hosted.foreign import NAMESPACES, adapter_for, load_adapter
+from rlapp.envs.hosted.foreign import IN_TURNS, NAMESPACES, adapter_for, load_adapter
 from rlapp.errors import UsageError
 from rlapp.system.extras import needs_extra
 from rlapp.system.tf_import import import_tensorflow, set_library_defaults
 from rlapp.system.user_imports import import_user_module, import_user_object
 
-PARALLEL_ENV = "parallel_env"
+PARALLEL_ENV, AEC_ENV = "parallel_env", "env"
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 
@@ -29,7 +29,7 @@ def find_spec(env_id: str) -> EnvSpec:
     """
     module, bare_id = split_id(env_id)
     library = module.partition(".")[0]
-    if library in FOREIGN and library not in ("gym", "pettingzoo"):
+    if library in FOREIGN and library != "gym":
         raise UsageError(f"`{env_id}` is not a Gymnasium environment. {FOREIGN[library]}")
     set_library_defaults()
     loaded = _import(module) if module else None
@@ -55,7 +55,7 @@ def find_spec(env_id: str) -> EnvSpec:
     if spec is not None and not _is_placeholder(spec):
         return spec
     if loaded and latest is None and hasattr(loaded, bare_id.partition(".")[0]):
-        return _spec_of(import_user_object(env_id), env_id)
+        return _spec_of(import_user_object(env_id), env_id, loaded)
     prefix = f"{module}:" if module else ""
     if latest is not None and latest != bare_id:
         raise UsageError(
@@ -91,18 +91,17 @@ def _is_environment(kind: object) -> bool:
     return bool(is_class) and not issubclass(cast(type, kind), gym.Wrapper)
 
 
-def _spec_of(kind: Any, env_id: str) -> EnvSpec:
-    """Only an environment's class is ever called, or PettingZoo's usual `parallel_env`.
+def _spec_of(kind: Any, env_id: str, module: ModuleType) -> EnvSpec:
+    """Only an environment's class is ever called, or one of PettingZoo's usual functions.
 
     The name may be a stranger's.
     """
-    is_class = _is_environment(kind)
-    if is_class or (callable(kind) and env_id.endswith(f":{PARALLEL_ENV}")):
-        return EnvSpec(
-            re.sub(r"\W", "_", kind.__name__ if is_class else PARALLEL_ENV), entry_point=kind
-        )
-    if env_id.startswith("pettingzoo."):
-        raise UsageError(f"`{env_id}` is not a `ParallelEnv`. {FOREIGN['pettingzoo']}")
+    if _is_environment(kind):
+        return EnvSpec(re.sub(r"\W", "_", kind.__name__), entry_point=kind)
+    name = split_id(env_id)[1]
+    has_turns = any(adapter_for(each) == IN_TURNS for each in vars(module).values())
+    if callable(kind) and (name == PARALLEL_ENV or (name == AEC_ENV and has_turns)):
+        return EnvSpec(name, entry_point=kind)
     foreign = foreign_interface(kind if isinstance(kind, type) else type(kind))
     raise UsageError(
         f"`{env_id}` is not a subclass of `gymnasium.Env`. "
@@ -134,7 +133,7 @@ def _only_environment(module: ModuleType, file: str) -> EnvSpec:
         mend = f"Name one: {names}." if kinds else "Define a subclass of `gymnasium.Env` in it."
         raise UsageError(f"{file} defines {len(kinds) or 'no'} environments. {mend}")
     entry_points = (kinds[0], f"{module.__name__}:{kinds[0].__name__}")
-    made_up = _spec_of(kinds[0], file)
+    made_up = _spec_of(kinds[0], file, module)
     registered = [
         spec
         for spec in gym.registry.values()

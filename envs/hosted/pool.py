@@ -259,7 +259,7 @@ class EnvPool:
         for handle, rows in zip(self.handles, self._rows, strict=True):
             handle.results.copy_into(arrays, rows)
             any_ended |= handle.results.any_ended
-        *pairs, (_, terminated, truncated, _) = arrays
+        *pairs, (_, terminated, truncated, *_) = arrays
         ended = (terminated == 1) | (truncated == 1) if any_ended else None
         self._journal.commit([pair[0] for pair in pairs], ended)
         return arrays

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import load_env_creator
 from rlapp.envs.hosted import atari
 from rlapp.envs.hosted.faults import OLD_API, foreign_interface, require_space
 from rlapp.envs.hosted.foreign import (
+    IN_TURNS,
     PARALLEL,
     VECTOR,
     accepts,
@@ -26,7 +27,7 @@ from rlapp.envs.hosted.foreign import (
     sharing,
 )
 from rlapp.envs.hosted.frame_stack import FrameStack
-from rlapp.envs.hosted.ids import PARALLEL_ENV, find_spec, install_hint
+from rlapp.envs.hosted.ids import AEC_ENV, PARALLEL_ENV, find_spec, install_hint
 from rlapp.envs.hosted.view import NO_TIME_LIMIT, ViewOptions, view_under
 from rlapp.envs.hosted.wrappers import WeightedReward, with_fixed_size_keys
 from rlapp.errors import EnvError, RlappError, UsageError
@@ -170,6 +171,8 @@ class EnvRecipe:
             adapter = adapter_for(creator) if spec.entry_point else VECTOR
             if PARALLEL_ENV in (spec.id, getattr(creator, "__name__", "")):
                 adapter = PARALLEL
+            elif spec.id == AEC_ENV or getattr(creator, "__name__", "") == "aec_env":
+                adapter = IN_TURNS
             if not adapter or spec.additional_wrappers:
                 return gym.make(spec, **kwargs)
             if given.get("max_episode_steps") is None:

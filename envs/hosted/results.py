@@ -7,10 +7,9 @@ import numpy as np
 
 from rlapp.core.spaces import EnvDescription
 
-OUTCOME = np.dtype(
-    [("reward", "f4"), ("terminated", "i1"), ("truncated", "?"), ("success", "f4")], align=True
-)
-pack_outcome = struct.Struct("fb?f").pack_into  # The same record, written sooner than by NumPy.
+_SIGNALS = {"reward": "f4", "terminated": "i1", "truncated": "?", "again": "?", "success": "f4"}
+OUTCOME = np.dtype(list(_SIGNALS.items()), align=True)
+pack_outcome = struct.Struct("fb??f").pack_into  # The same record, written sooner than by NumPy.
 # What `terminated` holds beside 0 and 1.
 LIFE_ENDED = 2  # To be learned as a termination, but the episode goes on.
 RESTARTED = -1  # No step was taken: the environment failed, and has started a new episode.

@@ -110,7 +110,8 @@ class SerialEnvs:
                 ended.append(row)
             elif self._has_lives and adapter.info.get(LIFE_LOST):
                 ending = LIFE_ENDED
-            pack_outcome(results.whole, row * size, reward, ending, truncated, success)
+            again = adapter.moves_again
+            pack_outcome(results.whole, row * size, reward, ending, truncated, again, success)
         self._check_values()
         if retried and results.any_ended:
             results.keep_finals(retried)

@@ -72,6 +72,10 @@ class PureView(View, ABC):
         """The same task as a `CompiledEnv`."""
 
     @abstractmethod
+    def state_leaves(self) -> list[Any]:
+        """Its state as that `CompiledEnv` has it, flattened and with no batch axis."""
+
+    @abstractmethod
     def _begin(self, seed: int) -> tuple[Any, dict[str, Any]]: ...
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """A JAX task as a `CompiledEnv`: its XLA code becomes a part of TensorFlow's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -31,6 +31,7 @@ class InTensorFlow(CompiledEnv):
         self._step = _converted(self._step_all)
         self._observe = _converted(lambda state: jax.vmap(task.observe)(self._moments(state)))
         self._mask = _converted(lambda state: jax.vmap(task.action_mask)(self._moments(state)))
+        self._mover = _converted(lambda state: jax.vmap(task.to_play)(self._moments(state)))
 
     def reset(self, key: tf.Tensor, count: int) -> Nest:
         def reset_all(words: jax.Array) -> list[jax.Array]:
@@ -54,6 +55,12 @@ class InTensorFlow(CompiledEnv):
 
     def action_mask(self, state: Nest) -> tf.Tensor | None:
         return self._mask(state) if self._task.masked else None
+
+    def to_play(self, state: Nest) -> tf.Tensor | None:
+        return self._mover(state) if self._task.names_turns else None
+
+    def symmetries(self) -> Sequence[Any]:
+        return self._task.symmetries()
 
     def _moments(self, state: list[jax.Array]) -> Moment:
         return jax.tree.unflatten(self._tree, state)

@@ -1,6 +1,7 @@
 """pgx's games, as `pgx/NAME` or a subclass of `pgx.Env`."""
 
 import difflib
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,15 +9,11 @@ import jax
 import numpy as np
 import pgx
 
-from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.view import ViewOptions
 from rlapp.envs.jax_envs.pictures import draw_planes, has_planes
 from rlapp.envs.jax_envs.task import Moment, Result, Task
 from rlapp.envs.jax_envs.view import JaxView
 from rlapp.errors import UsageError
-
-_ALTERNATE = "a player can move twice in a row. Turns must strictly alternate."
-_MOVES_TWICE = ("backgammon", "leduc_holdem")  # A user's own game shows it only when it is played.
 
 
 class _PgxTask(Task):
@@ -26,8 +23,7 @@ class _PgxTask(Task):
         self._players = int(env.num_players)
         if self._players > 2:
             raise UsageError(f"{name} has {self._players} players. rlapp trains 1 or 2 players.")
-        if type(env).__module__.removeprefix("pgx.") in _MOVES_TWICE:
-            raise UsageError(f"{name} cannot be trained on: {_ALTERNATE}")
+        self.names_turns = self._players == 2
         state = self.shapes_of(env.init)
         seen, is_flags = state.observation, state.observation.dtype == np.bool_
         low, high, dtype = (0, 1, np.bool_) if is_flags else (-np.inf, np.inf, np.float32)
@@ -54,11 +50,16 @@ class _PgxTask(Task):
     def action_mask(self, moment: Moment) -> Any:
         return moment.state.legal_action_mask
 
-    def check(self, before: Moment, after: Moment) -> None:
-        if self._players == 2 and not np.asarray(after.state.terminated):
-            movers = {int(moment.state.current_player) for moment in (before, after)}
-            if len(movers) == 1:
-                raise ContractError(_ALTERNATE)
+    def to_play(self, moment: Moment) -> Any:
+        return moment.state.current_player
+
+    def symmetries(self) -> Sequence[Any]:
+        from rlapp.envs.compiled.symmetries import mirrored_columns, turned_square
+
+        known = dict.fromkeys(("pgx.go", "pgx.othello", "pgx.tic_tac_toe"), turned_square)
+        find = (known | {"pgx.connect_four": mirrored_columns}).get(type(self._env).__module__)
+        spaces: Any = (self.observation_space, self.action_space)
+        return find(spaces[0].shape, int(spaces[1].n)) if find else ()
 
     def render(self, moment: Moment, screen: Any) -> tuple[Any, np.ndarray | None]:
         if not self.metadata["render_modes"]:

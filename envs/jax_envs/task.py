@@ -1,7 +1,7 @@
 """What the kinds of JAX environment have in common: pure functions of one environment's state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Task(ABC):
     observation_space: gym.Space
     action_space: gym.Space
     metadata: dict[str, Any]
-    masked = False
+    masked = names_turns = False
     time_limit: int | None = None
 
     def __init__(self, name: str) -> None:
@@ -56,9 +56,11 @@ class Task(ABC):
     def action_mask(self, moment: Moment) -> Any:
         return None
 
-    def check(self, before: Moment, after: Moment) -> None:
-        """May raise a `ContractError` for what only real values show."""
-        return
+    def to_play(self, moment: Moment) -> Any:
+        return None
+
+    def symmetries(self) -> Sequence[Any]:
+        return ()
 
     def open_screen(self) -> Any:
         """What `render` keeps between frames."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlapp.core.spaces import MASK, Layout
+from rlapp.core.spaces import MASK, TO_PLAY, Layout
 from rlapp.envs.hosted.view import PureView, ViewOptions
 from rlapp.envs.jax_envs.task import Moment, Task, dtype_of
 
@@ -32,7 +32,8 @@ class _Functions:
 
     def _seen(self, moment: Moment, info: Any) -> Any:
         mask = {MASK: self.task.action_mask(moment)} if self.task.masked else {}
-        return self.task.observe(moment), info | mask
+        turn = {TO_PLAY: self.task.to_play(moment)} if self.task.names_turns else {}
+        return self.task.observe(moment), info | mask | turn
 
 
 class JaxView(PureView):
@@ -47,6 +48,9 @@ class JaxView(PureView):
         from rlapp.envs.jax_envs.in_tensorflow import InTensorFlow
 
         return InTensorFlow(self._task)
+
+    def state_leaves(self) -> list[np.ndarray]:
+        return [np.asarray(leaf) for leaf in jax.tree.leaves(self._moment)]
 
     def render(self) -> Any:
         screen = self._task.open_screen() if self._screen is None else self._screen
@@ -63,11 +67,12 @@ class JaxView(PureView):
         return jax.tree.map(np.asarray, seen)
 
     def _advance(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        layout, before = self._actions, self._moment
+        layout = self._actions
         parts = zip(layout.leaves, layout.flatten(action), strict=True)
         action = layout.nest([np.asarray(part, dtype_of(leaf)) for leaf, part in parts])
-        self._key, self._moment, seen, signals = self._functions.step(self._key, before, action)
-        self._task.check(before, self._moment)
+        self._key, self._moment, seen, signals = self._functions.step(
+            self._key, self._moment, action
+        )
         observation, info = jax.tree.map(np.asarray, seen)
         reward, terminated, truncated = np.asarray(signals).tolist()
         return observation, reward, bool(terminated), bool(truncated), info

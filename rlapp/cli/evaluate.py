@@ -18,6 +18,7 @@ from rlapp.cli.playback import (
     episode_seed_option,
     last_option,
     seed_option,
+    simulations_option,
 )
 
 if TYPE_CHECKING:
@@ -54,12 +55,7 @@ _MOST_SEEDS_SHOWN = 5
     help="In a two-player game: random, minimax, minimax:DEPTH, perfect or a checkpoint.  "
     "[default: the run's eval.opponent]",
 )
-@click.option(
-    "--simulations",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Simulations for each move of an agent that searches; 0 is the policy network alone.",
-)
+@simulations_option
 @click.option("--render", is_flag=True, help="Show the episodes in a window.")
 @click.option(
     "--video",

@@ -1,11 +1,12 @@
 """`rlapp play`: a person against a checkpoint, in the terminal."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from rlapp.cli.playback import checkpoint_option, device_option, last_option
+from rlapp.cli.playback import checkpoint_option, device_option, last_option, simulations_option
 
 _QUIT = ("q", "quit", "exit")
 
@@ -14,16 +15,22 @@ _QUIT = ("q", "quit", "exit")
 @checkpoint_option
 @last_option
 @click.option("--second", is_flag=True, help="Let the checkpoint move first.")
+@simulations_option
 @device_option()
-def command(path: Path, last: bool, second: bool, device: str) -> None:
+def command(path: Path, last: bool, second: bool, simulations: int | None, device: str) -> None:
     """Play a two-player game against a checkpoint.
 
-    Type the number of a move, or q to quit.
+    Type the number of a move, hint for the move that it would make, undo to take yours back, or q
+    to quit.
     """
     from rlapp.runs.evaluation.duel import duel
     from rlapp.runs.policy import load
 
-    score = duel(load(path, last=last, device=device), _ask, _show, second)
+    policy = load(path, last=last, simulations=simulations, device=device)
+    if policy.description.players == 2:
+        side = "second" if second else "first"
+        click.echo(f"You move {side}. Type the number of a move, hint, undo, or q to quit.")
+    score = duel(policy, _ask, _show, second)
     if score is None:
         click.echo("Game abandoned.")
     else:
@@ -36,7 +43,9 @@ def _show(board: str, reply: int | None) -> None:
     click.echo(f"\n{board.rstrip()}\n")
 
 
-def _ask(legal: list[int]) -> int | None:
+def _ask(legal: list[int], hint: Callable[[], int]) -> int | str | None:
+    from rlapp.runs.evaluation.duel import UNDO
+
     moves = {str(move): move for move in legal}
     choices = " ".join(moves)
     while True:
@@ -49,5 +58,9 @@ def _ask(legal: list[int]) -> int | None:
             return None
         if typed in moves:
             return moves[typed]
-        if typed:
+        if typed in ("u", UNDO):
+            return UNDO
+        if typed in ("h", "hint"):
+            click.echo(f"Hint: rlapp would play {hint()}.")
+        elif typed:
             click.echo(f"{typed[:20]!a} is not a legal move.")

@@ -49,3 +49,9 @@ episode_seed_option = click.option(
     metavar="N",
     help="Play only the episode that had this seed.",
 )
+simulations_option = click.option(
+    "--simulations",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Simulations for each move of an agent that searches; 0 is the policy network alone.",
+)

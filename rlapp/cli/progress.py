@@ -34,7 +34,7 @@ class ProgressDisplay:
                 postfix="compiling",
             )
         if "time/fps" in run.metrics:
-            self._bar.set_postfix_str(_figures(run.metrics), refresh=False)
+            self._bar.set_postfix_str(_figures(run), refresh=False)
             self._bar.update(steps - self._bar.n)
 
     def close(self) -> None:
@@ -48,10 +48,22 @@ class ProgressDisplay:
             self._last_line = (now, tenths)
             left = tqdm.format_interval((run.total_steps - steps) / run.metrics["time/fps"])
             position = f"{run.steps:,}/{run.total_steps:,} steps"
-            click.echo(f"{position}, {_figures(run.metrics)}, {left} left", err=True)
+            click.echo(f"{position}, {_figures(run)}, {left} left", err=True)
 
 
-def _figures(metrics: dict[str, float]) -> str:
+def _figures(run: "RunState") -> str:
+    from rlapp.runs.evaluation.report import AGAINST
+
+    metrics = run.metrics
+    if run.policy.description.players == 2:  # A return against oneself says nothing.
+        rates = [
+            f"{tag.removeprefix(AGAINST)} {x:.0%}"
+            for tag, x in metrics.items()
+            if tag.startswith(AGAINST)
+        ]
+        if rates:
+            return "v " + ", ".join(rates)
+        metrics = {"time/fps": metrics["time/fps"]}
     labels = {"rollout/ep_rew_mean": "return", "eval/mean_reward": "eval"}
     returns = [f"{label} {metrics[tag]:.4g}" for tag, label in labels.items() if tag in metrics]
     return ", ".join([*returns, f"{metrics['time/fps']:,.0f} steps/s"])

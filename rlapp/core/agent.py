@@ -11,8 +11,9 @@ from rlapp.configs.agent_lookup import agent_class
 from rlapp.configs.agent_settings import AgentSettings, ReplaySettings
 from rlapp.configs.schema import Config
 from rlapp.core.buffer import Buffer
-from rlapp.core.encoders import Encoder
+from rlapp.core.encoders import Encoder, MapEncoder
 from rlapp.core.environment import Ask
+from rlapp.core.known_rules import KnownRules
 from rlapp.core.networks import SubNetwork
 from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer
 from rlapp.core.packing import Packing
@@ -20,6 +21,7 @@ from rlapp.core.records import Decision, Nest, Tensors
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.stages import Stage
 from rlapp.core.state import find_variables
+from rlapp.core.vision import convolved_images
 from rlapp.errors import UsageError
 
 
@@ -44,6 +46,8 @@ class Agent(ABC):
     tracks_episodes = False  # Whether it needs `Buffer.sample_later`.
     standardize_advantages = False  # Of `samples["advantage"]`, by `samples["weight"]` if any.
     normalizes_rewards_by = "returns"  # Or "rewards": see `RewardNormalizer`.
+    # If its settings say `needs_rules`: set after `__init__`, unless a saved policy has none.
+    rules: KnownRules | None = None
 
     def __init__(self, description: EnvDescription, config: Config) -> None:
         self.description = description
@@ -73,6 +77,14 @@ class Agent(ABC):
     def make_encoder(self, network: SubNetwork) -> Callable[[Tensors], tf.Tensor]:
         """From raw observations to features `[B, F]`. Any layers go into `network`."""
         encoder = Encoder(network, self.description, self.config)
+        return lambda observation: encoder(self.observation_normalizer(observation))
+
+    def make_map_encoder(self, network: SubNetwork) -> Callable[[Tensors], tf.Tensor] | None:
+        """To features `[B, rows, columns, channels]`. None if no board or image is convolved."""
+        images = convolved_images(self.description, self.config)
+        if not images or self.config.network.encoder != "auto":
+            return None
+        encoder = MapEncoder(network, self.description, self.config)
         return lambda observation: encoder(self.observation_normalizer(observation))
 
     def blank_observation(self) -> Tensors:
@@ -156,7 +168,9 @@ class Agent(ABC):
                 "rewards": self.reward_normalizer.state(),
             },
         }
-        return known | {"state": find_variables(self, besides=tf.nest.flatten(known))}
+        return known | {
+            "state": find_variables(self, besides=[self.rules, *tf.nest.flatten(known)])
+        }
 
     def _add(self, network: SubNetwork) -> SubNetwork:
         if self.networks.setdefault(network.name, network) is not network:

@@ -39,7 +39,7 @@ class Collector:
         self.episodes = EpisodeTracker(env.num_envs, agent.settings.gamma)
         self._act = traced(self._decide, xla)
         self.unroll = traced(self._unroll, xla and env.compiled)
-        self.step_spec = self._find_step_spec()
+        self.step_spec = self._find_step_spec(first_state)
 
     def collect(self, key: tf.Tensor, progress: tf.Tensor) -> Rollout:
         """Takes `length` steps. If a step fails, no variable has changed."""
@@ -88,7 +88,8 @@ class Collector:
         def step(t: tf.Tensor, moment: Nest, records: Nest) -> Nest:
             env_state, observation, carry, restarted = moment
             noise_t, drawn_t = tf.nest.map_structure(lambda x: tf.gather(x, t), (noise, drawn))
-            decision, env_action = self._act(observation, carry, noise_t, progress)
+            shown = observation | self._beside_observation(env_state)
+            decision, env_action = self._act(shown, carry, noise_t, progress)
             env_state, outcome = env.step(env_state, env_action, drawn_t)
             transition = Transition(
                 observation,
@@ -99,6 +100,9 @@ class Collector:
                 outcome.truncated,
                 decision.extras,
             )
+            if self._agent.description.names_turns:
+                again = no_flags if outcome.moves_again is None else outcome.moves_again
+                transition = transition._replace(moves_again=again)
             goes_on = outcome.goes_on if env.has_lives else ()
             idle = outcome.idle if env.may_idle else ()
             row = (transition, outcome.success, goes_on, restarted, idle)
@@ -163,7 +167,13 @@ class Collector:
     def _pack(self, observation: Tensors) -> Tensors:
         return self._packing.pack(observation, tf.reshape, tf.concat)
 
-    def _find_step_spec(self) -> Transition:
+    def _beside_observation(self, env_state: Nest) -> Tensors:
+        """For an agent that plans, the true state."""
+        if rules := self._agent.rules:
+            return rules.beside_observation(tf.nest.flatten(self._env.task_state(env_state)))
+        return {}
+
+    def _find_step_spec(self, env_state: Nest) -> Transition:
         count = self._env.num_envs
         observation = {
             name: tf.TensorSpec([count, *shape], dtype)
@@ -173,14 +183,16 @@ class Collector:
             lambda x: tf.TensorSpec(x.shape[1:], x.dtype),
             self._agent.draw_noise(tf.zeros([2], tf.int64), (1, count)),
         )
-        act = self._act.get_concrete_function(
-            observation, _specs(self.carry), noise, tf.TensorSpec([])
-        )
+        shown = observation | _specs(self._beside_observation(env_state))
+        act = self._act.get_concrete_function(shown, _specs(self.carry), noise, tf.TensorSpec([]))
         action, _, extras = _specs(act.structured_outputs[0])
         flag = tf.TensorSpec([count], tf.bool)
         number = tf.TensorSpec([count])
         weight = number if self._env.may_idle else ()
-        return Transition(observation, action, number, observation, flag, flag, extras, weight)
+        again = flag if self._agent.description.names_turns else ()
+        return Transition(
+            observation, action, number, observation, flag, flag, extras, weight, again
+        )
 
 
 def _specs(nest: Nest) -> Nest:

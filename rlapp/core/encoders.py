@@ -1,11 +1,11 @@
-"""From a normalised observation of any space to one vector of features."""
+"""From a normalised observation of any space to features: one vector, or a map."""
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from rlapp.configs.schema import Config, NetworkSettings
-from rlapp.core.networks import Forward, SubNetwork, chain
+from rlapp.core.networks import Forward, SubNetwork, chain, flattened
 from rlapp.core.packing import Packing
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import EnvDescription, Leaf
@@ -15,6 +15,7 @@ from rlapp.system.user_imports import import_user_object
 
 _RESIDUAL_SIDE = 12  # Larger images are halved before the residual blocks.
 _FEATURES_PER_CHANNEL = 8
+_BRANCH_GAIN = 0.3  # Blocks start near the identity, so that many need no batch normalisation.
 
 
 class Encoder:
@@ -44,19 +45,58 @@ class Encoder:
         """`[B, ...]` leaves to float32 `[B, F]`."""
         if self._users_own is not None:
             inputs = _users_inputs(_unpacked(observation, self._packing), self._description)
-            return _flat(self._users_own(inputs))
-        # Axes move before the cast, while a pixel is still one byte.
-        moved = {
-            name: _channels_last(observation[name], form) for name, form in self._forms.items()
-        }
-        observation, padded = observation | moved, self._description.reading == 1
-        inputs = {
-            leaf.name: _as_floats(observation[leaf.name], leaf, padded)
-            for leaf in self._packing.leaves
-        }
+            return flattened(self._users_own(inputs))
+        inputs = _inputs(observation, self._description, self._forms)
         for name, tower in self._towers.items():
             inputs[name] = tower(inputs[name])
-        return tf.concat([_flat(x) for x in inputs.values()], axis=-1)
+        return tf.concat([flattened(x) for x in inputs.values()], axis=-1)
+
+
+class MapEncoder:
+    """Features `[B, rows, columns, network.channels]` of the first board or image.
+
+    A board keeps its size. The observation's other leaves are added to every cell.
+    """
+
+    def __init__(self, network: SubNetwork, description: EnvDescription, config: Config) -> None:
+        self._description = description
+        (self._name, form), *_ = convolved_images(description, config).items()
+        self._forms, channels = {self._name: form}, config.network.channels
+        strides = (4, 2, 2) if form.large else (1,)
+        self._stem = chain(
+            *(
+                network.conv(
+                    f"stem{index}",
+                    channels,
+                    max(3, 2 * stride),
+                    stride,
+                    activation=None if index == len(strides) - 1 else "relu",
+                )
+                for index, stride in enumerate(strides)
+            )
+        )
+        has_others = len(Packing(description).leaves) > 1
+        self._others = network.dense("others", channels, gain=0.5) if has_others else None
+        self._blocks = network.residual_blocks("block", gain=_BRANCH_GAIN)
+
+    def __call__(self, observation: Tensors) -> tf.Tensor:
+        inputs = _inputs(observation, self._description, self._forms)
+        # A plane of ones tells an empty cell from the padding beyond the edge.
+        planes = inputs.pop(self._name)
+        x = self._stem(tf.concat([planes, tf.ones_like(planes[..., :1])], -1))
+        if self._others:
+            x += self._others(tf.concat([*map(flattened, inputs.values())], -1))[:, None, None]
+        return self._blocks(tf.nn.relu(x))
+
+
+def _inputs(
+    observation: Tensors, description: EnvDescription, forms: dict[str, ImageForm]
+) -> Tensors:
+    # Axes move before the cast, while a pixel is still one byte.
+    moved = {name: _channels_last(observation[name], form) for name, form in forms.items()}
+    observation, padded = observation | moved, description.reading == 1
+    leaves = Packing(description).leaves
+    return {leaf.name: _as_floats(observation[leaf.name], leaf, padded) for leaf in leaves}
 
 
 def _as_floats(x: tf.Tensor, leaf: Leaf, padded: bool) -> tf.Tensor:
@@ -68,15 +108,11 @@ def _as_floats(x: tf.Tensor, leaf: Leaf, padded: bool) -> tf.Tensor:
         index = tf.reshape(x, [-1, leaf.size]) - leaf.bounds[0].reshape(-1)
         index, widest = tf.cast(index, tf.int32), int(leaf.choices.max())
         if padded or (leaf.choices == widest).all():
-            return _flat(tf.one_hot(index, widest))
+            return flattened(tf.one_hot(index, widest))
         element = np.repeat(np.arange(leaf.size), leaf.choices)
         choice = np.concatenate([np.arange(count, dtype=np.int32) for count in leaf.choices])
         return tf.cast(tf.gather(index, element, axis=1) == choice, tf.float32)
     return x
-
-
-def _flat(x: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(tf.cast(x, tf.float32), [-1, int(np.prod(x.shape[1:]))])
 
 
 def _channels_last(x: tf.Tensor, form: ImageForm) -> tf.Tensor:
@@ -95,27 +131,20 @@ def _atari_tower(network: SubNetwork, name: str) -> Forward:
         network.conv(f"{name}/conv{index}", *shape, "valid", "relu")
         for index, shape in enumerate(shapes)
     ]
-    return chain(*convs, _flat, network.dense(f"{name}/dense", 512, "relu"))
+    return chain(*convs, flattened, network.dense(f"{name}/dense", 512, "relu"))
 
 
 def _residual_tower(
     network: SubNetwork, name: str, form: ImageForm, settings: NetworkSettings
 ) -> Forward:
-    def conv(part: str, stride: int = 1, activation: str | None = "relu") -> Forward:
-        return network.conv(f"{name}/{part}", settings.channels, 3, stride, "same", activation)
-
-    def block(index: int) -> Forward:
-        branch = chain(conv(f"block{index}a"), conv(f"block{index}b", activation=None))
-        return lambda x: tf.nn.relu(x + branch(x))
-
-    steps = [conv("stem")]
+    steps = [network.conv(f"{name}/stem", settings.channels, 3)]
     side = max(form.rows, form.columns)
     while side > _RESIDUAL_SIDE:
-        steps.append(conv(f"halve{len(steps)}", stride=2))
+        steps.append(network.conv(f"{name}/halve{len(steps)}", settings.channels, 3, stride=2))
         side = (side + 1) // 2
-    steps += [block(index) for index in range(settings.blocks)]
+    blocks = network.residual_blocks(f"{name}/block")
     features = network.dense(f"{name}/dense", _FEATURES_PER_CHANNEL * settings.channels, "relu")
-    return chain(*steps, _flat, features)
+    return chain(*steps, blocks, flattened, features)
 
 
 def _unpacked(observation: Tensors, packing: Packing) -> Tensors:
@@ -147,7 +176,7 @@ def _build_users_encoder(
         layer = function(description.observation_space)
         if not isinstance(layer, keras.Layer):
             raise TypeError(f"it returned {type(layer).__name__}")
-        _flat(layer(example))
+        flattened(layer(example))
     except Exception as error:
         shapes = tf.nest.map_structure(lambda x: (None, *x.shape[1:]), example)
         raise UsageError(

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.info_numbers import InfoTotals
+from rlapp.core.known_rules import KnownRules
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.errors import UsageError
@@ -32,6 +33,8 @@ class Outcome(NamedTuple):
     restarted: tf.Tensor | None = None
     # [B] bool, if it `may_idle`: between episodes, so that only `observation` counts. Never all.
     idle: tf.Tensor | None = None
+    # [B] bool, in a game that names its turns: the one who moved is to move again.
+    moves_again: tf.Tensor | None = None
 
 
 class Environment(ABC):
@@ -60,6 +63,13 @@ class Environment(ABC):
     @abstractmethod
     def step(self, state: Nest, action: Tensors, drawn: Nest) -> tuple[Nest, Outcome]:
         """Advances every environment, given one step's slice of `draw`."""
+
+    def known_rules(self) -> KnownRules:
+        raise UsageError("This environment is not compiled, so no agent can plan with its rules.")
+
+    def task_state(self, state: Nest) -> Nest:
+        """The part of the state that `known_rules` takes."""
+        return state
 
     def ask(
         self, question: Callable[..., list[np.ndarray]], inputs: list[tf.Tensor], answers: Specs

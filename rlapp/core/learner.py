@@ -27,6 +27,7 @@ class IterationStats(NamedTuple):
     env_steps: int
     phase_seconds: np.ndarray  # Spent in each of `PHASES`.
     scalars: dict[str, float]  # Of the latest episodes of all replicas, and the latest update.
+    diverged: bool
 
 
 class Learner:
@@ -77,15 +78,17 @@ class Learner:
             if (restarted := replica.env.take_back()).any():
                 with tf.device(replica.device):
                     replica.forget_episodes(tf.constant(restarted))
-        outputs = HomeThread.current().run_elsewhere(iterate)
+        # Only host calls need this thread free, and a call from a new one costs a millisecond.
+        is_compiled = all(replica.env.compiled for replica in self.replicas)
+        outputs = iterate() if is_compiled else HomeThread.current().run_elsewhere(iterate)
         seconds, episodes, metrics, counters = (output.numpy() for output in outputs)
-        env_steps, *step_counts = counters.tolist()
+        env_steps, diverged, *step_counts = counters.tolist()
         sums, counts = self.group.sum_over_workers(episodes).tolist()
         means = zip(_EPISODE_TAGS, sums, counts, strict=True)
         scalars = {tag: total / count for tag, total, count in means if count}
         scalars |= self.replicas[0].averages.means(metrics.tolist())
         scalars |= zip(self._count_tags, step_counts, strict=True)
-        return IterationStats(env_steps, seconds, scalars)
+        return IterationStats(env_steps, seconds, scalars, bool(diverged))
 
     def wait_for_buffers(self) -> None:
         """After a restore: puts off learning until every replica's buffer has its share again."""
@@ -96,6 +99,7 @@ class Learner:
         self._learns_from.assign(self.env_steps + max(self._learning_starts - int(collected), 0))
 
     def has_diverged(self) -> bool:
+        """For weights that may have been changed since `advance` reported on them."""
         with tf.device(self.group.devices[0]), without_graph_optimizer():
             return bool(self._check_divergence())
 
@@ -131,7 +135,8 @@ class Learner:
         episodes = self._each(lambda replica: replica.collector.episodes.recent_sums())
         step_counts = self.engine.step_counts()
         self._count_tags = list(step_counts)
-        counters = tf.stack([self.env_steps, *step_counts.values()])
+        diverged = tf.cast(self._has_diverged(), tf.int64)
+        counters = tf.stack([self.env_steps, diverged, *step_counts.values()])
         return [seconds, tf.add_n(episodes), self.replicas[0].averages.latest(), counters]
 
     def _iteration(self) -> tf.Tensor:

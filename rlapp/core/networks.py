@@ -49,7 +49,14 @@ class SubNetwork:
         return self.add(name, layer)
 
     def conv(
-        self, name: str, filters: int, size: int, stride: int, padding: str, activation: str | None
+        self,
+        name: str,
+        filters: int,
+        size: int,
+        stride: int = 1,
+        padding: str = "same",
+        activation: str | None = "relu",
+        gain: float = _HIDDEN_GAIN,
     ) -> Forward:
         layer = keras.layers.Conv2D(
             filters,
@@ -58,10 +65,21 @@ class SubNetwork:
             padding,
             data_format="channels_last",
             activation=activation,
-            kernel_initializer=self.initializer(name),
+            kernel_initializer=self.initializer(name, gain),
             dtype=self.dtype_policy,
         )
         return self.add(name, layer)
+
+    def residual_blocks(self, name: str, gain: float = _HIDDEN_GAIN) -> Forward:
+        """`network.blocks` blocks on a map of `network.channels`. `gain` ends each branch."""
+        settings = self._config.network
+
+        def block(index: int) -> Forward:
+            first = self.conv(f"{name}{index}a", settings.channels, 3)
+            second = self.conv(f"{name}{index}b", settings.channels, 3, activation=None, gain=gain)
+            return lambda x: tf.nn.relu(x + second(first(x)))
+
+        return chain(*map(block, range(settings.blocks)))
 
     def hidden(self, name: str, layer_norm: bool = False) -> Forward:
         """The dense layers that `network.hidden` asks for.
@@ -138,3 +156,8 @@ def chain(*steps: Forward) -> Forward:
         return x
 
     return forward
+
+
+def flattened(x: tf.Tensor) -> tf.Tensor:
+    """`[B, ...]` as float32 `[B, F]`."""
+    return tf.reshape(tf.cast(x, tf.float32), [-1, math.prod(x.shape[1:])])

@@ -31,6 +31,8 @@ class Transition(NamedTuple):
     extras: Nest
     # Only where rows may be idle: 0 if this is a copy that fills such a gap (`gaps.py`), else 1.
     weight: Nest = ()
+    # Only if `description.names_turns`: whether the one who moved is to move again.
+    moves_again: Nest = ()
 
     @property
     def ended(self) -> tf.Tensor:

@@ -48,6 +48,8 @@ class Replica:
         with tf.device(device):
             self.agent = agent = make_agent()
             config, settings = agent.config, agent.settings
+            if settings.needs_rules:
+                agent.rules = env.known_rules()
             self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
             self.collector = Collector(
                 env,

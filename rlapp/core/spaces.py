@@ -1,7 +1,7 @@
 """Gymnasium spaces as flat, named arrays. Needs no TensorFlow, so workers can use it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from rlapp.errors import UsageError
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
 GOAL_KEYS = ("achieved_goal", "desired_goal")
+TO_PLAY = "to_play"  # The entry of a game's `info` that says whose turn it is.
 READING = 2  # See `EnvDescription.reading`.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {
@@ -154,6 +155,12 @@ class EnvDescription:
     # the observation is only an input, and images are told by an earlier rule (`vision.py`).
     reading: int = field(default=READING, compare=False)
     computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
+    # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.
+    names_turns: bool = field(default=False, compare=False)
+
+    def read_as(self, other: "EnvDescription") -> "EnvDescription":
+        """The same spaces, for a policy that was trained on `other`."""
+        return replace(self, reading=other.reading, names_turns=other.names_turns)
 
     @cached_property
     def observations(self) -> Layout:
@@ -172,6 +179,11 @@ class EnvDescription:
     @cached_property
     def mask_size(self) -> int:
         return int(self.choices.sum())
+
+    @property
+    def is_one_choice(self) -> bool:
+        """Whether an action is a single discrete choice."""
+        return len(self.choices) == 1 and not self.continuous_size
 
     @cached_property
     def continuous_size(self) -> int:

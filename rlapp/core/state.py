@@ -28,7 +28,7 @@ def under(arrays: Mapping[str, np.ndarray], folder: str) -> dict[str, np.ndarray
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
-def find_variables(owner: Any, besides: Iterable[tf.Variable]) -> dict[str, tf.Variable]:
+def find_variables(owner: Any, besides: Iterable[Any]) -> dict[str, tf.Variable]:
     """The variables that `owner` holds in attributes, containers, layers and helper objects."""
     seen = {id(variable) for variable in besides}
     found = {}

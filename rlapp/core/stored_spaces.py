@@ -1,7 +1,6 @@
 """An environment's description as JSON values, and back."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ def encode_description(description: EnvDescription) -> dict[str, Any]:
         "masked": bool(description.masked),
         "players": int(description.players),
         "reading": description.reading,
+        "names_turns": description.names_turns,
     }
 
 
@@ -29,12 +29,13 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
         bool(stored["masked"]),
         int(stored["players"]),
         int(stored.get("reading", 1)),  # Format 1 had no other.
+        names_turns=bool(stored.get("names_turns")),
     )
 
 
 def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
-    return encode_description(a) == encode_description(replace(b, reading=a.reading))
+    return encode_description(a) == encode_description(b.read_as(a))
 
 
 def describe(description: EnvDescription) -> str:

@@ -32,6 +32,21 @@ def support_limit(support: int) -> float:
         return float(unsquash(tf.constant(support, tf.float64)))
 
 
+def share_saturated(target: tf.Tensor, support: int) -> tf.Tensor:
+    """The share of targets that the bins cannot hold. Log it as `train/NAME_saturation`."""
+    return tf.reduce_mean(tf.cast(tf.abs(target) > support_limit(support), tf.float32))
+
+
+def saturation_warnings(scalars: dict[str, float], section: str, **supports: int) -> list[str]:
+    """For `Agent.warnings`, given the setting `NAME_support` by each NAME."""
+    return [
+        f"Some {name} targets are beyond +-{support_limit(support):.0f}, the most that their "
+        f"bins can hold, and are cut off there. Raise {section}.{name}_support."
+        for name, support in supports.items()
+        if scalars.get(f"train/{name}_saturation", 0.0) > 0.001
+    ]
+
+
 def scalar_to_support(x: tf.Tensor, support: int) -> tf.Tensor:
     """`[...]` scalars as `[..., 2 support + 1]` two-hot weights whose mean is `squash(x)`."""
     position = tf.clip_by_value(squash(x), -support, support)

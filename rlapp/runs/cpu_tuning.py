@@ -12,6 +12,7 @@ from rlapp.system.processes import available_cores
 from rlapp.system.tf_import import added_flag, import_tensorflow
 
 _MOST_WORK_FOR_ONE_THREAD = 2**22  # Multiply-adds in a layer. Below it, handing over costs more.
+_LEAST_CHANNELS_FOR_ONEDNN = 32
 _IN_ORDER = (
     "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED "
     "--xla_cpu_enable_concurrency_optimized_scheduler=false"
@@ -23,8 +24,12 @@ def prefer_fast_convolutions(config: Config, description: EnvDescription) -> Non
 
     Call it before `import_tensorflow`.
     """
-    has_large_images = any(i.large for i in convolved_images(description, config).values())
-    if has_large_images and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+    images = convolved_images(description, config).values()
+    is_wide = config.network.channels >= _LEAST_CHANNELS_FOR_ONEDNN
+    if any(image.large or is_wide for image in images) and (sys.platform, platform.machine()) == (
+        "linux",
+        "x86_64",
+    ):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 

@@ -1,5 +1,6 @@
 """A trained policy: raw observations in, the environment's own actions out."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -16,8 +17,8 @@ from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.masks import flatten_mask
 from rlapp.envs.hosted.observations import ObservationRows
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.errors import UsageError
+from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
@@ -26,10 +27,13 @@ from rlapp.system.tf_import import import_tensorflow
 
 if TYPE_CHECKING:
     from rlapp.core.agent import Agent
+    from rlapp.core.known_rules import KnownRules
     from rlapp.runs.acting import Actor, PolicyBatch
 
 EnvFactory = Callable[..., Any]  # Makes an environment of any kind.
-_SIMULATIONS = "simulations"
+_SIMULATIONS, _PLAY_SIMULATIONS = "simulations", "play_simulations"
+
+logger = logging.getLogger(__name__)
 
 
 class Policy:
@@ -51,7 +55,7 @@ class Policy:
         self.steps = steps
         self.checkpoint = checkpoint
         self.instances = instances
-        self._env = env
+        self.env = env
         self.device = device
         self._seeds = np.random.default_rng()
         self._episode: PolicyBatch | None = None
@@ -88,7 +92,7 @@ class Policy:
         return self.recipe_for(None, {})
 
     def recipe_for(self, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]) -> EnvRecipe:
-        return EnvRecipe.for_evaluation(self.config, self._env if env is None else env, env_kwargs)
+        return EnvRecipe.for_evaluation(self.config, self.env if env is None else env, env_kwargs)
 
     @contextmanager
     def opened_instances(self) -> Iterator[Instances]:
@@ -152,6 +156,8 @@ def restore(
 ) -> Policy:
     """The checkpoint's weights in an agent built from `config`."""
     tf = import_tensorflow()
+    if simulations := getattr(config.agent_settings, _PLAY_SIMULATIONS, None):
+        config = with_simulations(config, simulations)
     set_threads(config, checkpoint.description)
     from rlapp.core.agent import make_agent
     from rlapp.core.state import assign_variables
@@ -160,7 +166,33 @@ def restore(
     with tf.device(place):
         agent = make_agent(checkpoint.description, config)
         assign_variables(agent.variables, checkpoint.weights())
-    return Policy(agent, checkpoint.steps, place, env, checkpoint)
+        policy = Policy(agent, checkpoint.steps, place, env, checkpoint)
+        if config.agent_settings.needs_rules and simulations_of(config):
+            agent.rules = _open_rules(
+                policy, checkpoint, env is not None or config.env != FACTORY_ENV
+            )
+    return policy
+
+
+def _open_rules(policy: Policy, checkpoint: Checkpoint, has_env: bool) -> "KnownRules | None":
+    from rlapp.envs.kinds import no_rules, open_compiled
+
+    if not has_env:
+        logger.warning(
+            "This policy searches with the rules of an environment that came from a Python "
+            "factory. Until that is given as `env`, it acts with its network alone."
+        )
+        return None
+    try:
+        with policy.opened_instances() as instances:
+            found = instances.check(policy.recipe)
+            checkpoint.require_spaces(found.description)
+            if env := open_compiled(policy.config, policy.recipe, found):
+                return env.known_rules()
+        raise no_rules(policy.config, policy.recipe)
+    except RlappError as error:
+        error.args = (f"{error}\nWith 0 simulations, the policy needs no environment.",)
+        raise
 
 
 def simulations_of(config: Config) -> int:
@@ -178,5 +210,6 @@ def with_simulations(config: Config, simulations: int) -> Config:
         )
     section = section_of(config.agent)
     with_overrides(config, {f"{section}.{_SIMULATIONS}": simulations or 1})  # Checks the range.
-    settings = config.agent_settings.model_copy(update={_SIMULATIONS: simulations})
+    unset = {_PLAY_SIMULATIONS: None} if hasattr(config.agent_settings, _PLAY_SIMULATIONS) else {}
+    settings = config.agent_settings.model_copy(update={_SIMULATIONS: simulations} | unset)
     return config.model_copy(update={section: settings})

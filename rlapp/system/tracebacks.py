@@ -10,7 +10,7 @@ _PLUMBING = (
     "rlapp.envs.batched",
     "rlapp.envs.compiled",
     "rlapp.envs.jax_envs",
-    "tensorflow.python",
+    "tensorflow.",
     "jax._src",
     "gymnasium.core",
     "gymnasium.envs.registration",

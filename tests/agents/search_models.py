@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import softmax
 
-from rlapp.agents.muzero.search import Expansion, Root
+from rlapp.parts import Expansion, Root
 
 
 @dataclass
@@ -18,6 +18,9 @@ class TableModel:
     reward: np.ndarray  # [states, A]
     logits: np.ndarray  # [states, A]
     value: np.ndarray  # [states]
+    discount: np.ndarray | float = 0.9  # [states, A]
+    legal: np.ndarray | None = None  # [states, A]
+    is_chance: np.ndarray | None = None  # [states]
 
     @classmethod
     def blank(cls, states, actions):
@@ -33,12 +36,17 @@ class TableModel:
 
     def root(self, rows, legal=None):
         logits, value = (tf.gather(np.float32(x), rows) for x in (self.logits, self.value))
-        return Root(logits, value, tf.cast(rows, tf.float32)[:, None], legal)
+        return Root(logits, value, {"row": tf.cast(rows, tf.int32)}, legal)
 
     def step(self, state, action):
-        edge = tf.stack([tf.cast(state[:, 0], tf.int32), action], -1)
-        child = self.root(tf.gather_nd(self.successor, edge))
-        return Expansion(tf.gather_nd(np.float32(self.reward), edge), *child[:3])
+        edge = tf.stack([state["row"], action], -1)
+        rows = tf.gather_nd(self.successor, edge)
+        reward, discount = (
+            tf.gather_nd(np.float32(x + 0 * self.reward), edge)
+            for x in (self.reward, self.discount)
+        )
+        flags = (None if x is None else tf.gather(x, rows) for x in (self.legal, self.is_chance))
+        return Expansion(reward, discount, *self.root(rows)[:3], *flags)
 
 
 @dataclass
@@ -84,7 +92,7 @@ def improved_policy(node, settings, discount):
 
 
 def plain_search(model, row, legal, settings, discount, noise):
-    """Descend, expand and back up, one root at a time: (action, policy, value, depth)."""
+    """Descend, expand and back up, one root at a time: as a `SearchResult`."""
     actions = np.flatnonzero(legal)
     prior = softmax(np.where(legal, model.logits[row], -np.inf))
     if settings.search == "puct":
@@ -138,4 +146,5 @@ def plain_search(model, row, legal, settings, discount, noise):
     else:
         action = max(np.flatnonzero(visits == visits.max()), key=gumbel_score)
         policy = improved_policy(root, settings, discount)
-    return action, policy, np.mean(root.returns), depth
+    q = np.where(visits > 0, root.edges(discount)[1], np.mean(root.returns))
+    return action, policy, np.mean(root.returns), depth, policy @ q

@@ -22,15 +22,19 @@ REWARD, SEARCH_VALUE = rng.normal(size=(2, STEPS)).astype(np.float32)
 TERMINATED, TRUNCATED = rng.random((2, STEPS)) < 0.1
 ACTION = rng.integers(3, size=STEPS)
 POLICY = rng.dirichlet(np.ones(3), STEPS).astype(np.float32)
+AGAIN = rng.random(STEPS) < 0.4
 SUCCESSOR = np.arange(1, STEPS + 1) + 0.5 * (TERMINATED | TRUNCATED)
 
 
-def make_agent(players=1, **more):
+def make_agent(players=1, names_turns=False, **more):
     settings = {"unroll_steps": UNROLL, "target_steps": AHEAD, "gamma": GAMMA, "batch_size": 100}
     settings = {f"muzero__{key}": value for key, value in (settings | more).items()}
     config = make_config("muzero", num_envs=1, normalize__observations=False, **settings)
     agent = MuZero(
-        EnvDescription(spaces.Box(0, 99, (1,)), spaces.Discrete(3), False, players), config
+        EnvDescription(
+            spaces.Box(0, 99, (1,)), spaces.Discrete(3), False, players, names_turns=names_turns
+        ),
+        config,
     )
     weights = np.random.default_rng(1)
     for network in agent.networks.values():  # The heads start at zero, which would hide faults.
@@ -44,11 +48,12 @@ def observed(times):
 
 
 def targets_of(agent):
-    extras = {"policy": POLICY, "value": SEARCH_VALUE, "depth": REWARD * 0 + 2}
+    extras = {"policy": POLICY, "value": SEARCH_VALUE, "depth": REWARD * 0 + 2, "candidates": ()}
     action, successor = {"discrete": ACTION[:, None]}, observed(SUCCESSOR)
     flat = Transition(
         observed(range(STEPS)), action, REWARD, successor, TERMINATED, TRUNCATED, extras
     )
+    flat = flat._replace(moves_again=AGAIN if agent.description.names_turns else ())
     steps = tf.nest.map_structure(lambda x: tf.constant(x)[:, None], flat)
     spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), steps)
     buffer = Buffer(spec, KEPT, agent.prioritized)
@@ -69,12 +74,15 @@ def last_step(time):
     return time
 
 
-@pytest.mark.parametrize(("players", "bootstrap"), [(1, "network"), (2, "network"), (2, "search")])
-def test_targets_match_a_step_by_step_version(players, bootstrap):
-    agent = make_agent(players, bootstrap=bootstrap, consistency_weight=1)
+@pytest.mark.parametrize(
+    ("players", "names_turns", "bootstrap"),
+    [(1, False, "network"), (2, False, "network"), (2, False, "search"), (2, True, "search")],
+)
+def test_targets_match_a_step_by_step_version(players, names_turns, bootstrap):
+    agent = make_agent(players, names_turns, bootstrap=bootstrap, consistency_weight=1)
     found = tf.nest.map_structure(np.asarray, samples := targets_of(agent).samples)
     successor_value = agent._value(observed(SUCCESSOR)).numpy()
-    discount = GAMMA if players == 1 else -GAMMA
+    discounts = np.where((players == 1) | (AGAIN & names_turns), GAMMA, -GAMMA)
     absorbing_actions = set()
     assert set(starts_of(samples)) >= {STEPS - KEPT, STEPS - 1}
     for row, start in enumerate(starts_of(samples)):
@@ -95,11 +103,11 @@ def test_targets_match_a_step_by_step_version(players, bootstrap):
                 absorbing_actions |= set(found["action"][row, k:])
             if real:
                 end = min(time + AHEAD, last + 1)
-                value = sum(discount ** (t - time) * REWARD[t] for t in range(time, end))
+                value = sum(discounts[time:t].prod() * REWARD[t] for t in range(time, end))
                 if end <= last and bootstrap == "search":
-                    value += discount ** (end - time) * SEARCH_VALUE[end]
+                    value += discounts[time:end].prod() * SEARCH_VALUE[end]
                 elif end <= last or not TERMINATED[last]:
-                    value += discount ** (end - time) * successor_value[end - 1]
+                    value += discounts[time:end].prod() * successor_value[end - 1]
                 assert found["value"][row, k] == pytest.approx(value, abs=1e-4)
                 np.testing.assert_array_equal(found["policy"][row, k], POLICY[time])
     assert absorbing_actions == {0, 1, 2}
@@ -140,7 +148,7 @@ def test_the_loss_weighs_later_steps_by_one_over_k():
     for k in range(UNROLL + 1):
         term = 0
         if k:
-            state, logits = model.advance(state, batch["action"][:, k - 1])
+            state, logits, _ = model.advance(state, model.actions.embed(batch["action"][:, k - 1]))
             reward = scalar_to_support(batch["reward"][:, k - 1], agent.settings.reward_support)
             term += masks.reward[:, k] * cross_entropy(reward, logits)
         policy_logits, value_logits = model.predict(state)
@@ -159,7 +167,7 @@ def test_each_dynamics_step_halves_the_gradient():
         scaled = unroll(model, observation, actions).state[-1, :, 0]
         state = model.represent(observation)
         for action in tf.unstack(actions, axis=1):
-            state, _ = model.advance(state, action)
+            state, *_ = model.advance(state, model.actions.embed(action))
         plain = state[:, 0]
     kernel = agent.networks["representation"].trainable["state/kernel"]
     expected = tape.gradient(plain, kernel) / 8

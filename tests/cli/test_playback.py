@@ -91,6 +91,18 @@ def test_play_asks_again_until_a_move_is_legal(rlapp):
     assert result.stdout.endswith("You win.\n")
 
 
+def test_play_gives_hints_and_takes_moves_back(rlapp):
+    result = rlapp(FakePolicy(TICTACTOE), "play", typed="undo\n0\nhint\n8\nundo\nUndo\n4\n2\n6\n")
+    assert result.stdout.startswith("You move first.")
+    assert "Hint: rlapp would play 2." in result.stdout
+    assert (
+        result.stdout.count("0 | 1 | 2\n---+---+---\n 3 | 4 | 5") == 3
+    )  # At the start, and after two of the undos.
+    assert result.stdout.count("rlapp plays") == 4
+    assert " O | O | X\n---+---+---\n 3 | X | 5\n---+---+---\n X | 7 | 8" in result.stdout
+    assert result.stdout.endswith("You win.\n")
+
+
 def test_play_second(rlapp):
     result = rlapp(FakePolicy(TICTACTOE), "play", "--second", typed="8\n7\n")
     assert result.stdout.index("rlapp plays 0.") < result.stdout.index("Your move")

@@ -17,6 +17,8 @@ pytestmark = pytest.mark.skipif(not can_audit(), reason="this TensorFlow has no 
         ("ppo", "rlapp/TicTacToe-v0", {"network__recurrent": True, "pruning__sparsity": 0.5}),
         ("reinforce", "rlapp/TicTacToe-v0", {"optimizer__precision": "float16"}),
         ("muzero", "rlapp/TicTacToe-v0", {"muzero__priority_alpha": 1, "muzero__reanalyse": 0.5}),
+        ("muzero", "rlapp/TicTacToe-v0", {"muzero__state": "map", "muzero__chance_outcomes": 2}),
+        ("alphazero", "rlapp/TicTacToe-v0", {}),
         ("sac", "Pendulum-v1", {"sac__priority_alpha": 0.5}),
         ("dqn", "rlapp/TicTacToe-v0", {"dqn__priority_alpha": 0.5}),
         (TD3, "Pendulum-v1", {}),

@@ -257,7 +257,6 @@ class Unlike(Regatta):
         ),
         (EnvRecipe(river("team"), frame_stack=2), "several agents, and frame_stack is for one"),
         (EnvRecipe("pettingzoo/classic/rsp-v2"), "Did you mean `pettingzoo/classic/rps-v2`"),
-        (EnvRecipe("pettingzoo.classic.rps_v2:env"), "whose agents take turns"),
     ],
 )
 def test_what_is_no_team_of_like_agents_is_refused(recipe, cause):

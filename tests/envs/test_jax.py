@@ -73,6 +73,18 @@ def test_a_pgx_game_trains_by_self_play_and_meets_minimax(tmp_path):
     assert report.wins + report.draws + report.losses == 4 and report.losses
 
 
+def test_a_pgx_player_may_move_twice():
+    with opened(EnvRecipe("pgx/backgammon")) as game:
+        seen, rng, again = game.reset(0), np.random.default_rng(0), []
+        for _ in range(12):
+            before = game.env.state_leaves()
+            move = rng.choice(np.flatnonzero(seen["action_mask"]))
+            seen, *_ = game.step({"action": move})
+            again.append(game.moves_again)
+            assert game.moves_again == (before[0] == game.env.state_leaves()[0])  # current_player
+    assert 0 < sum(again) < 12
+
+
 def test_minatar_takes_its_arguments_and_is_drawn():
     kwargs = {"sticky_action_prob": 0.0}
     real = type(pgx.make("minatar-breakout"))(**kwargs)
@@ -152,7 +164,6 @@ def test_what_jax_cannot_trace_is_named(caplog):
     ("target", "kwargs", "cause"),
     [
         ("pgx/otello", {}, "Did you mean `pgx/othello`"),
-        ("pgx/leduc_holdem", {}, "can move twice"),
         ("pgx/sparrow_mahjong", {}, "has 3 players"),
         ("pgx/2048", {"size": 5}, "takes no keyword argument"),
         (river("jax"), {"curent": 0}, "takes no keyword argument `curent`"),

@@ -47,7 +47,7 @@ class RunChecks:
         steps = min(self._config.steps, _MOST_STEPS)
         own = {"steps": steps, "checkpoint.every": _STEPS_BETWEEN_SCORES, "checkpoint.keep": 2}
         own |= {"eval.every": 0, "eval.episodes": 1}
-        scorer = _StopOnceLearned(self._task)
+        scorer = _StopOnceLearned()
         result = train(
             self._task,
             run_dir=self._folder / "run",
@@ -60,7 +60,7 @@ class RunChecks:
                 f"{result.status} and gets {scorer.score:.2f} a step. Random actions get up to "
                 "0.5, and the best get 1. Check the signs of the losses, and the learning rate."
             )
-        if _score(load(result.run_dir, last=True, device="cpu"), self._task) != scorer.score:
+        if _score(load(result.run_dir, last=True, env=self._task, device="cpu")) != scorer.score:
             raise RlappError(f"Its checkpoint acts otherwise than it did. {_HIDDEN_STATE}")
         return f"It learned a small task in {result.steps:,} steps, and so did its checkpoint."
 
@@ -82,19 +82,17 @@ class RunChecks:
 
     def export(self) -> str:
         checkpoint = find_checkpoint(self._folder / "run", last=True)
-        export(checkpoint, "saved_model", self._folder / "model")
+        export(checkpoint, "saved_model", self._folder / "model", env=self._task)
         return "Its SavedModel acts as it does, on one observation and on a batch."
 
 
 class _StopOnceLearned(Callback):
     """At the second good score in a row, so that a resume has learning on both sides."""
 
-    def __init__(self, task: Callable[[], gymnasium.Env]) -> None:
-        self._task = task
-        self.score = 0.0
+    score = 0.0
 
     def on_checkpoint(self, run: RunState, path: Path) -> None:
-        earlier, self.score = self.score, _score(run.policy, self._task)
+        earlier, self.score = self.score, _score(run.policy)
         if min(earlier, self.score) >= _GOOD_SCORE:
             run.stop()
 
@@ -108,9 +106,9 @@ class _StopAt(Callback):
             run.stop()
 
 
-def _score(policy: Policy, task: Callable[[], gymnasium.Env]) -> float:
+def _score(policy: Policy) -> float:
     """The mean reward of a step."""
-    env, ended = task(), True
+    env, ended = policy.recipe.make(), True
     rewards: list[Any] = []
     while len(rewards) < _SCORED_STEPS:
         if ended:

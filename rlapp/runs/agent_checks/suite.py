@@ -35,10 +35,12 @@ def agent_findings(agent: str | type, settings: Mapping[str, Any]) -> Iterator[F
     """Reports as it goes. It ends at a fault, which hides whatever follows."""
     config = resolve(FACTORY_ENV, overrides={**_FIXED, **settings, "agent": agent})
     import_tensorflow()
+    from rlapp.runs.agent_checks.compiled_task import CompiledSignposts
     from rlapp.runs.agent_checks.of_learner import CannotCheckError, LearnerChecks
     from rlapp.runs.agent_checks.of_run import RunChecks
 
-    task = partial(Signposts, type(config.agent_settings))
+    kind: Any = CompiledSignposts if config.agent_settings.needs_rules else Signposts
+    task = partial(kind, type(config.agent_settings))
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as resources:
         resources.enter_context(_without_remarks())
         learner, run = LearnerChecks(config, task, resources), RunChecks(config, task, Path(folder))

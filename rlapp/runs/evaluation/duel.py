@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rlapp.core.spaces import Arrays
@@ -15,7 +15,9 @@ from rlapp.runs.evaluation.opponents import as_action, legal_moves, require_numb
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
 
-Ask = Callable[[list[int]], int | None]  # From the legal moves to one of them, or None to quit.
+UNDO = "undo"
+# From the legal moves, and a function that gives a hint: a move, `UNDO`, or None to quit.
+Ask = Callable[[list[int], Callable[[], int]], int | str | None]
 Show = Callable[[str, int | None], None]  # The board, and the policy's move if it has just moved.
 
 
@@ -23,53 +25,96 @@ class _QuitError(Exception):
     pass
 
 
+class _UndoError(Exception):
+    pass
+
+
 @dataclass
 class _Person:
     ask: Ask
+    adviser: Player
+    turns: list[int] = field(default_factory=list)  # The numbers of the moves that were theirs.
     width: int = 1
 
     def start(self, slot: int, seed: int) -> None:
-        """A person needs no seed."""
+        self.adviser.start(slot, seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         ((slot, episode),) = episodes.items()
         description = episode.description
-        move = self.ask(legal_moves(description, episode.observation))
+        legal = legal_moves(description, episode.observation)
+        move = self.ask(legal, lambda: _number(self.adviser.act(episodes)[slot]))
         if move is None:
             raise _QuitError
+        if isinstance(move, str):
+            raise _UndoError
+        self.turns.append(len(episode.moves))
         return {slot: as_action(description, move)}
 
 
+@dataclass
+class _Recorded:
+    """Repeats the game's `moves` so far, and then adds those of its player."""
+
+    player: Player
+    moves: list[Arrays]
+    width: int = 1
+
+    def start(self, slot: int, seed: int) -> None:
+        self.player.start(slot, seed)
+
+    def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
+        ((slot, episode),) = episodes.items()
+        if len(episode.moves) == len(self.moves):
+            self.moves.append(self.player.act(episodes)[slot])
+        return {slot: self.moves[len(episode.moves)]}
+
+
 def duel(policy: "Policy", ask: Ask, show: Show, second: bool) -> float | None:
-    """The person's rewards less the policy's, or None if they quit."""
-    if policy.description.players != 2:
+    """The person's rewards less the policy's, or None if they quit.
+
+    To take a move back, the game is played again from its seed, up to that move.
+    """
+    recipe, description = policy.recipe, policy.description
+    if description.players != 2:
         raise UsageError(
-            f"{policy.recipe.name} is not a two-player game. See it played with `rlapp watch`."
+            f"{recipe.name} is not a two-player game. See it played with `rlapp watch`."
         )
-    require_numbered_moves(policy.description, "`rlapp play`")
+    require_numbered_moves(description, "`rlapp play`")
+    moves: list[Arrays] = []
+    person, seed = (
+        _Person(ask, PolicyPlayer(policy, False, recipe)),
+        2 * secrets.randbits(30) + second,
+    )
+    players = [_Recorded(player, moves) for player in (person, PolicyPlayer(policy, False, recipe))]
+    repeated = 0
 
     def show_state(episode: Episode) -> None:
-        board = episode.apply(_render) if mode else _observation_text(episode)
-        policy_moved = episode.moves and episode.opponent_to_move == second
-        show(str(board), int(episode.moves[-1]["action"]) if policy_moved else None)
+        if len(episode.moves) >= repeated:
+            board = episode.apply(_render) if mode else _observation_text(episode)
+            is_news = episode.opponent_moved and len(episode.moves) > repeated
+            show(str(board), _number(episode.moves[-1]) if is_news else None)
 
-    players: list[Player] = [_Person(ask), PolicyPlayer(policy, stochastic=False)]
-    recipe, description, cap = (
-        policy.recipe,
-        policy.description,
-        policy.config.eval.max_episode_steps,
-    )
     with policy.opened_instances() as instances:
         with instances.slots(recipe, description) as slots, closing(slots):
             slots.has(0)
             mode = slots.call(0, "apply", _text_mode)
         with instances.slots(recipe, description, mode) as slots:
-            match = Match(slots, description, players[::-1] if second else players, cap)
-            try:
-                (result,) = match.play({0: 2 * secrets.randbits(30)}, show_state)
-            except _QuitError:
-                return None
-    return -result.total if second else result.total
+            match = Match(slots, description, players, policy.config.eval.max_episode_steps)
+            while True:
+                try:
+                    (result,) = match.play({0: seed}, show_state)
+                except _UndoError:
+                    repeated = person.turns.pop() if person.turns else len(moves)
+                    del moves[repeated:]
+                except _QuitError:
+                    return None
+                else:
+                    return result.total
+
+
+def _number(action: Arrays) -> int:
+    return int(action["action"])
 
 
 def _text_mode(game: EnvAdapter) -> str | None:

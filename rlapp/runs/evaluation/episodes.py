@@ -10,9 +10,11 @@ import numpy as np
 
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import Arrays, EnvDescription
+from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.episode_envs import SlotError, StepResult
+from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.slots import Slots
-from rlapp.envs.hosted.view import Turn
+from rlapp.envs.hosted.view import PureView, Turn
 from rlapp.errors import EnvError
 
 if TYPE_CHECKING:
@@ -57,6 +59,7 @@ class Episode:
     cap: float
     observation: Arrays
     opponent_to_move: bool = False
+    opponent_moved: bool = False  # Whether the latest move was its.
     moves: list[Arrays] = field(default_factory=list)  # kept only in two-player games
     total: float = 0.0
     decisions: int = 0
@@ -73,7 +76,7 @@ class Episode:
         return self.ended or self.length >= self.cap
 
     def note(self, action: Arrays, result: StepResult) -> None:
-        self.observation, reward, terminated, truncated, success = result
+        self.observation, reward, terminated, truncated, success, moves_again = result
         self.total += -float(reward) if self.opponent_to_move else float(reward)
         self.decisions += 1
         self.ended = terminated or truncated
@@ -81,7 +84,8 @@ class Episode:
             self.success = float(success)
         if self.description.players == 2:
             self.moves.append(action)
-            self.opponent_to_move = not self.opponent_to_move
+            self.opponent_moved = self.opponent_to_move
+            self.opponent_to_move ^= not moves_again
 
 
 class Player(Protocol):
@@ -99,7 +103,11 @@ class Player(Protocol):
 
 
 class PolicyPlayer:
-    def __init__(self, policy: "Policy", stochastic: bool) -> None:
+    def __init__(self, policy: "Policy", stochastic: bool, recipe: EnvRecipe) -> None:
+        # The true state is of use only in the environment whose rules the policy knows.
+        self._rules = (
+            policy.agent.rules if policy.agent.rules and recipe.name == policy.recipe.name else None
+        )
         # By agent, where an episode has several: each has a carry of its own.
         self._batches = defaultdict[int, Any](lambda: policy.batch(stochastic))
         self._seeds: dict[int, int] = {}
@@ -116,8 +124,14 @@ class PolicyPlayer:
             if episode.turn and episode.turn.is_new:
                 self._batches[agent].start(slot, self._seeds[slot] + episode.decisions)
             asked[agent][slot] = episode.observation
+            if self._rules and (leaves := episode.apply(_state_leaves)):
+                asked[agent][slot] = episode.observation | self._rules.beside_observation(leaves)
         answers = (self._batches[agent].act(seen) for agent, seen in asked.items())
         return {slot: action for answer in answers for slot, action in answer.items()}
+
+
+def _state_leaves(game: EnvAdapter) -> list[Any]:
+    return game.env.state_leaves() if isinstance(game.env, PureView) else []
 
 
 def episode_seed(seed: int, number: int, players: int) -> int:

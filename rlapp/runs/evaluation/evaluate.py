@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlapp.configs.schema import Config, EvalSettings
+from rlapp.configs.schema import EARLIER, Config, EvalSettings
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.recipe import EnvRecipe
@@ -59,7 +59,7 @@ class PlayOptions(NamedTuple):
 
     stochastic: bool = False
     max_episode_steps: int | None = None
-    opponent: str | Path | None = None
+    opponent: str | Path | Policy | None = None
     render: bool = False
     video: str | Path | None = None
 
@@ -173,7 +173,10 @@ def watch(
 def check_eval_settings(config: Config, description: EnvDescription) -> None:
     """Refuses, before training, an `eval.opponent` or `eval.metric` that does not fit."""
     if description.players == 2:
-        choose_opponent(config.eval.opponent, config.eval.env or config.env, description)
+        for name in {config.eval.opponent, *(config.eval.opponents or ())} - {EARLIER}:
+            choose_opponent(name, config.eval.env or config.env, description)
+    elif config.eval.opponents:
+        raise _no_opponent(config.env, "eval.opponents")
     elif config.eval.metric == "win_rate":
         raise missing_metric("win_rate")
     elif config.eval.opponent != EvalSettings().opponent:
@@ -185,10 +188,12 @@ def _stage(
     policy: Policy, recipe: EnvRecipe, options: PlayOptions, stop_on_close: bool
 ) -> Iterator[tuple[Match, Callable[[Episode], None] | None, Slots, Restarts]]:
     settings, description = policy.config.eval, policy.description
-    players: list[Player] = [PolicyPlayer(policy, options.stochastic)]
-    if description.players == 2:
+    players: list[Player] = [PolicyPlayer(policy, options.stochastic, recipe)]
+    if isinstance(options.opponent, Policy):
+        players.append(PolicyPlayer(options.opponent, options.stochastic, recipe))
+    elif description.players == 2:
         name = settings.opponent if options.opponent is None else _opponent_name(options.opponent)
-        players.append(make_opponent(name, recipe.name, policy, options.stochastic))
+        players.append(make_opponent(name, recipe, policy, options.stochastic))
     elif options.opponent is not None:
         raise _no_opponent(recipe.name, "the opponent")
     shows = options.render or options.video is not None

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
 from rlapp.runs.storage.checkpoints import Checkpoint
@@ -101,14 +102,14 @@ def choose_opponent(name: str, env: str, description: EnvDescription) -> _Script
     return MinimaxOpponent(int(depth) if colon else _DEFAULT_DEPTH)
 
 
-def make_opponent(name: str, env: str, against: "Policy", stochastic: bool) -> Player:
-    opponent = choose_opponent(name, env, against.description)
+def make_opponent(name: str, recipe: EnvRecipe, against: "Policy", stochastic: bool) -> Player:
+    opponent = choose_opponent(name, recipe.name, against.description)
     if isinstance(opponent, Checkpoint):
         device = "gpu" if "GPU" in against.device else "cpu"
         policy = _load_opponent(
             opponent.path.resolve(), opponent.weights_sha256, stochastic, device
         )
-        return PolicyPlayer(policy, stochastic)
+        return PolicyPlayer(policy, stochastic, recipe)
     return opponent
 
 
@@ -170,7 +171,10 @@ def _search(
         observation, value, terminated, truncated, _ = child.step(as_action(game.description, move))
         if depth > 1 and not (terminated or truncated):
             replies = legal_moves(game.description, observation)
-            value -= _search(child, replies, depth - 1, value - beta, value - alpha)[0]
+            if child.moves_again:
+                value += _search(child, replies, depth - 1, alpha - value, beta - value)[0]
+            else:
+                value -= _search(child, replies, depth - 1, value - beta, value - alpha)[0]
         if value > best[0]:
             best = (value, move)
         alpha = max(alpha, value)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlapp.errors import UsageError
 
+AGAINST = "eval/against/"  # Before an opponent's name, the tag of the win rate against it.
 _OPTIONAL = ("success_rate", "wins", "draws", "losses", "dropped")
 _NEEDS = {
     "success_rate": "an environment that reports `success` or `is_success` in its info",

@@ -21,7 +21,7 @@ from rlapp.runs.export.check import Agreement, MismatchError, compare
 from rlapp.runs.export.formats import FORMATS, Format
 from rlapp.runs.export.samples import gather
 from rlapp.runs.export.signature import Signature
-from rlapp.runs.policy import Policy, restore, simulations_of, with_simulations
+from rlapp.runs.policy import EnvFactory, Policy, restore, simulations_of, with_simulations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.files import TEMPORARY_PREFIX, reason
 from rlapp.system.tf_import import import_tensorflow, silenced_stderr
@@ -43,7 +43,13 @@ class Export(NamedTuple):
     real_observations: bool
 
 
-def export(checkpoint: Checkpoint, format_name: str, output: Path, device: str = "cpu") -> Export:
+def export(
+    checkpoint: Checkpoint,
+    format_name: str,
+    output: Path,
+    device: str = "cpu",
+    env: EnvFactory | None = None,
+) -> Export:
     """Writes `output` and `output.json`, once the model has passed its check."""
     target = FORMATS[format_name]
     description_path = Path(f"{output}.json")
@@ -51,9 +57,19 @@ def export(checkpoint: Checkpoint, format_name: str, output: Path, device: str =
     _require_free(output, description_path)
     with _staging_folder(output) as folder:
         config = _portable_config(checkpoint.config, target)
-        source = restore(checkpoint, config, device)
+        source = restore(checkpoint, config, device, env)
+        if (
+            config.agent_settings.needs_rules
+            and simulations_of(config)
+            and not (source.agent.rules and source.agent.rules.rebuilds_state)
+        ):
+            logger.info(
+                "The search needs a state that an observation does not give, so the export holds "
+                "the policy network alone. Score it with `rlapp eval --simulations 0`."
+            )
+            source = restore(checkpoint, config := with_simulations(config, 0), device)
         # A GPU may multiply more coarsely than the check allows, and the runtimes are on the CPU.
-        policy = source if "CPU" in source.device else restore(checkpoint, config, "cpu")
+        policy = source if "CPU" in source.device else restore(checkpoint, config, "cpu", env)
         from rlapp.runs.export import graph  # Now that TensorFlow has started.
 
         signature, samples = graph.signature_of(policy), gather(policy)

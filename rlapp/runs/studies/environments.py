@@ -4,17 +4,24 @@ The user's code may print, and stdout is for results, so each question sends tha
 """
 
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 from rlapp.configs.agent_lookup import DEFAULT_AGENT
+from rlapp.configs.agent_settings import Traits
 from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
 from rlapp.envs.hosted.ids import find_spec
 from rlapp.envs.hosted.instances import Instances
 from rlapp.errors import EnvError, RlappError
-from rlapp.runs.training.fit import agent_chooser, check_env, check_fit, with_whole_batches
+from rlapp.runs.training.fit import (
+    agent_chooser,
+    check_env,
+    check_fit,
+    traits_finder,
+    with_whole_batches,
+)
 
 
 def reward_threshold(config: Config) -> float | None:
@@ -33,6 +40,12 @@ def default_agent(target: str, overrides: Mapping[str, Any]) -> str:
         return DEFAULT_AGENT  # The fault may lie in one variant alone, whose runs will report it.
 
 
+@contextmanager
+def env_traits() -> Iterator[Callable[[Config], Traits | None]]:
+    with redirect_stdout(sys.stderr), Instances() as instances:
+        yield traits_finder(None, instances)
+
+
 def as_trained(configs: Sequence[Config]) -> list[Config]:
     """Each with the `num_envs` that its run will have. A fault is left for that run to report."""
     settled = list(configs)
@@ -47,7 +60,12 @@ def as_trained(configs: Sequence[Config]) -> list[Config]:
 def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
     """The config of `rlapp train`, or the refusal that it would give."""
     with redirect_stdout(sys.stderr), Instances() as instances:
-        config = resolve(target, overrides=overrides, default_agent=agent_chooser(None, instances))
+        config = resolve(
+            target,
+            overrides=overrides,
+            default_agent=agent_chooser(None, instances),
+            traits=traits_finder(None, instances),
+        )
         found = check_env(config, None, instances)
         config = with_whole_batches(config, None, found)
         check_fit(config, found.description)

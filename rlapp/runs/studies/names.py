@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from rlapp.configs.loader import table_to_toml
-from rlapp.configs.schema import Config
+from rlapp.configs.schema import Config, section_of
 from rlapp.runs.storage.files import safe_name
 
 # Each counts only where it is not at its default.
 _ADDED_SINCE_FORMAT_1 = (
     *("all_reduce", "tf32", "exclusive", "reward_weights", "network.image_layout"),
-    *("eval.env", "eval.env_kwargs", "eval.minimize", "recovery.env_restarts"),
+    *("eval.env", "eval.env_kwargs", "eval.minimize", "eval.opponents", "recovery.env_restarts"),
 )
 
 
@@ -32,7 +32,8 @@ def show_value(value: Any) -> str:
 def identity_of(config: Config) -> str:
     """Text that names a study. It stays as earlier releases wrote it, so their studies go on."""
     table = config.as_table()
-    for key in _ADDED_SINCE_FORMAT_1:
+    own = (f"{section_of(config.agent)}.{name}" for name in config.agent_settings.added_later)
+    for key in (*_ADDED_SINCE_FORMAT_1, *own):
         *sections, name = key.split(".")
         owner, values = functools.reduce(getattr, sections, config), table
         for section in sections:

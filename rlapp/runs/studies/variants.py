@@ -14,7 +14,7 @@ from rlapp.configs.agent_lookup import agent_name
 from rlapp.configs.documents import parse_value
 from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
-from rlapp.runs.studies.environments import as_trained, default_agent, reward_threshold
+from rlapp.runs.studies.environments import as_trained, default_agent, env_traits, reward_threshold
 from rlapp.runs.studies.names import describe, digest
 from rlapp.runs.studies.pool import on_one_core
 
@@ -79,10 +79,13 @@ def plan_variants(
         for key in grid:
             if _section(key) in set(BUILT_IN) - set(map(section_of, agents)):
                 raise UsageError(f"--grid {key} changes nothing. Add --agent {_section(key)}.")
+    with _each_message_once(), env_traits() as traits:
         for agent, point in itertools.product(agents, points):
             settings = _for_agent(dict(zip(grid, point, strict=True)), agent, agents)
             flags = {**_for_agent(overrides, agent, agents), **settings, "agent": agent}
-            config = on_one_core(loader.resolve(target, overrides=flags, other_agents=agents))
+            config = on_one_core(
+                loader.resolve(target, overrides=flags, traits=traits, other_agents=agents)
+            )
             found.setdefault(loader.to_toml(config), (config, settings))
             # --steps turns off the preset's stopping rule, but its return is still the goal.
             flags.pop("steps", None)

@@ -13,6 +13,7 @@ from rlapp.core.agent import make_agent
 from rlapp.core.learner import Learner
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import EnvDescription
+from rlapp.core.stored_spaces import decode_description, encode_description
 from rlapp.core.vision import convolved_images
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import EnvRecipe
@@ -69,7 +70,13 @@ def build_trainer(
         learner,
         folder,
         Logbook(run, log, state.update),
-        Evaluator(run, evaluation_recipe(config, request.factory), group, request.signals),
+        Evaluator(
+            run,
+            evaluation_recipe(config, request.factory),
+            group,
+            request.signals,
+            learner.replicas[0].env.compiled,
+        ),
         instances.restarts,
         state,
         run,
@@ -86,8 +93,8 @@ def _build_learner(
     source = plan.resumed or (_first_weights(config) if group.is_chief else None)
     if source:
         source.require_spaces(description)
-    reading = group.from_chief((source.description if source else description).reading)
-    description = dataclasses.replace(description, reading=reading)
+    trained_on = encode_description(source.description if source else description)
+    description = description.read_as(decode_description(group.from_chief(trained_on)))
     training = plan.resumed.training() if plan.resumed else {}
     was_hosted = group.from_chief(has_hosted_episodes(training))
     envs = [

@@ -5,16 +5,17 @@ import math
 from collections.abc import Callable
 
 from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agents
-from rlapp.configs.agent_settings import AgentSettings
+from rlapp.configs.agent_settings import AgentSettings, Traits
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.stored_spaces import describe, same_spaces
+from rlapp.core.vision import convolved_images
 from rlapp.envs.batched.pool import trains_as_batch
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.errors import UsageError
+from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.evaluation.evaluate import check_eval_settings
 from rlapp.runs.evaluation.frames import prepare_to_render
@@ -81,6 +82,22 @@ def agent_chooser(factory: EnvFactory | None, instances: Instances) -> Callable[
     return choose
 
 
+def traits_finder(
+    factory: EnvFactory | None, instances: Instances
+) -> Callable[[Config], Traits | None]:
+    """For an agent whose defaults depend on the environment. A fault is left for the run."""
+
+    def find(config: Config) -> Traits | None:
+        try:
+            description = check_env(config, factory, instances).description
+        except RlappError:
+            return None
+        images = convolved_images(description, config).values()
+        return Traits(description.is_one_choice, any(image.large for image in images))
+
+    return find
+
+
 def evaluation_recipe(config: Config, factory: EnvFactory | None) -> EnvRecipe:
     """What training evaluates on."""
     return EnvRecipe.for_evaluation(config, config.eval.env or factory, config.eval.env_kwargs)
@@ -100,7 +117,8 @@ def check_held_out(config: Config, factory: EnvFactory | None, instances: Instan
 
 
 def fitting_agents(description: EnvDescription) -> list[str]:
-    return built_in_agents(lambda settings: misfit(settings, description) is None)
+    """Those that need nothing more than these spaces."""
+    return built_in_agents(lambda x: misfit(x, description) is None and not x.needs_rules)
 
 
 def misfit(settings: type[AgentSettings], description: EnvDescription) -> str | None:
@@ -113,7 +131,7 @@ def misfit(settings: type[AgentSettings], description: EnvDescription) -> str | 
         "any": True,
         "continuous": not any(discrete),
         "discrete": all(discrete),
-        "one_choice": discrete == [True] and leaves[0].size == 1,
+        "one_choice": description.is_one_choice,
     }
     if not takes_the_actions[settings.actions]:
         return f"has the action space {description.action_space}, not {_ACTIONS[settings.actions]}"

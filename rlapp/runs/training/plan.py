@@ -16,7 +16,7 @@ from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import RunFolder, read_run_config
 from rlapp.runs.training.callbacks import TrainResult
-from rlapp.runs.training.fit import agent_chooser
+from rlapp.runs.training.fit import agent_chooser, traits_finder
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
 
@@ -58,7 +58,10 @@ def requested_config(request: Request, instances: Instances) -> Config:
         return with_overrides(read_run_config(request.resume), request.overrides)
     target = request.target if isinstance(request.target, str | Path) else FACTORY_ENV
     return resolve(
-        target, overrides=request.overrides, default_agent=agent_chooser(request.factory, instances)
+        target,
+        overrides=request.overrides,
+        default_agent=agent_chooser(request.factory, instances),
+        traits=traits_finder(request.factory, instances),
     )
 
 

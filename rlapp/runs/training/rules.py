@@ -44,6 +44,7 @@ class TrainerState:
     saved: int = 0
     eval_return: float | None = None
     best_score: float | None = None
+    lead: float = 0.0  # In self-play, that of the latest evaluation: see `ladder.py`.
     stale_evaluations: int = 0
     rollbacks: int = 0
     env_restarts: int = 0

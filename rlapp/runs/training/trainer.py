@@ -62,9 +62,10 @@ class Trainer:
             or isinstance(self._config.compiled_env, str)
             or not self.learner.replicas[0].env.compiled
         )
-        self._watches_each_update = self._config.stop.gradient_ratio > 0 or any(
+        self._is_called_back = any(
             type(callback).on_update is not Callback.on_update for callback in self.callbacks
         )
+        self._watches_each_update = self._is_called_back or self._config.stop.gradient_ratio > 0
 
     def train(self) -> TrainResult:
         if self.run.steps == 0:
@@ -117,7 +118,8 @@ class Trainer:
             self.state.note_gradient_norm(self.run.metrics.get("gradient_norm/all", math.nan))
         for callback in self.callbacks:
             callback.on_update(self.run)
-        self._diverged = self.learner.has_diverged()  # Last: a callback may change the policy.
+        # A callback may have changed the policy.
+        self._diverged = self.learner.has_diverged() if self._is_called_back else stats.diverged
 
     def _note_steps(self, steps: int) -> None:
         self.run.steps = self.run.policy.steps = steps
@@ -179,7 +181,7 @@ class Trainer:
             state.filmed = steps
         if scores:
             started = time.monotonic()
-            report, score = self.evaluator.evaluate(state.dropped_episodes)
+            report, (score, state.lead, standings) = self.evaluator.evaluate(state.dropped_episodes)
             state.evaluated, state.eval_return = steps, report.mean
             # A denser network must not be kept as the best of a run that asked for a sparse one.
             pruning = self._config.pruning
@@ -188,7 +190,7 @@ class Trainer:
                 self._score = score
                 state.note_score(score, self._config.eval.minimize)
             self.logbook.note_evaluation(
-                report.scalars() | self._restart_count(),
+                report.scalars() | standings | self._restart_count(),
                 self.learner.histograms(),
                 time.monotonic() - started,
             )

@@ -28,7 +28,7 @@ class FakePolicy(Policy):
         factory = env if callable(env) else None
         config = config_from_dict({"env": FACTORY_ENV if factory else env, **settings})
         with opened(EnvRecipe.from_config(config, factory)) as adapter:
-            agent = SimpleNamespace(config=config, description=adapter.description)
+            agent = SimpleNamespace(config=config, description=adapter.description, rules=None)
         super().__init__(agent, 1234, "/CPU:0", factory)
         self.rule = rule
         self.width = width

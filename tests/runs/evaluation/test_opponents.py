@@ -22,8 +22,8 @@ def replies(name, env, moves, seeds=40):
         0, 0, game.description, lambda call, *more: call(game, *more), 100, game.reset(0)
     )
     for action in ({"action": np.int64(move)} for move in moves):
-        episode.note(action, game.step(action))
-    opponent = opponents.make_opponent(name, policy.recipe.name, policy, False)
+        episode.note(action, (*game.step(action), game.moves_again))
+    opponent = opponents.make_opponent(name, policy.recipe, policy, False)
     counts = Counter()
     for seed in range(seeds):
         opponent.start(0, seed)

@@ -238,7 +238,8 @@ def test_a_full_disk_ends_the_run_and_loses_nothing(train, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"agent": "muzero", "target": "Pendulum-v1"}, r"MuZero.*Box.*--agent ppo"),
+        ({"agent": "alphazero", "target": "Pendulum-v1"}, r"AlphaZero.*Box.*--agent ppo"),
+        ({"agent": "alphazero", "target": "FrozenLake-v1"}, "not compiled.*--agent muzero"),
         ({"agent": "ppo", "target": "rlapp/TicTacToe-v0"}, "two-player game.*--agent muzero"),
         ({"agent": "muzero", "muzero__replay_size": 10**13}, r"of memory.*muzero\.replay_size"),
         ({"network__hidden": [10**6] * 3}, r"of memory.*network\.hidden"),

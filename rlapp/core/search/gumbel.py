@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
-from rlapp.agents.muzero.settings import MuZeroSettings
-from rlapp.agents.muzero.tree import Node, best_action, masked_log_softmax
+from rlapp.configs.search_settings import SearchSettings
+from rlapp.core.search.tree import Node, best_action, masked_log_softmax
 
 MIN_Q_RANGE = 1e-8
 MIN_PRIOR = 1e-30
@@ -30,7 +30,7 @@ def halving_schedule(considered: int, simulations: int) -> list[int]:
 
 class Gumbel:
     def __init__(
-        self, settings: MuZeroSettings, legal: tf.Tensor, noise: dict[str, tf.Tensor] | None
+        self, settings: SearchSettings, legal: tf.Tensor, noise: dict[str, tf.Tensor] | None
     ) -> None:
         self._settings = settings
         self._legal = legal
@@ -49,7 +49,8 @@ class Gumbel:
 
     def choose(self, node: Node) -> tf.Tensor:
         """argmax(pi' - N_a / (1 + sum N)), which makes the visits follow pi'."""
-        return best_action(tf.nn.softmax(self._improved_logits(node)) - node.visits / node.count)
+        lag = tf.nn.softmax(self._improved_logits(node)) - node.visits / node.count
+        return best_action(lag, node.legal)
 
     def conclude(self, root: Node) -> tuple[tf.Tensor, tf.Tensor]:
         """The best of the most visited actions, and pi'."""

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from rlapp.agents.muzero.settings import MuZeroSettings
-from rlapp.agents.muzero.tree import Node, best_action, masked_log_softmax
+from rlapp.configs.search_settings import SearchSettings
+from rlapp.core.search.tree import Node, best_action, masked_log_softmax
 
 C_INIT = 1.25
 C_BASE = 19652.0
@@ -13,7 +13,7 @@ TINY = 1e-30
 class Puct:
     def __init__(
         self,
-        settings: MuZeroSettings,
+        settings: SearchSettings,
         legal: tf.Tensor,
         noise: dict[str, tf.Tensor] | None,
         temperature: tf.Tensor | float,
@@ -39,7 +39,7 @@ class Puct:
         return best_action(self._scores(root), self._legal)
 
     def choose(self, node: Node) -> tf.Tensor:
-        return best_action(self._scores(node))
+        return best_action(self._scores(node), node.legal)
 
     def conclude(self, root: Node) -> tuple[tf.Tensor, tf.Tensor]:
         """An action drawn in proportion to N_a^(1/T), and the visit shares."""

@@ -1,0 +1,119 @@
+"""What a node's edges stand for: every choice, or actions sampled from the policy.
+
+The model takes an action as its `code`. An edge's policy target is a weight, and with samples
+(Hubert et al., 2021) also the action that has that weight.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from rlapp.agents.muzero.settings import MuZeroSettings
+from rlapp.parts import EnvDescription, Nest, PolicyHead, Tensors, is_bounded, merge_axes
+
+GAIN = 4.0  # One entry must be heard beside a state of many unit-variance entries.
+
+
+class Choices:
+    """One edge for each choice. A code is an int32 index."""
+
+    def __init__(self, description: EnvDescription) -> None:
+        self.width = self.outputs = description.mask_size
+
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, ...]) -> Nest:
+        return ()
+
+    def edges(self, outputs: tf.Tensor, mask: Nest, noise: Nest) -> tuple[tf.Tensor, Nest, Nest]:
+        """From the policy head's outputs: the logits, legality and candidates of `width` edges."""
+        return outputs, mask, ()
+
+    def pick(self, candidates: Nest, edge: tf.Tensor) -> Tensors:
+        return {"discrete": tf.cast(edge, tf.int64)[:, None]}
+
+    def code(self, action: Tensors) -> tf.Tensor:
+        return tf.cast(action["discrete"][..., 0], tf.int32)
+
+    def random_codes(self, key: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
+        return tf.random.stateless_uniform(shape, key, 0, self.width, tf.int32)
+
+    def embed(self, code: tf.Tensor) -> tf.Tensor:
+        return tf.one_hot(code, self.width) * GAIN
+
+    def log_probs(self, outputs: tf.Tensor, candidates: Nest) -> tf.Tensor:
+        """`[N, width]`."""
+        return tf.nn.log_softmax(outputs)
+
+
+class Samples:
+    """K edges, each an action drawn from the policy. A code is one-hots and then values.
+
+    Their prior is uniform: they were drawn by the policy's density, which must not count twice.
+    """
+
+    def __init__(self, description: EnvDescription, settings: MuZeroSettings) -> None:
+        self._head = head = PolicyHead(description)
+        self._choices = description.choices.tolist()
+        bounded = is_bounded(description) if head.continuous_size else np.zeros(0, bool)
+        self._limit = np.where(bounded, 1, np.inf).astype(np.float32)
+        self._least_log_std = math.log(settings.min_std)
+        self.width = settings.sampled_actions
+        self.outputs = head.output_size + head.continuous_size
+        # Without noise, the first edge is the policy's mode and the others are fixed draws.
+        fixed = head.draw_noise(tf.zeros([2], tf.int64), (self.width,))
+        self._fixed = tf.nest.map_structure(lambda x: np.concatenate([0 * x[:1], x[1:]]), fixed)
+
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, ...]) -> Nest:
+        """All the nodes of one search share it."""
+        return self._head.draw_noise(key, (*shape, self.width))
+
+    def edges(self, outputs: tf.Tensor, mask: Nest, noise: Nest) -> tuple[tf.Tensor, Nest, Nest]:
+        zeros = tf.zeros([tf.shape(outputs)[0], self.width])
+        if noise is None:
+            noise = tf.nest.map_structure(
+                lambda x: tf.broadcast_to(x, [tf.shape(outputs)[0], *x.shape]), self._fixed
+            )
+        mask = None if mask is None else self._for_each_edge(mask)
+        policy = self._head.acting_distribution(*self._parameters(outputs), mask)
+        drawn = policy.sample(
+            tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), noise)
+        )
+        candidates = {k: tf.reshape(x, [-1, self.width, x.shape[1]]) for k, x in drawn.items()}
+        return zeros, None, candidates
+
+    def pick(self, candidates: Nest, edge: tf.Tensor) -> Tensors:
+        return {kind: tf.gather(x, edge, batch_dims=1) for kind, x in candidates.items()}
+
+    def code(self, action: Tensors) -> tf.Tensor:
+        parts = [tf.one_hot(action["discrete"][..., i], n) for i, n in enumerate(self._choices)]
+        if "continuous" in action:  # Clipped, as the environment gets it.
+            parts.append(tf.clip_by_value(action["continuous"], -self._limit, self._limit))
+        return tf.concat(parts, -1)
+
+    def random_codes(self, key: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
+        count = math.prod(shape)
+        anything = self._head.distribution(tf.zeros([count, self._head.output_size]), 0.0, None)
+        codes = self.code(anything.sample(self._head.draw_noise(key, (count,))))
+        return tf.reshape(codes, [*shape, -1])
+
+    def embed(self, code: tf.Tensor) -> tf.Tensor:
+        return code * GAIN
+
+    def log_probs(self, outputs: tf.Tensor, candidates: Nest) -> tf.Tensor:
+        policy = self._head.distribution(*self._parameters(outputs), None)
+        return tf.reshape(policy.log_prob(merge_axes(candidates)), [-1, self.width])
+
+    def _parameters(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`[B * K, ...]` logits and means, and log deviations from `min_std` up to 1."""
+        head, size = self._head, self._head.output_size
+        logits, mean = (
+            outputs[:, : size - head.continuous_size],
+            outputs[:, size - head.continuous_size : size],
+        )
+        mean = tf.where(np.isfinite(self._limit), tf.tanh(mean), mean)
+        log_std = self._least_log_std * tf.sigmoid(outputs[:, size:] - 1.0)
+        return self._for_each_edge(tf.concat([logits, mean], -1)), self._for_each_edge(log_std)
+
+    def _for_each_edge(self, x: tf.Tensor) -> tf.Tensor:
+        tiled = tf.tile(x[:, None], [1, self.width, 1])
+        return tf.reshape(tiled, [tf.shape(x)[0] * self.width, x.shape[1]])

@@ -1,0 +1,79 @@
+"""A compiled environment's rules, in the form in which agents plan with them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlapp.core.actions import to_env
+from rlapp.core.compilation import traced
+from rlapp.core.known_rules import KnownRules, Move, Symmetry
+from rlapp.core.packing import Packing
+from rlapp.core.records import Nest, Tensors
+from rlapp.envs.compiled.environment import defines
+from rlapp.envs.compiled.rules import Rules
+from rlapp.envs.hosted.faults import CompileError
+
+
+class PlanningRules(KnownRules):
+    def __init__(self, rules: Rules, like: Nest) -> None:
+        """`like` is a batch of states, which may be symbolic."""
+        self._rules = rules
+        self._packing = Packing(rules.description)
+        self._like = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), like)
+        self._names = [f"state.{index}" for index in range(len(tf.nest.flatten(like)))]
+        self.symmetries = [self._checked(each) for each in rules.env.symmetries()]
+        fields = self._packing.fields.items()
+        blank = {name: tf.TensorSpec([1, *shape], dtype) for name, (shape, dtype) in fields}
+        trial = traced(self._rebuilt, xla=False).get_concrete_function(blank)
+        self.rebuilds_state = trial.structured_outputs is not None
+
+    def state_behind(self, observation: Tensors) -> Nest | None:
+        if self._names[0] in observation:
+            return tf.nest.pack_sequence_as(self._like, [observation[x] for x in self._names])
+        return self._rebuilt(observation)
+
+    def advance(self, state: Nest, action: Tensors, key: tf.Tensor) -> Move:
+        rules = self._rules
+        step = rules.step(state, to_env(rules.description, action), key)
+        again = rules.moves_again(state, step.state)
+        if again is None:
+            again = tf.fill(step.reward.shape, rules.description.players == 1)
+        observation = self._packing.pack(rules.observe(step.state), tf.reshape, tf.concat)
+        return Move(step.state, observation, step.reward, step.terminated, ~again)
+
+    def beside_observation(self, leaves: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self._names, leaves, strict=True))
+
+    def _rebuilt(self, observation: Tensors) -> Nest | None:
+        env, layout = self._rules.env, self._rules.description.observations
+        if self._packing.members:
+            return None
+        parts = [tf.cast(observation[leaf.name], leaf.space.dtype) for leaf in layout.leaves]
+        if (state := env.state_from(layout.nest(parts))) is None:
+            return None
+        specs, leaves = tf.nest.flatten(self._like), tf.nest.flatten(state)
+        wanted, found = [x.shape for x in specs], [x.shape[1:] for x in leaves]
+        if found == wanted:
+            cast = [tf.cast(leaf, spec.dtype) for leaf, spec in zip(leaves, specs, strict=True)]
+            return tf.nest.pack_sequence_as(self._like, cast)
+        if defines(env, "state_from"):
+            raise CompileError(
+                f"`state_from` of {self._rules.name} gives tensors of the shapes {found} after "
+                f"the batch axis, but those of `reset` are {wanted}."
+            )
+        return None
+
+    def _checked(self, symmetry: Any) -> Symmetry:
+        description = self._rules.description
+        leaf, *others = description.observations.leaves
+        orders = [np.ravel(order) for order in symmetry]
+        wanted = [list(range(size)) for size in (leaf.size, description.mask_size)]
+        if others or [sorted(order.tolist()) for order in orders] != wanted:
+            raise CompileError(
+                f"Each of the `symmetries` of {self._rules.name} must reorder the {leaf.size} "
+                f"elements of an observation that is one array, and the {description.mask_size} "
+                "actions. List every index once."
+            )
+        return Symmetry(*(order.astype(np.int32) for order in orders))

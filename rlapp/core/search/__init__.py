@@ -1,0 +1,1 @@
+"""One batched tree search, for a learned model or the real rules."""

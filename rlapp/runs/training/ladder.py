@@ -1,0 +1,73 @@
+"""Judges a self-play run against fixed opponents, and against its own best checkpoint so far.
+
+A score is the mean result against the fixed opponents, plus a lead. The lead is the result against
+the best checkpoint, added to that checkpoint's own lead, so it goes on rising once they are beaten.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import tensorflow as tf
+from gymnasium import spaces
+
+from rlapp.configs.schema import EARLIER
+from rlapp.core.agent import make_agent
+from rlapp.core.state import assign_variables
+from rlapp.runs.evaluation.evaluate import PlayOptions
+from rlapp.runs.evaluation.report import AGAINST, EvalReport
+from rlapp.runs.policy import Policy
+from rlapp.runs.storage.lookup import CHECKPOINTS, best_of, open_all
+
+_EVEN = {"mean_return": 0.0, "win_rate": 0.5}  # The metrics that add up, in an even match.
+
+
+class Standing(NamedTuple):
+    score: float | None  # None if `eval.metric` is not one that adds up.
+    lead: float
+    scalars: dict[str, float]
+
+
+class Ladder:
+    def __init__(self, policy: Policy, is_compiled: bool) -> None:
+        self._policy = policy
+        self._settings = settings = policy.config.eval
+        names = settings.opponents
+        if names is None:
+            # Minimax steps copies of the game, which is known to be safe only of compiled ones.
+            fixed = ["random", *["minimax"] * (is_compiled and not settings.env)]
+            is_numbered = isinstance(policy.description.action_space, spaces.Discrete)
+            names = (*fixed * is_numbered, EARLIER)
+        self._names = [name for name in dict.fromkeys(names) if name != settings.opponent]
+
+    def place(
+        self, first: EvalReport, play: Callable[[PlayOptions], EvalReport], run_dir: Path | None
+    ) -> Standing:
+        """`first` is the match against `eval.opponent`. Only the chief has a `run_dir`."""
+        reports, metric = {self._settings.opponent: first}, self._settings.metric
+        reports |= {x: play(PlayOptions(opponent=x)) for x in self._names if x != EARLIER}
+        adds_up = metric in _EVEN and not self._settings.minimize
+        score = fmean(report.metric(metric) for report in reports.values()) if adds_up else None
+        lead = 0.0
+        if EARLIER in self._names:
+            if best := run_dir and best_of(open_all(run_dir / CHECKPOINTS)[0]):
+                assign_variables(self._rival.agent.variables, best.weights())
+                lead = best.progress.get("lead", 0.0)
+            # Two greedy players would repeat the same two games.
+            reports[EARLIER] = play(PlayOptions(stochastic=True, opponent=self._rival))
+            lead += reports[EARLIER].metric(metric) - _EVEN[metric] if adds_up else 0.0
+        scalars = {AGAINST + Path(name).name: x.metric("win_rate") for name, x in reports.items()}
+        if score is None:
+            return Standing(None, lead, scalars)
+        return Standing(score + lead, lead, scalars | {"eval/score": score + lead})
+
+    @cached_property
+    def _rival(self) -> Policy:
+        """Until a checkpoint has been scored, it is an untrained agent."""
+        own = self._policy
+        with tf.device(own.device):
+            agent = make_agent(own.description, own.config)
+        agent.rules = own.agent.rules
+        return Policy(agent, 0, own.device, own.env)
