@@ -22,6 +22,7 @@ from rlapp.envs.hosted.restarts import Restarts
 from rlapp.envs.hosted.results import RESTARTED, stacked_specs
 from rlapp.envs.hosted.serial import Shard, ShardError
 from rlapp.errors import EnvError, RlappError
+from rlapp.system.home_thread import HomeThread
 from rlapp.system.processes import available_cores
 
 logger = logging.getLogger(__name__)
@@ -81,6 +82,7 @@ class EnvPool:
         self._rows: list[slice] = []  # Of each shard.
         self._whole = Shard(recipe, seed, stream, range(num_envs))
         self._timeout = timeout
+        self._home = HomeThread.current()
         self._stacked = stacked_specs(self.description, num_envs)
         self._behind: list[int] = []  # The shards that have yet to finish a step, after a restart.
         self._is_broken = False  # Whether a step failed, and left the shards out of step.
@@ -117,26 +119,15 @@ class EnvPool:
 
         Returns few new arrays, as TensorFlow takes about 10 microseconds to accept each. For each
         observation field, `[2, B, ...]` holds the next and the final observations. Last, float32
-        `[4, B]` holds reward, terminated, truncated and success.
+        `[5, B]` holds the fields of `results.OUTCOME`.
 
         If any `terminated` is `RESTARTED`, only the observations count, and the step is not over:
         the next call finishes it, by stepping the restarted environments alone.
         """
-        journal = self._journal
-        if self._is_broken:
-            raise EnvError(f"{self.recipe.name} failed earlier, and cannot be stepped on.")
-        records, shards = journal.stage(actions), self._behind or range(len(self.handles))
-        self._is_broken, failed = True, {}
-        for shard in shards:
-            self.handles[shard].send_step(records[self._rows[shard]])
-        for shard in shards:
-            try:
-                self.handles[shard].await_step()
-            except EnvError as error:
-                failed[shard] = error
-        arrays = self._restart_within_step(failed) if failed else self._finish_step()
-        self._is_broken, self._behind = False, list(failed)
-        return arrays
+        if isinstance(self.handles[0], LocalHandle):
+            # First: woken once the workers are busy, that thread may have to wait behind one.
+            return self._home.call(self._step, actions)
+        return self._step(actions)
 
     def ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
         """Calls `question` with one instance, wherever that is."""
@@ -253,6 +244,23 @@ class EnvPool:
         for row, episode in self._first_episodes.items():
             journal.begin(row, episode)
         return journal
+
+    def _step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
+        journal = self._journal
+        if self._is_broken:
+            raise EnvError(f"{self.recipe.name} failed earlier, and cannot be stepped on.")
+        records, shards = journal.stage(actions), self._behind or range(len(self.handles))
+        self._is_broken, failed = True, {}
+        for shard in shards:
+            self.handles[shard].send_step(records[self._rows[shard]])
+        for shard in shards:
+            try:
+                self.handles[shard].await_step()
+            except EnvError as error:
+                failed[shard] = error
+        arrays = self._restart_within_step(failed) if failed else self._finish_step()
+        self._is_broken, self._behind = False, list(failed)
+        return arrays
 
     def _finish_step(self) -> list[np.ndarray]:
         arrays, any_ended = [np.empty(shape, dtype) for shape, dtype in self._stacked], False
