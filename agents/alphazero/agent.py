@@ -107,10 +107,12 @@ class AlphaZero(Agent):
         discount = tf.where(terminated, 0.0, tf.where(again, settings.gamma, -settings.gamma))
         has_next = tf.pad(windows.written[:, 1:], [[0, 0], [0, 1]]) & ~truncated
         trace = Trace(reward, discount, value, (terminated | has_next) & ~is_random)
-        position = buffer.gather((fields.observation, fields.extras["policy"]), windows.slots[:, 0])
+        first = windows.slots[:, 0]
+        observation, policy = buffer.gather((fields.observation, fields.extras["policy"]), first)
         if settings.symmetries and self.rules and self.rules.symmetries:
-            position = mirrored(*position, self.rules.symmetries, subkey(key, "symmetry"))
-        return Positions(*position, trace)
+            key = subkey(key, "symmetry")
+            observation, policy = mirrored(observation, policy, self.rules.symmetries, key)
+        return Positions(observation, policy, trace)
 
     def targets(self, steps: Positions) -> Targets:
         value = self.reward_normalizer(lambda_returns(steps.trace, self.settings.trace_decay))
@@ -170,9 +172,9 @@ class AlphaZero(Agent):
 
     def _search_one_by_one(self, observation: Tensors, state: Nest) -> tf.Tensor:
         def choose(row: Nest) -> tf.Tensor:
-            return self._search_from(*tf.nest.map_structure(lambda x: x[None], row), None, 1.0)[0][
-                0
-            ]
+            seen, behind = tf.nest.map_structure(lambda x: x[None], row)
+            index, _, _ = self._search_from(seen, behind, None, 1.0)
+            return index[0]
 
         return tf.map_fn(choose, (observation, state), fn_output_signature=tf.int32)
 

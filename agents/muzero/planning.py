@@ -49,14 +49,16 @@ class Planner:
         afterstate = model.afterstate(node.state, cause)
         logits, value_logits = model.predict_chance(afterstate)
         is_chance, zeros = ~node.is_chance, tf.zeros_like(decided.value)
-        undecided = (
-            *(zeros, zeros + 1.0, self._widened(logits), _scalar(value_logits)),
-            *(
-                Node(afterstate, node.candidates, is_chance),
-                self._widened(tf.ones_like(logits, tf.bool)),
-            ),
+        undecided = Expansion(
+            zeros,
+            zeros + 1.0,
+            self._widened(logits),
+            _scalar(value_logits),
+            Node(afterstate, node.candidates, is_chance),
+            self._widened(tf.ones_like(logits, tf.bool)),
         )
-        return Expansion(*where_rows(is_chance, undecided, tuple(decided[:-1])), is_chance)
+        either = where_rows(is_chance, undecided[:-1], decided[:-1])
+        return Expansion(*either)._replace(is_chance=is_chance)
 
     def _next_state(self, state: tf.Tensor, cause: tf.Tensor, noise: Nest) -> Expansion:
         state, reward_logits, again = self._model.advance(state, cause)

@@ -68,11 +68,13 @@ class _GymnaxTask(Task):
         if not hasattr(self._env, "render"):
             return None, draw_planes(np.asarray(moment.observation)) if self._is_planes else None
         from matplotlib import pyplot
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
 
         self._env.render(moment.state, self._params)
         figure = pyplot.gcf()  # What `render` returns differs from one to the next.
-        figure.canvas.draw()
-        picture = np.array(figure.canvas.buffer_rgba())
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        picture = np.array(canvas.buffer_rgba())
         pyplot.close(figure)
         return None, picture
 
