@@ -102,6 +102,11 @@ def _spec_of(kind: Any, env_id: str, module: ModuleType) -> EnvSpec:
     has_turns = any(adapter_for(each) == IN_TURNS for each in vars(module).values())
     if callable(kind) and (name == PARALLEL_ENV or (name == AEC_ENV and has_turns)):
         return EnvSpec(name, entry_point=kind)
+    if name == AEC_ENV and hasattr(module, PARALLEL_ENV):
+        raise UsageError(
+            f"The agents of `{env_id}` do not take turns. Name their `ParallelEnv`: "
+            f"`{split_id(env_id)[0]}:{PARALLEL_ENV}`."
+        )
     foreign = foreign_interface(kind if isinstance(kind, type) else type(kind))
     raise UsageError(
         f"`{env_id}` is not a subclass of `gymnasium.Env`. "

@@ -16,7 +16,9 @@ from tests.learners import AGENTS, TD3
 QUICK = {
     "ppo": {"ppo.rollout_steps": 32, "network.recurrent": True, "network.memory_size": 8},
     "reinforce": {"reinforce.rollout_steps": 16},
-    "muzero": {"num_envs": 8, "muzero.simulations": 4, "muzero.batch_size": 32}
+    # The check's actions are of every kind, so MuZero samples them.
+    "muzero": {"num_envs": 8, "muzero.simulations": 8, "muzero.batch_size": 32}
+    | {"muzero.chance_outcomes": 2}
     | {"muzero.unroll_steps": 1, "muzero.target_steps": 1, "muzero.learning_starts": 128},
     "alphazero": {"num_envs": 8, "alphazero.simulations": 4, "alphazero.batch_size": 32}
     | {"alphazero.learning_starts": 128, "alphazero.updates_per_step": 0.125},
@@ -25,10 +27,6 @@ QUICK = {
     | {"dqn.exploration_fraction": 0.01},
     TD3: {"td3.batch_size": 32, "td3.learning_starts": 128, "td3.learning_rate": 3e-3},
 }
-
-
-# The check's actions are of every kind, so MuZero samples them.
-QUICK["muzero"] |= {"muzero.chance_outcomes": 2, "muzero.simulations": 8}
 
 
 @pytest.mark.parametrize("agent", AGENTS)

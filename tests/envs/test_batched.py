@@ -274,6 +274,13 @@ def test_pettingzoos_own_environment_is_played(name):
     assert [x["truncated"] for x in rock] == [False, False, True] * 2
 
 
+def test_a_team_named_as_if_it_took_turns_is_told_its_other_name(tmp_path):
+    file = tmp_path / "crew.py"
+    file.write_text("def env(): ...\ndef parallel_env(): ...\n")
+    with pytest.raises(UsageError, match=r"do not take turns.*crew\.py:parallel_env`"):
+        EnvRecipe(f"{file}:env").make()
+
+
 def test_a_study_plans_the_rows_that_its_runs_will_have():
     configs = [resolve(river(kind), overrides={"agent": "ppo"}) for kind in ("team", "vector")]
     assert [config.num_envs for config in as_trained(configs)] == [9, 8]
