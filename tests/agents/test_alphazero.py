@@ -46,7 +46,8 @@ def test_act_searches_the_real_rules_even_with_a_network_that_knows_little(run_d
 
 
 def test_its_saved_model_holds_the_search(run_dir, tmp_path):
-    export(find_checkpoint(run_dir), "saved_model", tmp_path / "model")
+    written = export(find_checkpoint(run_dir), "saved_model", tmp_path / "model")
+    assert written.agreement == (21, 21)  # Few, as each takes 300 simulations.
     boards, masks = zip(position([0, 4, 1]), position([8, 4, 7]), strict=True)
     model = tf.saved_model.load(str(tmp_path / "model"))
     found = model.signatures["serving_default"](

@@ -58,7 +58,7 @@ def test_two_player_games_default_to_muzero():
         ("LunarLander-v2", "LunarLander-v3"),
         ("cartpole --agent a3c", "reinforce"),
         ("cartpole --agent sac", "--agent muzero or --agent dqn"),
-        ("pendulum --agent dqn", "--agent reinforce or --agent sac"),
+        ("pendulum --agent dqn", "--agent reinforce or --agent muzero or --agent sac"),
         ("cartpole --set ppo.n_steps=5", "ppo.rollout_steps"),
         ("cartpole --set ppo.gamma=2", "ppo.gamma"),
         ("cartpole --env-kwarg gravity=1", "no keyword argument `gravity`"),

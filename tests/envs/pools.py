@@ -41,8 +41,10 @@ def run(pool, steps, taken=None):
         masks = pool.observe()[-1] if description.masked else [None] * pool.num_envs
         rows = [random_action(description, mask, rng).values() for mask in masks]
         actions = [np.stack(column) for column in zip(*rows, strict=True)]
-        *pairs, outcomes = pool.step(actions)
-        results.append([*(pair[0] for pair in pairs), *(pair[1] for pair in pairs), *outcomes])
+        *pairs, (*outcomes, moves_again, success) = pool.step(actions)
+        assert not moves_again.any()  # None of these environments names its turns.
+        observations, finals = zip(*pairs, strict=True)
+        results.append([*observations, *finals, *outcomes, success])
         if taken is not None:
             taken.append(actions)
     return results

@@ -12,11 +12,12 @@ from rlapp.envs.hosted.masks import element_offsets
 from rlapp.envs.hosted.probe import opened, random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import RlappError, UsageError
-from rlapp.runs.policy import Policy
+from rlapp.runs.policy import Policy, simulations_of
 
 logger = logging.getLogger(__name__)
 
 _COUNT = 256
+_SIMULATIONS, _FEWEST = 6400, 8  # A search is slow without XLA, so a long one gets fewer.
 _LONGEST_EPISODE = 64  # Several episodes, and little time for rounding to build up in a carry.
 _SECONDS = 10.0  # A slow environment gives fewer observations.
 
@@ -28,21 +29,23 @@ class Samples(NamedTuple):
 
 def gather(policy: Policy) -> Samples:
     """Observations of random play, or random ones where the environment cannot be had."""
+    count = min(_COUNT, max(_FEWEST, _SIMULATIONS // (simulations_of(policy.config) or 1)))
     if not policy.config.exclusive:  # Nobody expects an export to move a robot.
         with contextlib.suppress(RlappError):
-            return Samples(_played(EnvRecipe.from_config(policy.config), policy.description), True)
+            recipe = EnvRecipe.from_config(policy.config)
+            return Samples(_played(recipe, policy.description, count), True)
     logger.info("The run's environment cannot be had, so the check uses random observations.")
-    return Samples(_random(policy.description), False)
+    return Samples(_random(policy.description, count), False)
 
 
-def _played(recipe: EnvRecipe, description: EnvDescription) -> list[list[Arrays]]:
+def _played(recipe: EnvRecipe, description: EnvDescription, count: int) -> list[list[Arrays]]:
     rng = np.random.default_rng(0)
     episodes: list[list[Arrays]] = []
     with opened(recipe) as adapter:
         if adapter.description != description:
             raise UsageError(f"{recipe.name} no longer has the checkpoint's spaces.")
         deadline, ended = time.monotonic() + _SECONDS, True
-        for _ in range(_COUNT):
+        for _ in range(count):
             if ended or len(episodes[-1]) == _LONGEST_EPISODE:
                 episodes.append([])
                 observation, ended = adapter.reset(seed=len(episodes)), False
@@ -55,7 +58,7 @@ def _played(recipe: EnvRecipe, description: EnvDescription) -> list[list[Arrays]
     return episodes
 
 
-def _random(description: EnvDescription) -> list[list[Arrays]]:
+def _random(description: EnvDescription, count: int) -> list[list[Arrays]]:
     rng = np.random.default_rng(0)
     # Drawn as actions are: `space.sample()` gives 1e38 where float32's maximum stands for no bound.
     as_actions = EnvDescription(description.action_space, description.observation_space)
@@ -70,4 +73,5 @@ def _random(description: EnvDescription) -> list[list[Arrays]]:
             observation[MASK][rng.integers(starts, [*starts[1:], description.mask_size])] = True
         return observation
 
-    return [[draw() for _ in range(_LONGEST_EPISODE)] for _ in range(_COUNT // _LONGEST_EPISODE)]
+    drawn = [draw() for _ in range(count)]
+    return [drawn[start : start + _LONGEST_EPISODE] for start in range(0, count, _LONGEST_EPISODE)]
