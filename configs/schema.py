@@ -22,6 +22,7 @@ from rlapp.configs.fields import (
 OptimizerName = Annotated[Literal["adam", "adamw", "sgd", "rmsprop"], AnyCase]
 Auto = Annotated[Literal["auto"], AnyCase]
 EARLIER = "earlier"  # As an opponent, the best checkpoint so far.
+EVEN_MATCH = {"mean_return": 0.0, "win_rate": 0.5}  # The metrics that add up over matches.
 METRICS = ("mean_return", "median_return", "min_return", "success_rate", "win_rate")
 
 
@@ -144,6 +145,11 @@ class EvalSettings(Section):
     `random`, `earlier` and, in a compiled game, `minimax`."""
     video_every: Count | None = None
     """Steps between filmed episodes; 0 is only at the end. Unset, nothing is filmed."""
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether the results of several matches make one score."""
+        return self.metric in EVEN_MATCH and not self.minimize
 
 
 class CheckpointSettings(Section):

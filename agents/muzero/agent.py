@@ -57,12 +57,13 @@ class MuZero(Agent):
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
         state, mask = self.model.represent(observation), observation.get(MASK)
+        samples = noise and noise["samples"]
         if not self.settings.simulations:
-            root = self._planner.root(state, mask, noise and noise["samples"])
+            root = self._planner.root(state, mask, samples)
             edge = best_action(root.logits + (noise or {}).get("gumbel", 0.0), root.legal)
             return Decision(self.model.actions.pick(root.state.candidates, edge))
         temperature = piecewise(self.settings.temperatures, progress)
-        action, extras = self._search(state, mask, noise, temperature)
+        action, extras = self._search(state, mask, samples, noise, temperature)
         return Decision(action, extras=extras)
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Replayed:
@@ -84,9 +85,10 @@ class MuZero(Agent):
         )
         searched_policy = (steps.policy, steps.candidates)
         if steps.to_reanalyse:
+            to_search = (steps.to_reanalyse, steps.reanalysis_draws)
             searched_policy = tf.nest.map_structure(
                 lambda fresh, stored: tf.concat([fresh, stored[fresh.shape[0] :]], axis=0),
-                self._in_pieces(self._search_policy, steps.to_reanalyse, searched_policy),
+                self._in_pieces(self._search_policy, to_search, searched_policy),
                 searched_policy,
             )
 
@@ -141,10 +143,15 @@ class MuZero(Agent):
         return saturation_warnings(scalars, "muzero", value=value, reward=reward)
 
     def _search_from(
-        self, state: tf.Tensor, mask: tf.Tensor | None, noise: Nest, temperature: tf.Tensor
+        self,
+        state: tf.Tensor,
+        mask: tf.Tensor | None,
+        samples: Nest,
+        noise: Nest,
+        temperature: tf.Tensor,
     ) -> tuple[Tensors, Nest]:
-        """The action, and what learning needs of the search."""
-        samples, actions = noise and noise["samples"], self.model.actions
+        """The action, and what learning needs of the search. `samples` draws the edges."""
+        actions = self.model.actions
         root = self._planner.root(state, mask, samples)
         result = search(
             root, partial(self._planner.step, samples), self.settings, noise, temperature
@@ -164,13 +171,15 @@ class MuZero(Agent):
         logits = self.model.predict(self.model.represent(observation))[1]
         return support_to_scalar(tf.nn.softmax(logits))
 
-    def _search_policy(self, observation: Tensors) -> Nest:
+    def _search_policy(self, to_search: tuple[Tensors, Nest]) -> Nest:
+        """Sampled actions are drawn anew: their uniform prior is right only for true draws."""
+        observation, samples = to_search
         state = self.model.represent(observation)
-        extras = self._search(state, observation.get(MASK), None, tf.constant(1.0))[1]
+        extras = self._search(state, observation.get(MASK), samples, None, tf.constant(1.0))[1]
         return extras["policy"], extras["candidates"]
 
     def _in_pieces(
-        self, function: Callable[[Tensors], Nest], observation: Tensors, like: Nest = None
+        self, function: Callable[[Nest], Nest], observation: Nest, like: Nest = None
     ) -> Nest:
         """Maps `[N, M, ...]` observations about a batch at a time, which bounds the memory.
 

@@ -31,6 +31,7 @@ class Replayed(NamedTuple):
     bootstrap_observation: Tensors  # [N, K + 1, ...], or only the span's last: [N, 1, ...]
     next_observation: Tensors  # [N, K, ...] at states 1..K; empty unless a loss needs them
     to_reanalyse: Tensors  # [R, K + 1, ...] of the first R windows; empty if R is 0
+    reanalysis_draws: Nest  # [R, K + 1, A, ...] the noise of its actions, if they are sampled
     search_metrics: Tensors  # of the latest rollout
 
 
@@ -75,6 +76,9 @@ def replay(
             fields.next_observation if settings.reads_successors else {}, unrolled[:, :-1]
         ),
         to_reanalyse=buffer.gather(fields.observation if reanalysed else {}, unrolled[:reanalysed]),
+        reanalysis_draws=actions.draw_noise(subkey(key, "reanalyse"), (reanalysed, unroll + 1))
+        if reanalysed
+        else (),
         search_metrics={
             "search/depth": tf.reduce_mean(buffer.gather(fields.extras["depth"], latest)),
             "search/policy_entropy": -tf.reduce_mean(

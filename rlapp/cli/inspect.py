@@ -46,7 +46,7 @@ def command(path: Path, last: bool, as_json: bool) -> None:
         "Spaces": describe(checkpoint.description),
         "Agent": f"{config.agent}, {parameters:,} parameters",
         "Steps": f"{checkpoint.steps:,} of {config.steps:,}, seed {config.seed}",
-        "Score": "not evaluated" if score is None else f"{score:.6g} ({config.eval.metric})",
+        "Score": "not evaluated" if score is None else f"{score:.6g} ({checkpoint.score_name})",
         "Weights": f"sha256 {checkpoint.weights_sha256}",
         "Imports": ", ".join(named_code(config)) or "nothing",
         "Written by": ", ".join(f"{name} {number}" for name, number in checkpoint.versions.items()),

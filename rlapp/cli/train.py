@@ -113,10 +113,8 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
     except RlappError:  # A cluster's worker may not see the chief's folder.
         return "\n".join(lines)
     if best.score is not None:
-        metric = best.unchecked_config.eval.metric
+        metric = best.score_name
         metric = metric if "/" in metric else metric.replace("_", " ")
-        if best.description.players == 2 and metric in ("mean return", "win rate"):
-            metric = "score against all opponents"
         lines.append(f"{'Best':<13}{metric} {best.score:,.5g}, at step {best.steps:,}")
     if result.status == "diverged":
         lines.append("Train again with a lower learning rate, or with --set recovery.rollbacks=3.")

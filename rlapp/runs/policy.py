@@ -13,6 +13,7 @@ from rlapp.configs.agent_lookup import agent_title, built_in_agents
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.spaces import MASK
+from rlapp.core.stored_spaces import same_spaces
 from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.masks import flatten_mask
@@ -59,6 +60,7 @@ class Policy:
         self.device = device
         self._seeds = np.random.default_rng()
         self._episode: PolicyBatch | None = None
+        self._stand_ins: dict[str, Policy | None] = {}  # By the recipe whose rules each has.
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
         """The action for one observation, as a value of the environment's action space.
@@ -93,6 +95,38 @@ class Policy:
 
     def recipe_for(self, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]) -> EnvRecipe:
         return EnvRecipe.for_evaluation(self.config, self.env if env is None else env, env_kwargs)
+
+    def playing_in(self, recipe: EnvRecipe) -> "Policy":
+        """Itself or, if it plans with other rules than `recipe`'s, a copy that has those."""
+        key = repr(recipe)
+        if not self.agent.rules or key == repr(self.recipe):
+            return self
+        from rlapp.core.state import assign_variables, read_variables
+
+        if key not in self._stand_ins:
+            self._stand_ins[key] = self._with_rules_of(recipe)
+        if other := self._stand_ins[key]:
+            assign_variables(other.agent.variables, read_variables(self.agent.variables))
+        return other or self
+
+    def _with_rules_of(self, recipe: EnvRecipe) -> "Policy | None":
+        from rlapp.core.agent import make_agent
+        from rlapp.envs.kinds import open_compiled
+
+        with self.opened_instances() as instances, import_tensorflow().device(self.device):
+            found = instances.check(recipe)
+            if not same_spaces(found.description, self.description):
+                return None  # Whoever plays in it refuses it.
+            if not (env := open_compiled(self.config, recipe, found)):
+                logger.warning(
+                    "The rules of %s are not compiled, so the policy cannot search with them. It "
+                    "keeps those that it was trained with.",
+                    recipe.name,
+                )
+                return None
+            other = Policy(make_agent(self.description, self.config), self.steps, self.device)
+            other.agent.rules, other.recipe = env.known_rules(), recipe
+        return other
 
     @contextmanager
     def opened_instances(self) -> Iterator[Instances]:

@@ -1,33 +1,40 @@
+from contextlib import suppress
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
+from click.testing import CliRunner
 
 import rlapp
 from rlapp.agents.alphazero.targets import mirrored
+from rlapp.cli.main import main
 from rlapp.core.randomness import make_key
 from rlapp.envs.compiled.connect4 import Connect4
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.games import register_games
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.errors import EnvError
+from rlapp.errors import EnvError, UsageError
 from rlapp.runs.export.exporter import export
 from rlapp.runs.storage.lookup import find_checkpoint, open_all
 from rlapp.runs.storage.metrics import read_metrics
+from rlapp.runs.training.ladder import Ladder
+from tests.envs.kinds import training_env
 from tests.learners import make_config, make_learner, small_settings
+from tests.runs.evaluation.fakes import FakePolicy
 from tests.toy_envs import turns
 
 KEY = make_key(0, "test")
 TICTACTOE = "rlapp/TicTacToe-v0"
+SELF_PLAY = small_settings("alphazero", eval__every=128, eval__episodes=6, checkpoint__keep=9)
+SELF_PLAY |= {"alphazero.play_simulations": 300, "eval.opponent": "random"}
 register_games()
 
 
 @pytest.fixture(scope="module")
 def run_dir(tmp_path_factory):
-    settings = small_settings("alphazero", eval__every=128, eval__episodes=6, checkpoint__keep=9)
-    settings |= {"alphazero.play_simulations": 300, "eval.opponent": "random"}
     folder = tmp_path_factory.mktemp("alphazero")
-    return rlapp.train(TICTACTOE, steps=512, run_dir=folder, settings=settings).run_dir
+    return rlapp.train(TICTACTOE, steps=512, run_dir=folder, settings=SELF_PLAY).run_dir
 
 
 def position(moves):
@@ -79,12 +86,70 @@ def test_evaluation_searches_the_true_state_where_act_cannot(tmp_path):
     policy = rlapp.load(tmp_path, simulations=400)
     assert rlapp.evaluate(policy, 2, opponent="minimax:5").returns == [1, -1]
     assert policy.act(9, [1, 1, 1]) == 0  # The untrained network's first choice.
+    # Here only taking three stones wins, and the rules of training would say two.
+    report = rlapp.evaluate(policy, 2, opponent="minimax:5", env_kwargs={"again": 2})
+    assert report.returns[0] == 1 and report.lengths[0] == 3
 
 
-def test_value_targets_match_a_step_by_step_version():
+def test_it_searches_the_true_state_of_a_pgx_game(tmp_path):
+    settings = small_settings("alphazero", eval__episodes=0, network__blocks=0)
+    rlapp.train("pgx/tic_tac_toe", steps=64, run_dir=tmp_path, settings=settings)
+    searching, alone = (
+        rlapp.evaluate(rlapp.load(tmp_path, simulations=x), 8, opponent="minimax").returns
+        for x in (300, 0)
+    )
+    assert min(searching[::2]) >= 0 > min(alone[::2])  # The games that it starts.
+
+
+def test_a_resumed_run_has_the_same_standings(run_dir, tmp_path):
+    class Stop(rlapp.Callback):
+        def on_evaluation(self, run, report):
+            if run.steps == 256:
+                raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        rlapp.train(TICTACTOE, steps=512, run_dir=tmp_path, settings=SELF_PLAY, callbacks=[Stop()])
+    assert 0 < find_checkpoint(tmp_path, last=True).steps < 512
+    rlapp.train(resume=tmp_path)
+    whole, resumed = (
+        [(row["step"], row["eval/score"]) for row in read_metrics(x) if "eval/score" in row]
+        for x in (run_dir, tmp_path)
+    )
+    assert resumed == whole
+    assert find_checkpoint(tmp_path).weights_sha256 == find_checkpoint(run_dir).weights_sha256
+
+
+def test_inspect_names_the_score_and_play_takes_simulations(run_dir):
+    assert (
+        "(score against all opponents)"
+        in CliRunner().invoke(main, ["inspect", str(run_dir)]).stdout
+    )
+    replies = [
+        CliRunner().invoke(main, ["play", f"--checkpoint={run_dir}", f"--simulations={x}"], "4\n")
+        for x in (0, -1)
+    ]
+    assert "rlapp plays" in replies[0].stdout and "--simulations" in replies[1].stderr
+
+
+def test_the_first_opponent_cannot_be_an_earlier_checkpoint(tmp_path):
+    with pytest.raises(UsageError, match="no opponent 'earlier'"):
+        rlapp.train(TICTACTOE, run_dir=tmp_path, settings=SELF_PLAY | {"eval.opponent": "earlier"})
+    assert not (tmp_path / "checkpoints").exists()
+
+
+@pytest.mark.parametrize(("copy", "minimax"), [(True, True), (f"{turns.__name__}:Compiled", False)])
+def test_minimax_joins_unasked_only_if_the_game_that_is_played_is_compiled(copy, minimax):
+    policy = FakePolicy(turns.Again, compiled_env=copy, eval={"opponents": None})
+    assert ("minimax" in Ladder(policy, is_compiled=True)._names) == minimax
+
+
+@pytest.mark.parametrize("moves_twice", [False, True])
+def test_value_targets_match_a_step_by_step_version(moves_twice):
     config = make_config("alphazero", num_envs=1, alphazero__random_moves=0.2, xla="never")
     config_decay, gamma = config.alphazero.trace_decay, config.alphazero.gamma
-    learner = make_learner(config, find_twin(TICTACTOE, {"max_episode_steps": 7}, 1))
+    game, longest = (f"{turns.__name__}:Compiled", 4) if moves_twice else (TICTACTOE, 7)
+    with training_env(game, num_envs=1, env_kwargs={"max_episode_steps": longest}) as env:
+        learner = make_learner(config, env)
     learner.advance(6)
     agent, buffer = learner.agent, learner.replicas[0].buffer
     steps = tf.nest.map_structure(lambda x: x.numpy()[:, 0], buffer.latest(48))
@@ -95,7 +160,8 @@ def test_value_targets_match_a_step_by_step_version():
         if is_cut or steps.extras["is_random"][t]:
             return value
         later = 0 if steps.terminated[t] else expected(t + 1)
-        return (1 - config_decay) * value + config_decay * (steps.reward[t] - gamma * later)
+        sign = 1 if moves_twice and steps.action["discrete"][t, 0] == 1 else -1
+        return (1 - config_decay) * value + config_decay * (steps.reward[t] + sign * gamma * later)
 
     assert steps.truncated.any() and steps.reward.any() and steps.extras["is_random"].any()
     for key in (make_key(seed, "test") for seed in range(4)):

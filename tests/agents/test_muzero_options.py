@@ -13,9 +13,10 @@ from rlapp.configs.agent_settings import Traits
 from rlapp.configs.loader import resolve
 from rlapp.core.randomness import make_key
 from rlapp.core.spaces import EnvDescription
+from rlapp.envs.compiled.registry import find_twin
 from rlapp.errors import UsageError
 from rlapp.parts import Expansion, Root, search
-from tests.learners import small_settings
+from tests.learners import make_config, make_learner, small_settings
 
 KEY = make_key(0, "test")
 LINE = EnvDescription(spaces.Discrete(1), spaces.Box(-1, 1, (1,)))
@@ -57,6 +58,20 @@ def test_samples_follow_the_density_that_the_loss_uses():
     assert actions.edges(outputs, None, None)[2]["continuous"].numpy()[0, 0, 0] == pytest.approx(
         0.5
     )
+
+
+def test_reanalysis_draws_its_actions_from_the_policy():
+    more = {"muzero__reanalyse": 1.0, "muzero__batch_size": 64, "muzero__search": "gumbel"}
+    learner = make_learner(
+        make_config("muzero", xla="never", **more), find_twin("Pendulum-v1", {}, 4)
+    )
+    learner.advance(1)
+    agent = learner.agent
+    samples = agent.targets(agent.read(learner.replicas[0].buffer, KEY)).samples
+    outputs = agent.model.predict(agent.model.represent(samples["observation"]))[0]
+    mean, log_std = agent.model.actions._parameters(outputs)
+    drawn = np.ravel(samples["candidates"]["continuous"][:, 0])
+    assert stats.kstest((drawn - np.ravel(mean)) / np.exp(np.ravel(log_std)), "norm").pvalue > 0.01
 
 
 class Coin(rlapp.CompiledEnv):

@@ -114,9 +114,11 @@ def test_a_compiled_kind_resumes_exactly_after_sigkill(tmp_path, kind, agent):
 
 @pytest.mark.skipif(not can_audit(), reason="this TensorFlow has no GPU kernels")
 @pytest.mark.parametrize(
-    "target", [*map(river, ("tensorflow", "jax", "vector")), "pgx/tic_tac_toe"]
+    ("target", "agent"),
+    [(river(kind), "dqn") for kind in ("tensorflow", "jax", "vector")]
+    + [("pgx/tic_tac_toe", agent) for agent in ("dqn", "muzero", "alphazero")],
 )
-def test_each_kind_passes_the_gpu_audit(target):
+def test_each_kind_passes_the_gpu_audit(target, agent):
     with training_env(target) as env:
-        learner = make_learner(make_config("dqn", xla="always", network__blocks=0), env)
+        learner = make_learner(make_config(agent, xla="always", network__blocks=0), env)
     assert gpu_faults(learner.iterate) == []

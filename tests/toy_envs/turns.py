@@ -66,17 +66,21 @@ class InTurns(pettingzoo.AECEnv, gym.utils.EzPickle):
 
 
 class Compiled(rlapp.CompiledEnv):
-    """The observation does not give the whole state."""
+    """The observation does not give the whole state. `again` is the action that keeps the turn."""
 
     metadata: ClassVar = {"players": 2}
     observation_space, action_space = Again.observation_space, Again.action_space
+
+    def __init__(self, again=1):
+        self.again = again
 
     def reset(self, key, count):
         return {"stones": tf.fill([count], STONES), "player": tf.zeros([count], tf.bool)}
 
     def step(self, state, action, key):
         stones = state["stones"] - tf.cast(action, tf.int32) - 1
-        after = {"stones": tf.maximum(stones, 0), "player": state["player"] ^ (action != 1)}
+        player = state["player"] ^ (action != self.again)
+        after = {"stones": tf.maximum(stones, 0), "player": player}
         return rlapp.Step(after, stones == 0, stones <= 0)
 
     def observe(self, state):

@@ -104,6 +104,7 @@ class Player(Protocol):
 
 class PolicyPlayer:
     def __init__(self, policy: "Policy", stochastic: bool, recipe: EnvRecipe) -> None:
+        policy = policy.playing_in(recipe)
         # The true state is of use only in the environment whose rules the policy knows.
         self._rules = (
             policy.agent.rules if policy.agent.rules and recipe.name == policy.recipe.name else None

@@ -173,7 +173,7 @@ def watch(
 def check_eval_settings(config: Config, description: EnvDescription) -> None:
     """Refuses, before training, an `eval.opponent` or `eval.metric` that does not fit."""
     if description.players == 2:
-        for name in {config.eval.opponent, *(config.eval.opponents or ())} - {EARLIER}:
+        for name in {config.eval.opponent} | (set(config.eval.opponents or ()) - {EARLIER}):
             choose_opponent(name, config.eval.env or config.env, description)
     elif config.eval.opponents:
         raise _no_opponent(config.env, "eval.opponents")

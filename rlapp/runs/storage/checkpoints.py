@@ -114,6 +114,13 @@ class Checkpoint:
         except (AssertionError, KeyError, TypeError, ValueError, OverflowError) as error:
             raise self._not_understood("spaces", error) from None
 
+    @property
+    def score_name(self) -> str:
+        """What `score` measures: `eval.metric`, unless self-play added up several matches."""
+        settings = self.unchecked_config.eval
+        is_sum = self.description.players == 2 and settings.adds_up
+        return "score against all opponents" if is_sum else settings.metric
+
     def weights(self) -> Arrays:
         """The networks and normalisers. Once read, they outlive the folder's pruning."""
         with self._parsing(WEIGHTS):

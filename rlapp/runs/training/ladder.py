@@ -13,15 +13,13 @@ from typing import NamedTuple
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.configs.schema import EARLIER
+from rlapp.configs.schema import EARLIER, EVEN_MATCH
 from rlapp.core.agent import make_agent
 from rlapp.core.state import assign_variables
 from rlapp.runs.evaluation.evaluate import PlayOptions
 from rlapp.runs.evaluation.report import AGAINST, EvalReport
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.lookup import CHECKPOINTS, best_of, open_all
-
-_EVEN = {"mean_return": 0.0, "win_rate": 0.5}  # The metrics that add up, in an even match.
 
 
 class Standing(NamedTuple):
@@ -37,7 +35,8 @@ class Ladder:
         names = settings.opponents
         if names is None:
             # Minimax steps copies of the game, which is known to be safe only of compiled ones.
-            fixed = ["random", *["minimax"] * (is_compiled and not settings.env)]
+            plays_another = settings.env or isinstance(policy.config.compiled_env, str)
+            fixed = ["random", *["minimax"] * (is_compiled and not plays_another)]
             is_numbered = isinstance(policy.description.action_space, spaces.Discrete)
             names = (*fixed * is_numbered, EARLIER)
         self._names = [name for name in dict.fromkeys(names) if name != settings.opponent]
@@ -48,7 +47,7 @@ class Ladder:
         """`first` is the match against `eval.opponent`. Only the chief has a `run_dir`."""
         reports, metric = {self._settings.opponent: first}, self._settings.metric
         reports |= {x: play(PlayOptions(opponent=x)) for x in self._names if x != EARLIER}
-        adds_up = metric in _EVEN and not self._settings.minimize
+        adds_up = self._settings.adds_up
         score = fmean(report.metric(metric) for report in reports.values()) if adds_up else None
         lead = 0.0
         if EARLIER in self._names:
@@ -57,7 +56,7 @@ class Ladder:
                 lead = best.progress.get("lead", 0.0)
             # Two greedy players would repeat the same two games.
             reports[EARLIER] = play(PlayOptions(stochastic=True, opponent=self._rival))
-            lead += reports[EARLIER].metric(metric) - _EVEN[metric] if adds_up else 0.0
+            lead += reports[EARLIER].metric(metric) - EVEN_MATCH[metric] if adds_up else 0.0
         scalars = {AGAINST + Path(name).name: x.metric("win_rate") for name, x in reports.items()}
         if score is None:
             return Standing(None, lead, scalars)
