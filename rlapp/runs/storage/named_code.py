@@ -1,5 +1,6 @@
 """The code that a stored config names, which may be a stranger's choice."""
 
+import os
 from pathlib import Path
 
 from rlapp.configs.schema import Config
@@ -8,25 +9,45 @@ from rlapp.system.user_imports import refuse_standard_library
 
 
 def named_code(config: Config) -> list[str]:
-    """Each `module:name` and file that using the config would import. Imports none of them."""
+    """Each `module:name` and file that using the config would import. Imports none of them.
+
+    An opponent's checkpoint is listed too, as it names code of its own.
+    """
+    return [*_modules(config), *_opposing_checkpoints(config)]
+
+
+def refuse_unsafe_names(config: Config, stored_in: Path) -> None:
+    """All that can be told before any import. `stored_in` is its checkpoint or run folder."""
+    for name in _modules(config):
+        module = name if name.endswith(".py") else name.rpartition(":")[0]
+        refuse_standard_library(module, name)
+        file = Path(module if module.endswith(".py") else module.replace(".", "/")).expanduser()
+        if file.exists() or Path(f"{file}.py").exists():
+            _refuse_inside(stored_in, file, f"`{name}` is code")
+    for name in _opposing_checkpoints(config):
+        _refuse_inside(stored_in, Path(name).expanduser(), f"The opponent `{name}` may name code")
+
+
+def _modules(config: Config) -> list[str]:
     wrappers = (wrapper.name for wrapper in config.wrappers)
     envs = (config.env, config.eval.env or "", str(config.compiled_env))
     names = (*envs, *wrappers, config.network.encoder, config.agent)
     return [name for name in dict.fromkeys(names) if ":" in name or name.endswith(".py")]
 
 
-def refuse_unsafe_names(config: Config, stored_in: Path) -> None:
-    """All that can be told before any import. `stored_in` is its checkpoint or run folder."""
+def _opposing_checkpoints(config: Config) -> list[str]:
+    names = dict.fromkeys((config.eval.opponent, *(config.eval.opponents or ())))
+    # Unlike Path's, this test answers False for a name that is empty or too long to be a path.
+    return [name for name in names if os.path.isdir(os.path.expanduser(name))]  # noqa: PTH111, PTH112
+
+
+def _refuse_inside(stored_in: Path, path: Path, what: str) -> None:
     stored_in = stored_in.resolve()
     run = stored_in.parents[1] if stored_in.parent.name == "checkpoints" else stored_in
-    for name in named_code(config):
-        module = name if name.endswith(".py") else name.rpartition(":")[0]
-        refuse_standard_library(module, name)
-        file = Path(module if module.endswith(".py") else module.replace(".", "/")).expanduser()
-        exists = file.exists() or Path(f"{file}.py").exists()
+    for folder in (run, stored_in):
         # Whoever works inside that folder has chosen to trust what is in it.
-        if exists and file.resolve().is_relative_to(run) and not Path.cwd().is_relative_to(run):
+        if path.resolve().is_relative_to(folder) and not Path.cwd().is_relative_to(folder):
             raise UsageError(
-                f"`{name}` is code inside {run}, and rlapp runs none that comes with a checkpoint. "
+                f"{what} inside {folder}, and rlapp runs none that comes with a checkpoint. "
                 "If you trust it, move the checkpoint out of that folder."
             )

@@ -85,9 +85,20 @@ def test_a_users_or_a_librarys_own_wrapper_still_works(name):
     assert EnvRecipe("CartPole-v1", wrappers=((name, {}),)).make().action_space.n == 2
 
 
-def test_code_that_comes_with_a_checkpoint_is_not_run(tmp_path):
-    folder = stored(tmp_path / "theirs", env="theirs/sim.py")
+@pytest.mark.parametrize("place", ["theirs", "checkpoints/theirs"])
+def test_code_that_comes_with_a_checkpoint_is_not_run(tmp_path, place):
+    (tmp_path / "checkpoints").mkdir()
+    folder = stored(tmp_path / place, env=f"{place}/sim.py")
     (folder / "sim.py").write_text("raise SystemExit")
+    with pytest.raises(rlapp.UsageError, match="runs none that comes with a checkpoint"):
+        rlapp.load(folder)
+
+
+def test_an_opponent_that_comes_with_it_is_listed_and_refused(tmp_path):
+    folder = stored(tmp_path / "theirs", eval={"opponent": "theirs/rival"})
+    stored(folder / "rival", env="library:Job")
+    listed = CliRunner().invoke(main, ["inspect", str(folder), "--json"]).stdout
+    assert json.loads(listed)["imports"] == ["theirs/rival"]
     with pytest.raises(rlapp.UsageError, match="runs none that comes with a checkpoint"):
         rlapp.load(folder)
 
