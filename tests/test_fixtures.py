@@ -30,6 +30,10 @@ def test_format_1(agent, tmp_path):
     run_dir = shutil.copytree(stored, tmp_path / "run")
     assert rlapp.train(resume=run_dir, steps=1344).steps == 1344
     assert [row["step"] for row in read_metrics(run_dir)] == [640, 1280, 1344]
+    # In self-play too, new scores are on the scale of the stored ones.
+    newest = find_checkpoint(run_dir, last=True)
+    assert newest.score == pytest.approx(read_metrics(run_dir)[-1]["eval/mean_reward"])
+    assert newest.config.eval.opponents == (() if agent == "muzero" else None)
 
 
 def test_format_1_keeps_its_reading_of_many_keys_and_uneven_choices(tmp_path):

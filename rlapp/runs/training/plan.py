@@ -80,8 +80,11 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
     """Applies `overrides`, and any edits of the run's config.toml, where a run can take them."""
     stored = folder.config()
     checkpoint = folder.newest_intact()
-    config = with_overrides(stored, overrides)
     before = checkpoint.config if checkpoint else stored
+    if checkpoint and checkpoint.format_version == 1 and checkpoint.description.players == 2:
+        # Its scores are against one opponent, and those to come are ranked with them.
+        before, stored = (with_overrides(x, {"eval.opponents": []}) for x in (before, stored))
+    config = with_overrides(stored, overrides)
     changed = differences(before, config)
     fixed = [key for key in changed if not _is_within(key, _RESUMABLE)]
     if fixed:
