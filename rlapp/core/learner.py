@@ -93,8 +93,13 @@ class Learner:
     def wait_for_buffers(self) -> None:
         """After a restore: puts off learning until every replica's buffer has its share again."""
         group, written = self.group, np.zeros(self.group.size, np.int64)
+        everything = self.env_steps.numpy() // (self._config.num_envs * group.size)
         for replica in self.replicas:
-            written[replica.index] = replica.buffer.steps_written.numpy()
+            # A buffer that each write fills is not saved, and has lost nothing.
+            is_saved = replica.buffer.outlasts_a_write
+            written[replica.index] = (
+                replica.buffer.steps_written.numpy() if is_saved else everything
+            )
         collected = group.sum_over_workers(written).min() * self._config.num_envs * group.size
         self._learns_from.assign(self.env_steps + max(self._learning_starts - int(collected), 0))
 

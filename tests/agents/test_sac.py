@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+import rlapp
 from rlapp.agents.sac.agent import squashed_gaussian
 from rlapp.core.actions import to_env
 from rlapp.core.agent import make_agent
@@ -12,7 +13,7 @@ from rlapp.core.engine import Engine
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.state import read_variables
 from rlapp.parts import Batch
-from tests.learners import make_config
+from tests.learners import make_config, small_settings
 
 COUNT, PROGRESS = 32, tf.constant(0.0)
 VECTOR, ACTIONS = spaces.Box(-1, 1, (3,)), spaces.Box(10, 50, (2,))
@@ -130,3 +131,11 @@ def test_actions_are_kept_within_one_and_scaled_for_the_environment():
     assert np.abs(action["continuous"]).max(0).tolist() == [1, 10]
     sent = to_env(agent.description, action)["action"]
     np.testing.assert_allclose(sent, action["continuous"] * [20, 1] + [30, 0])
+
+
+def test_a_replay_of_one_rollout_resumes_exactly(tmp_path):
+    settings = small_settings("sac", sac__replay_size=32, sac__target_steps=1, eval__episodes=0)
+    settings |= {"optimizer.schedule": "constant", "xla": "never"}
+    whole = rlapp.train("Pendulum-v1", steps=192, run_dir=tmp_path / "a", settings=settings)
+    rlapp.train("Pendulum-v1", steps=96, run_dir=tmp_path / "b", settings=settings)
+    assert rlapp.train(resume=tmp_path / "b", steps=192).weights_sha256 == whole.weights_sha256
