@@ -104,6 +104,9 @@ class BatchView(View):
         base = batch.env.unwrapped
         if getattr(base, "render_mode", None) is None and options.render_mode:
             base.render_mode = options.render_mode  # Most environments read it only to draw.
+        for name in ("compute_reward", "compute_terminated"):  # For hindsight replay.
+            if hasattr(base, name):
+                setattr(self, name, getattr(base, name))
 
     def close(self) -> None:
         self.batch.env.close()

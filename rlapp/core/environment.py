@@ -75,7 +75,10 @@ class Environment(ABC):
         self, question: Callable[..., list[np.ndarray]], inputs: list[tf.Tensor], answers: Specs
     ) -> list[tf.Tensor]:
         """Calls `question(env, *arrays)` with one Gymnasium instance, in a worker if need be."""
-        raise UsageError("A compiled environment cannot be asked. Set `compiled_env=false`.")
+        raise UsageError(
+            "The agent asks the environment questions, as hindsight replay does, and a compiled "
+            "one cannot answer. Set `compiled_env=false`, or the agent's `hindsight=false`."
+        )
 
     def snapshot(self) -> Arrays:
         """What a checkpoint needs beside the state, as of the last whole rollout."""

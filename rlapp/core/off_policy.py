@@ -95,7 +95,7 @@ class OffPolicyAgent(Agent):
             off = f"{section_of(self.config.agent)}.hindsight=false"
             return {"Hindsight": f"on, as the environment has goals ({off} turns it off)"}
         if self.settings.hindsight and self.description.goals:
-            return {"Hindsight": "off, as the environment has no `compute_reward`"}
+            return {"Hindsight": "off, as it needs a Python environment with `compute_reward`"}
         return {}
 
     def warnings(self, scalars: dict[str, float]) -> list[str]:

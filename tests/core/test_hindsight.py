@@ -108,6 +108,16 @@ def test_it_turns_itself_on_and_solves_what_cannot_be_solved_without(
     assert least <= rlapp.evaluate(result.run_dir, env=BitFlip, episodes=50).success_rate <= most
 
 
+def test_a_vector_environment_is_asked_too(climb):
+    class Ladders(gym.vector.SyncVectorEnv):
+        compute_reward = Ladder().compute_reward
+
+    _, batch = climb(lambda: Ladders([Ladder] * 4))
+    goal, after = batch.observation[DESIRED][:, 1], batch.next_observation[ACHIEVED][:, 1]
+    assert (goal != 99).mean() == pytest.approx(0.8, abs=0.03)
+    np.testing.assert_allclose(batch.reward[goal != 99], (goal - after)[goal != 99])
+
+
 def test_a_wrapper_that_changes_the_reward_is_warned_of(tmp_path, caplog):
     wrappers = [{"name": "ClipReward", "kwargs": {"max_reward": 1}}]
     settings = small_settings("sac", steps=256, xla="never", wrappers=wrappers)
