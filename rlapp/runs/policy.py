@@ -98,8 +98,7 @@ class Policy:
 
     def playing_in(self, recipe: EnvRecipe) -> "Policy":
         """Itself or, if it plans with other rules than `recipe`'s, a copy that has those."""
-        key = repr(recipe)
-        if not self.agent.rules or key == repr(self.recipe):
+        if not self.agent.rules or (key := repr(recipe)) == repr(self.recipe):
             return self
         from rlapp.core.state import assign_variables, read_variables
 
