@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 @click.option("--device", metavar="auto|cpu|gpu", help="[default: a GPU if there is one]")
 @click.option("--replicas", type=int, metavar="N", help="Train on N devices of this machine.")
 @click.option("--init-from", metavar="PATH", help="Start from the weights of a run or checkpoint.")
+@click.option("--demonstrations", metavar="DIR|ID", help="Clone a Minari dataset's episodes first.")
 @click.option(
     "--resume",
     type=click.Path(path_type=Path),
