@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from rlapp.cli.playback import checkpoint_option, device_option, last_option
+from rlapp.cli.playback import device_option, last_option, run_argument
 
 
 @click.command("export")
-@checkpoint_option
+@run_argument()
 @last_option
 @click.option(
     "--format",
@@ -28,6 +28,8 @@ from rlapp.cli.playback import checkpoint_option, device_option, last_option
 @device_option(default="cpu")
 def command(path: Path, last: bool, format_name: str, output: Path, device: str) -> None:
     """Write a policy as a SavedModel, ONNX or LiteRT model.
+
+    RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
 
     The model takes raw observations and returns the environment's actions, for any batch size.
     It is checked against the policy, always on the CPU, before it is written.

@@ -6,17 +6,17 @@ from pathlib import Path
 import click
 
 from rlapp.cli.options import json_option
-from rlapp.cli.playback import last_option
+from rlapp.cli.playback import last_option, run_argument
 
 
 @click.command("inspect")
-@click.argument("path", type=click.Path(path_type=Path))
+@run_argument()
 @last_option
 @json_option
 def command(path: Path, last: bool, as_json: bool) -> None:
     """Describe a checkpoint and verify its checksums.
 
-    PATH is a run folder or one checkpoint.
+    RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
     """
     from rlapp.core.stored_spaces import describe
     from rlapp.runs.storage.checkpoints import NETWORKS

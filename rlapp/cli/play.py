@@ -6,19 +6,21 @@ from pathlib import Path
 
 import click
 
-from rlapp.cli.playback import checkpoint_option, device_option, last_option, simulations_option
+from rlapp.cli.playback import device_option, last_option, run_argument, simulations_option
 
 _QUIT = ("q", "quit", "exit")
 
 
 @click.command("play")
-@checkpoint_option
+@run_argument()
 @last_option
 @click.option("--second", is_flag=True, help="Let the checkpoint move first.")
 @simulations_option
 @device_option()
 def command(path: Path, last: bool, second: bool, simulations: int | None, device: str) -> None:
     """Play a two-player game against a checkpoint.
+
+    RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
 
     Type the number of a move, hint for the move that it would make, undo to take yours back, or q
     to quit.

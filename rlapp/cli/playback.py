@@ -1,7 +1,9 @@
-"""What `eval`, `watch`, `play` and `export` share."""
+"""What `eval`, `watch`, `play`, `export` and `inspect` share."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -28,6 +30,32 @@ seed_option = click.option(
     metavar="N",
     help="Decides the episodes.",
 )
+
+
+def run_argument(required: bool = True) -> Callable[[Callable], Callable]:
+    """Takes a run as the argument RUN or as `--checkpoint`, and hands the command one `path`."""
+    argument = click.argument("run", required=False, type=click.Path(path_type=Path))
+    option = click.option(
+        "--checkpoint",
+        type=click.Path(path_type=Path),
+        metavar="PATH",
+        help="The same as RUN: a run folder (its best checkpoint), or one checkpoint.",
+    )
+
+    def decorate(command: Callable) -> Callable:
+        @functools.wraps(command)
+        def with_path(run: Path | None, checkpoint: Path | None, **options: Any) -> Any:
+            if run and checkpoint:
+                raise click.UsageError(
+                    f"The run is given twice, as {run} and as --checkpoint {checkpoint}. Give one."
+                )
+            if required and not (run or checkpoint):
+                raise click.UsageError("Missing argument 'RUN': a run folder, or one checkpoint.")
+            return command(path=run or checkpoint, **options)
+
+        return argument(option(with_path))
+
+    return decorate
 
 
 def device_option(default: str = "auto") -> Callable[[Callable], Callable]:

@@ -8,17 +8,17 @@ import click
 from rlapp.cli.options import COUNT, env_kwarg_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
-    checkpoint_option,
     device_option,
     env_option,
     episode_seed_option,
     last_option,
+    run_argument,
     seed_option,
 )
 
 
 @click.command("watch")
-@checkpoint_option
+@run_argument()
 @last_option
 @click.option(
     "--episodes",
@@ -52,6 +52,7 @@ def command(
 ) -> None:
     """Watch a checkpoint play, in a window or on video.
 
+    RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
     Close the window or press Esc to stop early.
     """
     from rlapp.configs.documents import parse_assignments
