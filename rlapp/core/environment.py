@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.env_call import EnvCall
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.known_rules import KnownRules
 from rlapp.core.records import Nest, Tensors
@@ -47,6 +49,7 @@ class Environment(ABC):
     summary = ""  # How it is stepped, in a word or two for the user.
     # What a host call raised. TensorFlow wraps that in an error of its own, so it is kept here.
     failure: BaseException | None = None
+    changes_made = 0  # Counts the uses of `call` that a snapshot has to hold.
 
     @abstractmethod
     def reset(self, key: tf.Tensor) -> Nest:
@@ -78,6 +81,18 @@ class Environment(ABC):
         raise UsageError(
             "The agent asks the environment questions, as hindsight replay does, and a compiled "
             "one cannot answer. Set `compiled_env=false`, or the agent's `hindsight=false`."
+        )
+
+    def call(self, call: EnvCall, at_start: bool) -> AbstractContextManager[list[Any]]:
+        """Between rollouts: makes a call on every instance, and gives their results.
+
+        What it changes goes into snapshots and new instances, unless the block raises: then it is
+        undone. A change `at_start`, before the run's first step, holds for the first episodes too.
+        """
+        raise UsageError(
+            f"A callback cannot reach `{call.name}`, as training runs on a compiled environment. "
+            "If that is the twin or the copy of a Python one, set `compiled_env=false` to train on "
+            "the original. If it has no original, keep what is to change in its state."
         )
 
     def snapshot(self) -> Arrays:

@@ -64,7 +64,8 @@ def build_trainer(
 
     policy = Policy(learner.agent, steps, group.devices[0], request.factory, instances=instances)
     resources.callback(setattr, policy, "instances", None)  # A callback may keep the policy.
-    run = RunState(run_dir, policy, config.steps, steps)
+    run = RunState(run_dir, policy, config.steps, steps, envs=[x.env for x in learner.replicas])
+    resources.callback(setattr, run, "envs", ())
     state = TrainerState.from_dict(group.from_chief(dataclasses.asdict(plan.state)))
     return Trainer(
         learner,

@@ -1,11 +1,17 @@
 """What Python programs see of a run: callbacks while it goes, and its result."""
 
 import dataclasses
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlapp.core.env_call import EnvCall
+from rlapp.errors import UsageError
+
 if TYPE_CHECKING:
+    from rlapp.core.environment import Environment
     from rlapp.runs.evaluation.report import EvalReport
     from rlapp.runs.policy import Policy
 
@@ -39,6 +45,7 @@ class RunState:
     metrics: dict[str, float] = field(default_factory=dict)  # The latest value of each tag.
     logged: dict[str, float] = field(default_factory=dict, repr=False)
     stop_requested: bool = field(default=False, repr=False)
+    envs: Sequence["Environment"] = field(default=(), repr=False)  # Of this process's replicas.
 
     def log(self, tag: str, value: float) -> None:
         """Adds a value to the next row of metrics.jsonl and TensorBoard."""
@@ -48,9 +55,34 @@ class RunState:
         """Ends the run, after an evaluation and a checkpoint."""
         self.stop_requested = True
 
+    def set_env_attr(self, name: str, value: Any) -> None:
+        """Sets an attribute of every training instance, on the outermost layer that has it.
+
+        The value is plain data. It survives a resume and a restarted instance.
+        """
+        self._call(EnvCall.of(name, True, (value,), {}))
+
+    def call_env(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Calls a method of every training instance, or reads an attribute. Returns each result.
+
+        The arguments are plain data. After a resume or a restart, new instances are given the
+        latest call of each method that takes arguments, and calls that added up, as `harder()`.
+        """
+        return self._call(EnvCall.of(name, False, args, kwargs))
+
+    def _call(self, call: EnvCall) -> list[Any]:
+        if not self.envs:
+            raise UsageError(f"`{call.name}` is out of reach: the run's environments are closed.")
+        with ExitStack() as calls:  # If one replica fails, all undo it.
+            answers = [calls.enter_context(env.call(call, self.steps == 0)) for env in self.envs]
+        return [result for results in answers for result in results]
+
 
 class Callback:
     """Subclass this, override what you need, and pass it in `rlapp.train(callbacks=[...])`."""
+
+    def on_start(self, run: RunState) -> None:
+        """Before the first rollout. Also after a resume, where `run.steps` is not 0."""
 
     def on_update(self, run: RunState) -> None:
         """After each rollout and its update."""

@@ -20,6 +20,7 @@ from rlapp.runs.evaluation.evaluate import PlayOptions
 from rlapp.runs.evaluation.report import AGAINST, EvalReport
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.lookup import CHECKPOINTS, best_of, open_all
+from rlapp.runs.training.rules import evaluates_compiled
 
 
 class Standing(NamedTuple):
@@ -35,8 +36,7 @@ class Ladder:
         names = settings.opponents
         if names is None:
             # Minimax steps copies of the game, which is known to be safe only of compiled ones.
-            plays_another = settings.env or isinstance(policy.config.compiled_env, str)
-            fixed = ["random", *["minimax"] * (is_compiled and not plays_another)]
+            fixed = ["random", *["minimax"] * evaluates_compiled(policy.config, is_compiled)]
             is_numbered = isinstance(policy.description.action_space, spaces.Discrete)
             names = (*fixed * is_numbered, EARLIER)
         self._names = [name for name in dict.fromkeys(names) if name != settings.opponent]

@@ -94,6 +94,11 @@ class TrainerState:
         return None
 
 
+def evaluates_compiled(config: Config, trains_compiled: bool) -> bool:
+    """Whether evaluation plays compiled code or a twin's original, which neither crash nor hang."""
+    return trains_compiled and not config.eval.env and not isinstance(config.compiled_env, str)
+
+
 class Timetable:
     """A task is due at the first rollout's end on or after each multiple of its interval."""
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.env_call import CallError
 from rlapp.core.learner import Learner
 from rlapp.envs.hosted.restarts import Restarts
 from rlapp.errors import EnvError, RlappError
@@ -25,7 +26,7 @@ from rlapp.runs.training.evaluator import Evaluator
 from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.replication import keep_workers_in_step, read_weights
 from rlapp.runs.training.rollback import checkpoint_to_return_to, roll_back
-from rlapp.runs.training.rules import ENDINGS, Timetable, TrainerState
+from rlapp.runs.training.rules import ENDINGS, Timetable, TrainerState, evaluates_compiled
 from rlapp.runs.training.signals import STOP_SIGNALS, StopRequestedError, StopSignals
 from rlapp.runs.training.training_state import read_training
 
@@ -56,12 +57,8 @@ class Trainer:
         self._iterations_per_call = 1
         self._last_save = time.monotonic()
         self._clock_origin = self._last_save - self.state.seconds
-        # Only compiled code, and a twin's original, are known not to crash or hang.
-        self._may_die_evaluating = (
-            self._config.eval.env
-            or isinstance(self._config.compiled_env, str)
-            or not self.learner.replicas[0].env.compiled
-        )
+        is_compiled = self.learner.replicas[0].env.compiled
+        self._may_die_evaluating = not evaluates_compiled(self._config, is_compiled)
         self._is_called_back = any(
             type(callback).on_update is not Callback.on_update for callback in self.callbacks
         )
@@ -71,6 +68,8 @@ class Trainer:
         if self.run.steps == 0:
             self._save()  # So that there is always a checkpoint to resume from or roll back to.
         try:
+            for callback in self.callbacks:
+                callback.on_start(self.run)
             while not (status := self._do_periodic_tasks()):
                 self._advance()
         except StopRequestedError:
@@ -252,15 +251,20 @@ class Trainer:
                     read_training(self.learner),
                 )
             )
+            changes = self._env_changes()
             for callback in self.callbacks if self.run.steps and not for_safety else ():
                 callback.on_checkpoint(self.run, path)
+            if self._env_changes() > changes:  # A resume would not make them again.
+                self._save(for_safety=True)
         self._last_save = time.monotonic()
+
+    def _env_changes(self) -> int:
+        return sum(replica.env.changes_made for replica in self.learner.replicas)
 
     def _rescue(self, cause: Exception) -> None:
         """Saves what was learned before a fault, and which episode is to be dropped."""
-        if not self.folder or (
-            self.state.saved == self.run.steps and not isinstance(cause, EnvError)
-        ):
+        episode_failed = isinstance(cause, EnvError) and not isinstance(cause, CallError)
+        if not self.folder or (self.state.saved == self.run.steps and not episode_failed):
             return
         failed = self._env_failure()
         for replica in self.learner.replicas if failed else ():
@@ -270,7 +274,7 @@ class Trainer:
         try:
             self._save()
             logger.info("Saved the run at step %s, before the fault.", f"{self.run.steps:,}")
-            if isinstance(cause, EnvError):
+            if episode_failed:
                 logger.info(
                     "`rlapp train --resume %s` goes on without the episode that failed. Add "
                     "`--set recovery.env_restarts=N` to go on after N more faults.",
