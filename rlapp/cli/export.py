@@ -1,10 +1,15 @@
 """`rlapp export`: a policy as a model that runs without rlapp."""
 
+import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 
+from rlapp.cli.options import json_option
 from rlapp.cli.playback import device_option, last_option, run_argument
+from rlapp.cli.wrapping import beside, fill
 
 
 @click.command("export")
@@ -26,7 +31,10 @@ from rlapp.cli.playback import device_option, last_option, run_argument
     help="A new file, or a new folder for a SavedModel. PATH.json describes it.",
 )
 @device_option(default="cpu")
-def command(path: Path, last: bool, format_name: str, output: Path, device: str) -> None:
+@json_option
+def command(
+    path: Path, last: bool, format_name: str, output: Path, device: str, as_json: bool
+) -> None:
     """Write a policy as a SavedModel, ONNX or LiteRT model.
 
     RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
@@ -39,9 +47,23 @@ def command(path: Path, last: bool, format_name: str, output: Path, device: str)
     from rlapp.runs.storage.lookup import find_checkpoint
 
     checkpoint = find_checkpoint(path, last)
-    result = export(checkpoint, format_name, output, device)
+    with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
+        result = export(checkpoint, format_name, output, device)
 
     config, agreement = checkpoint.config, result.agreement
+    if as_json:
+        summary = {
+            "output": str(output),
+            "description_path": str(result.description_path),
+            **json.loads(result.description_path.read_bytes()),
+            "check": {
+                "observations": int(agreement.observations),
+                "matched": int(agreement.matched),
+                "real_observations": result.real_observations,
+            },
+        }
+        click.echo(json.dumps(summary))
+        return
     lines = [("Policy", f"{config.agent} on {config.env} after {checkpoint.steps:,} steps")]
     for label, ports in (("Input", result.signature.inputs), ("Output", result.signature.outputs)):
         for port in ports:
@@ -57,6 +79,7 @@ def command(path: Path, last: bool, format_name: str, output: Path, device: str)
         f"in {FORMATS[format_name].runtime}, it matches policy.act on "
         f"{agreement.matched} of {agreement.observations} {source} observations"
     )
-    click.echo(f"Wrote {output} and {result.description_path}")
+    paths = [str(result.description_path), str(output)]
+    click.echo(fill(f"Wrote {output} and {result.description_path}", keep=paths))
     for label, text in [*lines, ("Checked", checked)]:
-        click.echo(f"  {label:<11}{text}")
+        click.echo(beside(f"  {label:<11}", text))

@@ -2,11 +2,12 @@
 
 import contextlib
 import sys
-import textwrap
 from collections import Counter
 from collections.abc import Iterable
 
 import click
+
+from rlapp.cli.wrapping import WIDTH, fill, wrap
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 _INDENT = 23  # The widths of the level and the topic.
@@ -25,12 +26,13 @@ def show_findings(name: str, findings: Iterable[tuple[str, str, str]], use: str)
         return False
     count = levels["warning"]
     remark = f", with {count} warning{'s' * (count > 1)}" if count else ""
-    click.echo(f"\n{name} is ready to {use}{remark}.")
+    click.echo("\n" + fill(f"{name} is ready to {use}{remark}.", keep=[name]))
     return True
 
 
 def _hang(text: str) -> str:
-    """Wraps the first paragraph beside the labels. The lines of a traceback are kept whole."""
-    first, *rest = text.splitlines()
-    lines = textwrap.wrap(first, 100 - _INDENT, break_long_words=False, break_on_hyphens=False)
-    return ("\n" + " " * _INDENT).join([*lines, *rest])
+    """Wraps the text beside the labels. The indented lines of a traceback are kept whole."""
+    lines = []
+    for line in text.splitlines():
+        lines += [line] if line.startswith(" ") else wrap(line, WIDTH - _INDENT)
+    return ("\n" + " " * _INDENT).join(lines)

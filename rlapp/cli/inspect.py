@@ -7,6 +7,7 @@ import click
 
 from rlapp.cli.options import json_option
 from rlapp.cli.playback import last_option, run_argument
+from rlapp.cli.wrapping import beside
 
 
 @click.command("inspect")
@@ -41,7 +42,8 @@ def command(path: Path, last: bool, as_json: bool) -> None:
     parameters = sum(weights[name].size for name in weights if name.startswith(NETWORKS))
     score = checkpoint.score
     lines = {
-        "Checkpoint": f"{checkpoint.path} (format {checkpoint.format_version}, checksums match)",
+        "Checkpoint": str(checkpoint.path),
+        "Files": f"format {checkpoint.format_version}, checksums match",
         "Environment": config.env,
         "Spaces": describe(checkpoint.description),
         "Agent": f"{config.agent}, {parameters:,} parameters",
@@ -53,4 +55,5 @@ def command(path: Path, last: bool, as_json: bool) -> None:
     }
     for label, text in lines.items():
         # A stranger's text must not be able to move the cursor over a line that gives it away.
-        click.echo(f"{label:<12} {text if text.isprintable() else ascii(text)}")
+        shown = text if text.isprintable() else ascii(text)
+        click.echo(beside(f"{label:<13}", shown, keep=[str(checkpoint.path)]))

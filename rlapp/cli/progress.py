@@ -1,23 +1,45 @@
 """Shows a run's progress: a bar on a terminal, plain lines anywhere else."""
 
+import math
 import sys
-import time
+from collections.abc import Hashable
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import click
 from tqdm import tqdm
 
+from rlapp.cli.tables import figure
+from rlapp.cli.wrapping import WIDTH
+
 if TYPE_CHECKING:
     from rlapp.runs.training.callbacks import RunState
 
-_LINE_SECONDS = 30.0  # A plain line comes at each tenth of the run, and at least this often.
+_SHORTEST_PAUSE = 5.0  # Seconds between plain lines.
+_LONGEST_PAUSE = 30.0
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
+_BAR_WIDTH = 38  # Without the figures, and with a few cells to fill.
+
+
+class Pace:
+    """Says when a plain line is due: at the first and last news, and calmly in between."""
+
+    def __init__(self) -> None:
+        self._time = -math.inf
+        self._news: Hashable = None
+
+    def is_due(self, news: Hashable, is_last: bool) -> bool:
+        pause = _LONGEST_PAUSE if news == self._news else 0 if is_last else _SHORTEST_PAUSE
+        if monotonic() - self._time < pause:
+            return False
+        self._time, self._news = monotonic(), news
+        return True
 
 
 class ProgressDisplay:
     def __init__(self) -> None:
         self._bar: Any = None
-        self._last_line = (time.monotonic(), 0)
+        self._pace = Pace()
 
     def __call__(self, run: "RunState") -> None:
         steps = min(run.steps, run.total_steps)
@@ -34,7 +56,8 @@ class ProgressDisplay:
                 postfix="compiling",
             )
         if "time/fps" in run.metrics:
-            self._bar.set_postfix_str(_figures(run), refresh=False)
+            room = (self._bar.ncols or WIDTH) - _BAR_WIDTH
+            self._bar.set_postfix_str(_figures(run, room), refresh=False)
             self._bar.update(steps - self._bar.n)
 
     def close(self) -> None:
@@ -42,28 +65,33 @@ class ProgressDisplay:
             self._bar.close()
 
     def _print_line(self, run: "RunState", steps: int) -> None:
-        now, tenths = time.monotonic(), steps * 10 // run.total_steps
-        last_time, last_tenths = self._last_line
-        if "time/fps" in run.metrics and (tenths > last_tenths or now - last_time > _LINE_SECONDS):
-            self._last_line = (now, tenths)
-            left = tqdm.format_interval((run.total_steps - steps) / run.metrics["time/fps"])
-            position = f"{run.steps:,}/{run.total_steps:,} steps"
-            click.echo(f"{position}, {_figures(run)}, {left} left", err=True)
+        tenths = steps * 10 // run.total_steps
+        if "time/fps" in run.metrics and self._pace.is_due(tenths, is_last=tenths == 10):
+            position = f"{_count(steps)}/{_count(run.total_steps)} steps, "
+            seconds = (run.total_steps - steps) / run.metrics["time/fps"]
+            left = f", {tqdm.format_interval(seconds)} left"
+            click.echo(position + _figures(run, WIDTH - len(position + left)) + left, err=True)
 
 
-def _figures(run: "RunState") -> str:
+def _count(number: float) -> str:
+    return tqdm.format_sizeof(number) if number >= 1000 else f"{number:.3g}"
+
+
+def _figures(run: "RunState", room: int) -> str:
+    """As many as fit, the most telling first."""
     from rlapp.runs.evaluation.report import AGAINST
 
     metrics = run.metrics
     if run.policy.description.players == 2:  # A return against oneself says nothing.
-        rates = [
-            f"{tag.removeprefix(AGAINST)} {x:.0%}"
-            for tag, x in metrics.items()
-            if tag.startswith(AGAINST)
-        ]
-        if rates:
-            return "v " + ", ".join(rates)
-        metrics = {"time/fps": metrics["time/fps"]}
-    labels = {"rollout/ep_rew_mean": "return", "eval/mean_reward": "eval"}
-    returns = [f"{label} {metrics[tag]:.4g}" for tag, label in labels.items() if tag in metrics]
-    return ", ".join([*returns, f"{metrics['time/fps']:,.0f} steps/s"])
+        rates = {
+            tag.removeprefix(AGAINST): x for tag, x in metrics.items() if tag.startswith(AGAINST)
+        }
+        parts = [f"{name[:20]} {rate:.0%}" for name, rate in rates.items()]
+        parts[:1] = [f"v {first}" for first in parts[:1]]
+    else:
+        labels = {"rollout/ep_rew_mean": "return", "eval/mean_reward": "eval"}
+        parts = [f"{name} {figure(metrics[tag])}" for tag, name in labels.items() if tag in metrics]
+    parts.append(f"{_count(metrics['time/fps'])} steps/s")
+    while len(parts) > 1 and len(", ".join(parts)) > room:
+        parts.pop()
+    return ", ".join(parts)

@@ -41,6 +41,9 @@ def test_json_needs_no_tensorflow(run):
 def test_text_describes_the_best_or_the_last(run):
     for text in ("ppo, 6 parameters", "1,000 of", "12.5 (mean_return)", "Discrete(2)"):
         assert text in inspect(run).stdout
+    lines = inspect(run).stdout.splitlines()
+    assert lines[0] == f"Checkpoint   {run / 'checkpoints/step-000001000'}"
+    assert max(map(len, lines[1:])) <= 80
     assert "not evaluated" in inspect(run, "--last").stdout
 
 

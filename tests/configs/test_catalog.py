@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from click.testing import CliRunner
 
@@ -27,5 +29,16 @@ def test_list_shows_each_agent_with_its_score(lake):
     lines = [
         " ".join(x.split()) for x in CliRunner().invoke(list_presets.command).stdout.split("\n")
     ]
-    at = lines.index("lake Lake-v1 ice ppo 0.93 Cross a lake")
-    assert lines[at + 1] == "reinforce unmeasured"
+    at = lines.index("lake Lake-v1 ppo 0.93")
+    assert lines[at + 1] == "Cross a lake [ice] reinforce unmeasured"
+
+
+def test_list_as_json(lake):
+    listed = json.loads(CliRunner().invoke(list_presets.command, ["--json"]).stdout)["presets"]
+    assert {
+        "name": "lake",
+        "env": "Lake-v1",
+        "summary": "Cross a lake",
+        "extra": "ice",
+        "scores": {"ppo": "0.93", "reinforce": None},
+    } in listed

@@ -27,6 +27,19 @@ def bootstrap_interval(scores: ArrayLike) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def final_estimate(scores: Sequence[float]) -> tuple[float | None, tuple[float, float] | None]:
+    """What a sweep's table and its figure both show. One score has no interval."""
+    iqm = float(interquartile_mean(scores)) if scores else None
+    return iqm, bootstrap_interval(scores) if len(scores) > 1 else None
+
+
+def show_figure(value: float | None) -> str:
+    """Four significant digits, or all the whole ones."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
 def median_to_target(costs: Sequence[float | None]) -> float | None:
     """The median cost of reaching a target, where None is a run that never did.
 
