@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
 
 from rlapp.cli.playback import device_option, last_option, run_argument, simulations_option
+from rlapp.cli.wrapping import fill
 
 _QUIT = ("q", "quit", "exit")
 
@@ -29,14 +31,18 @@ def command(path: Path, last: bool, second: bool, simulations: int | None, devic
     from rlapp.runs.policy import load
 
     policy = load(path, last=last, simulations=simulations, device=device)
-    if policy.description.players == 2:
-        side = "second" if second else "first"
-        click.echo(f"You move {side}. Type the number of a move, hint, undo, or q to quit.")
-    score = duel(policy, _ask, _show, second)
+    score = duel(policy, partial(_introduce, second), _ask, _show, second)
     if score is None:
         click.echo("Game abandoned.")
     else:
         click.echo("You win." if score > 0 else "You lose." if score < 0 else "A draw.")
+
+
+def _introduce(second: bool, names: tuple[str, str] | None) -> None:
+    sides = f" You are {names[0]}, and rlapp is {names[1]}." if names else ""
+    click.echo(fill(f"You move {'second' if second else 'first'}.{sides}"))
+    click.echo("To move, type one of the numbers offered and press Enter.")
+    click.echo("Type hint for advice, undo to take a move back, or q to quit.")
 
 
 def _show(board: str, reply: int | None) -> None:
@@ -51,7 +57,7 @@ def _ask(legal: list[int], hint: Callable[[], int]) -> int | str | None:
     moves = {str(move): move for move in legal}
     choices = " ".join(moves)
     while True:
-        click.echo(f"Your move ({choices}, or q to quit): ", nl=False)
+        click.echo(fill(f"Your move ({choices}, or q to quit):") + " ", nl=False)
         line = sys.stdin.buffer.readline().decode(errors="replace")
         if not line or not sys.stdin.isatty():
             click.echo()  # The terminal has not echoed an Enter.

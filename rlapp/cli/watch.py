@@ -1,11 +1,14 @@
 """`rlapp watch`: shows a checkpoint playing."""
 
-from contextlib import closing
+import json
+import sys
+from contextlib import closing, redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from rlapp.cli.options import COUNT, env_kwarg_option
+from rlapp.cli.options import COUNT, env_kwarg_option, json_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
     device_option,
@@ -15,6 +18,10 @@ from rlapp.cli.playback import (
     run_argument,
     seed_option,
 )
+from rlapp.cli.wrapping import fill
+
+if TYPE_CHECKING:
+    from rlapp.runs.evaluation.episodes import Result
 
 
 @click.command("watch")
@@ -39,6 +46,7 @@ from rlapp.cli.playback import (
     help="Write an .mp4 or .gif file instead of opening a window.",
 )
 @device_option()
+@json_option
 def command(
     path: Path,
     last: bool,
@@ -49,6 +57,7 @@ def command(
     env_kwargs: tuple[str, ...],
     video: Path | None,
     device: str,
+    as_json: bool,
 ) -> None:
     """Watch a checkpoint play, in a window or on video.
 
@@ -61,16 +70,39 @@ def command(
     from rlapp.runs.policy import load
 
     check_outputs(video is None, video)
-    arguments, policy = parse_assignments(env_kwargs), load(path, last=last, device=device)
+    arguments = parse_assignments(env_kwargs)
     chosen = (
         Episodes(episodes, seed) if episode_seed is None else Episodes(1, episode_seed, alone=True)
     )
-    with closing(watch(policy, policy.recipe_for(env, arguments), chosen, video)) as results:
-        for result in results:
-            click.echo(
-                f"Episode {result.number + 1}: return {result.total:g} in {result.length:,} steps"
-                + " (stopped at the cap)" * result.capped
-                + f", seed {result.seed}"
-            )
+    report, played = sys.stdout, []
+    with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
+        policy = load(path, last=last, device=device)
+        opponent = policy.config.eval.opponent if policy.description.players == 2 else None
+        with closing(watch(policy, policy.recipe_for(env, arguments), chosen, video)) as results:
+            for result in results:
+                played.append(result)
+                if not as_json:
+                    click.echo(_line(result, opponent), file=report)
     if video:
         click.echo(f"Wrote {video}", err=True)
+    if as_json:
+        summary = {
+            "episodes": len(played),
+            "returns": [result.total for result in played],
+            "lengths": [result.length for result in played],
+            "seeds": [result.seed for result in played],
+            "capped": sum(result.capped for result in played),
+            "opponent": opponent,
+            "video": video and str(video),
+        }
+        click.echo(json.dumps(summary, allow_nan=False))
+
+
+def _line(result: "Result", opponent: str | None) -> str:
+    against = f" against {opponent}" if opponent else ""
+    return fill(
+        f"Episode {result.number + 1}: return {result.total:g}{against} in {result.length:,} steps"
+        + " (stopped at the cap)" * result.capped
+        + f", seed {result.seed}",
+        keep=[against.strip()] if opponent else [],
+    )

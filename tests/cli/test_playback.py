@@ -1,9 +1,11 @@
 """`rlapp eval`, `watch` and `play`, around a scripted policy."""
 
 import json
+from typing import ClassVar
 
 import pytest
 from click.testing import CliRunner
+from gymnasium import spaces
 
 from rlapp.cli.main import main
 from tests.runs.evaluation.fakes import TICTACTOE, Corridor, FakePolicy, Nim
@@ -13,7 +15,7 @@ from tests.runs.evaluation.fakes import TICTACTOE, Corridor, FakePolicy, Nim
 def rlapp(monkeypatch):
     def run(policy, command, *arguments, typed=None):
         monkeypatch.setattr("rlapp.runs.policy.load", lambda *_, **options: policy)
-        arguments = [command, "--checkpoint", "run", *map(str, arguments)]
+        arguments = [command, *["--checkpoint"] * (command == "eval"), "run", *map(str, arguments)]
         return CliRunner().invoke(main, arguments, input=typed, catch_exceptions=False)
 
     return run
@@ -126,3 +128,43 @@ def test_play_needs_a_game(rlapp):
     result = rlapp(FakePolicy(Corridor), "play")
     assert result.exit_code == 2
     assert "rlapp watch" in result.stderr
+
+
+class NamedNim(Nim):
+    metadata: ClassVar = {"players": 2, "player_names": ("red", "blue")}
+
+
+class SteeredNim(Nim):
+    action_space = spaces.Box(1, 3, ())
+
+
+@pytest.mark.parametrize(
+    ("game", "flags", "side"),
+    [
+        (NamedNim, [], "You move first. You are red, and rlapp is blue."),
+        (NamedNim, ["--second"], "You move second. You are blue, and rlapp is red."),
+        (Nim, ["--second"], "You move second."),
+    ],
+)
+def test_play_begins_with_the_side_and_how_to_move(rlapp, game, flags, side):
+    lines = rlapp(FakePolicy(game, lambda observation: 1), "play", *flags).stdout.splitlines()
+    assert lines[:2] == [side, "To move, type one of the numbers offered and press Enter."]
+
+
+def test_play_says_nothing_before_a_refusal(rlapp):
+    result = rlapp(FakePolicy(SteeredNim), "play")
+    assert (result.exit_code, result.stdout) == (2, "")
+
+
+def test_json_is_all_that_watch_prints(rlapp, tmp_path):
+    video = tmp_path / "v.gif"
+    policy = FakePolicy(lambda: Chatty(4, "rgb_array"))
+    watched = json.loads(rlapp(policy, "watch", "--video", video, "--json").stdout)
+    scored = json.loads(rlapp(policy, "eval", "--episodes", 3, "--json").stdout)
+    shared = {key: scored[key] for key in ("episodes", "returns", "lengths", "seeds", "capped")}
+    assert watched == shared | {"opponent": None, "video": str(video)}
+
+
+def test_watch_names_the_opponent(rlapp, tmp_path):
+    result = rlapp(FakePolicy(TICTACTOE), "watch", "--episodes", 1, "--video", tmp_path / "v.gif")
+    assert " against random in " in result.stdout

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 UNDO = "undo"
 # From the legal moves, and a function that gives a hint: a move, `UNDO`, or None to quit.
 Ask = Callable[[list[int], Callable[[], int]], int | str | None]
+Introduce = Callable[[tuple[str, str] | None], None]  # The person's side, and the policy's.
 Show = Callable[[str, int | None], None]  # The board, and the policy's move if it has just moved.
 
 
@@ -70,7 +71,9 @@ class _Recorded:
         return {slot: self.moves[len(episode.moves)]}
 
 
-def duel(policy: "Policy", ask: Ask, show: Show, second: bool) -> float | None:
+def duel(
+    policy: "Policy", introduce: Introduce, ask: Ask, show: Show, second: bool
+) -> float | None:
     """The person's rewards less the policy's, or None if they quit.
 
     To take a move back, the game is played again from its seed, up to that move.
@@ -99,8 +102,10 @@ def duel(policy: "Policy", ask: Ask, show: Show, second: bool) -> float | None:
         with instances.slots(recipe, description) as slots, closing(slots):
             slots.has(0)
             mode = slots.call(0, "apply", _text_mode)
+            names = slots.call(0, "apply", _player_names)
         with instances.slots(recipe, description, mode) as slots:
             match = Match(slots, description, players, policy.config.eval.max_episode_steps)
+            introduce((names[second], names[not second]) if names else None)
             while True:
                 try:
                     (result,) = match.play({0: seed}, show_state)
@@ -119,6 +124,12 @@ def _number(action: Arrays) -> int:
 
 def _text_mode(game: EnvAdapter) -> str | None:
     return "ansi" if "ansi" in game.env.metadata.get("render_modes", ()) else None
+
+
+def _player_names(game: EnvAdapter) -> list[str]:
+    """What the board calls the player who starts and the other, if the game says."""
+    names = game.env.metadata.get("player_names")
+    return list(map(str, names)) if isinstance(names, list | tuple) and len(names) == 2 else []
 
 
 def _render(game: EnvAdapter) -> str:
