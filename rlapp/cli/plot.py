@@ -1,8 +1,12 @@
 """`rlapp plot`: learning curves."""
 
+import json
 from pathlib import Path
 
 import click
+
+from rlapp.cli.options import json_option
+from rlapp.cli.wrapping import fill
 
 
 @click.command("plot")
@@ -21,7 +25,8 @@ import click
     "metrics",
     multiple=True,
     metavar="TAG",
-    help="A logged metric; repeat it for more panels.  [default: the training return]",
+    help="A logged metric; repeat it for more panels.  [default: the training return, and for a "
+    "sweep the evaluations of its table]",
 )
 @click.option(
     "--x",
@@ -31,7 +36,25 @@ import click
     show_default=True,
     help="Environment steps, or training time.",
 )
-def command(folders: tuple[Path, ...], output: Path, metrics: tuple[str, ...], x_axis: str) -> None:
+@click.option("--title", metavar="TEXT", help="A title above the figure.")
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="TEXT",
+    help="A curve's name in the legend. Give one for each curve, in the order of the folders, "
+    "and of a sweep's table.",
+)
+@json_option
+def command(
+    folders: tuple[Path, ...],
+    output: Path,
+    metrics: tuple[str, ...],
+    x_axis: str,
+    title: str | None,
+    labels: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Draw learning curves of runs and sweeps.
 
     Runs that differ only in their seed make one curve: the interquartile mean, with a 95%
@@ -39,6 +62,9 @@ def command(folders: tuple[Path, ...], output: Path, metrics: tuple[str, ...], x
     """
     from rlapp.runs.studies.figure import plot
 
-    groups = plot(folders, output, metrics, "step" if x_axis == "steps" else x_axis)
-    runs = sum(len(group.runs) for group in groups)
-    click.echo(f"Wrote {output} (runs: {runs}, groups: {len(groups)}).", err=True)
+    result = plot(folders, output, metrics=metrics, x=x_axis, title=title, labels=labels)
+    curves = result["curves"]
+    counts = f"(runs: {sum(len(curve['runs']) for curve in curves)}, groups: {len(curves)})."
+    click.echo(fill(f"Wrote {output} {counts}", keep=[f"Wrote {output}", counts]), err=True)
+    if as_json:
+        click.echo(json.dumps(result, allow_nan=False))

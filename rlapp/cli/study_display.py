@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import click
 from tqdm import tqdm
 
+from rlapp.cli.progress import Pace
+
 if TYPE_CHECKING:
     from rlapp.runs.studies.pool import OnProgress, StudyStatus
 
@@ -21,21 +23,24 @@ jobs_option = click.option(
 
 
 class _Display:
-    """A bar on a terminal. Elsewhere, a line whenever a run ends."""
+    """A bar on a terminal. Elsewhere, plain lines as the runs end."""
 
     def __init__(self) -> None:
         self._bar: tqdm | None = None
-        self._shown: tuple[str, int] | None = None
+        self._stage: str | None = None
+        self._pace = Pace()
 
     def show(self, progress: "StudyStatus") -> None:
         counts = f"{progress.finished}/{progress.total} done, {progress.running} running"
         counts += f", {progress.failed} failed" if progress.failed else ""
         done = min(progress.finished + progress.partial, progress.total)
         if not sys.stderr.isatty():
-            if self._shown != (progress.stage, progress.finished):
-                click.echo(f"{progress.stage}: {counts}", err=True)
+            news = (progress.stage, progress.finished)
+            if self._pace.is_due(news, is_last=progress.finished >= progress.total):
+                share = f" ({done / progress.total:.0%})" if progress.partial else ""
+                click.echo(f"{progress.stage}: {counts}{share}", err=True)
         else:
-            if self._bar is None or self._shown is None or self._shown[0] != progress.stage:
+            if self._bar is None or self._stage != progress.stage:
                 self.close()
                 self._bar = tqdm(
                     desc=progress.stage,
@@ -46,7 +51,7 @@ class _Display:
                 )
             self._bar.total, self._bar.n = progress.total, done
             self._bar.set_postfix_str(counts)
-        self._shown = (progress.stage, progress.finished)
+        self._stage = progress.stage
 
     def close(self) -> None:
         if self._bar is not None:
@@ -63,10 +68,3 @@ def study_display() -> Iterator["OnProgress"]:
     finally:
         signal.signal(signal.SIGTERM, previous)
         display.close()
-
-
-def figure(value: float | None) -> str:
-    """Four significant digits, or all the whole ones."""
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

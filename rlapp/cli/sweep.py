@@ -2,18 +2,22 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from rlapp.cli import options
-from rlapp.cli.study_display import figure, jobs_option, study_display
-from rlapp.cli.tables import format_table
+from rlapp.cli.study_display import jobs_option, study_display
+from rlapp.cli.tables import figure, fits, format_table
+from rlapp.cli.wrapping import fill
 from rlapp.errors import RlappError, UsageError
 
 if TYPE_CHECKING:
-    from rlapp.runs.studies.sweep import SweepResult
+    from rlapp.runs.studies.sweep import SweepResult, VariantScore
+
+Columns = dict[str, list[str]]  # The cells under each heading.
 
 
 @click.command("sweep")
@@ -74,9 +78,10 @@ def command(
         result = run_sweep(variants, seeds, run_dir, jobs, on_progress)
 
     click.echo(result.to_json() if as_json else _table(result))
+    folder = shlex.quote(result.run_dir)
     click.echo(
-        f"\nThe table is also in {Path(result.run_dir, 'sweep.csv')} and sweep.json. Next:\n"
-        f"  rlapp plot {shlex.quote(result.run_dir)} --output curves.png",
+        "\nThe table is also in sweep.csv and sweep.json, in the sweep's folder. Next:\n"
+        f"  rlapp plot {folder} -o curves.png\n  tensorboard --logdir {folder}",
         err=True,
     )
     runs = [run for row in result.results for run in row.runs]
@@ -88,25 +93,51 @@ def command(
 
 
 def _table(result: "SweepResult") -> str:
+    """One table if it fits, and otherwise one for each group of columns."""
     from rlapp.runs.studies.names import describe
 
-    first = result.results[0]
-    metric = first.metric.removeprefix("eval/") if "/info" in first.metric else "RETURN"
-    metric += " (LOWER IS BETTER)" * first.minimize
-    rows = [["VARIANT", "RUNS", f"IQM {metric}", "95% INTERVAL", "TARGET", "REACHED"]]
-    rows[0] += ["MEDIAN STEPS", "SECONDS"]
-    for row in result.results:
-        rows.append(
-            [
-                " ".join([row.agent, *describe(row.settings)]),
-                f"{row.finished}/{len(row.runs)}",
-                figure(row.iqm),
-                " to ".join(map(figure, row.ci95 or [None])),
-                figure(row.target_return),
-                f"{row.reached}/{row.finished}",
-                figure(row.steps_to_target),
-                "-" if row.seconds_to_target is None else f"{row.seconds_to_target:.1f}",
-            ]
-        )
-    has_target = any(row.target_return is not None for row in result.results)
-    return format_table(rows if has_target else [row[:4] for row in rows])
+    rows = result.results
+    groups = [_scores(rows)]
+    if any(row.opponent for row in rows):
+        groups.append(_games(rows))
+    if any(row.target_return is not None for row in rows):
+        groups.append(_arrivals(rows))
+    names = {"VARIANT": [" ".join([row.agent, *describe(row.settings)]) for row in rows]}
+    whole = _by_row(names | {heading: x for group in groups for heading, x in group.items()})
+    tables = [whole] if fits(whole) else [_by_row(names | group) for group in groups]
+    note = "IQM is the interquartile mean of each run's last evaluation"
+    note += ", in games against its OPPONENT." if any(row.opponent for row in rows) else "."
+    return "\n\n".join([*map(format_table, tables), fill(note)])
+
+
+def _by_row(columns: Columns) -> list[Sequence[str]]:
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def _scores(rows: list["VariantScore"]) -> Columns:
+    metric = rows[0].metric.removeprefix("eval/") if "/info" in rows[0].metric else "RETURN"
+    metric += " (LOWER IS BETTER)" * rows[0].minimize
+    return {
+        "RUNS": [f"{row.finished}/{len(row.runs)}" for row in rows],
+        f"IQM {metric}": [figure(row.iqm) for row in rows],
+        "95% INTERVAL": [" to ".join(map(figure, row.ci95 or [None])) for row in rows],
+    }
+
+
+def _games(rows: list["VariantScore"]) -> Columns:
+    return {
+        "OPPONENT": [Path(row.opponent or "-").name for row in rows],
+        "WON": [figure(row.wins) for row in rows],
+        "DRAWN": [figure(row.draws) for row in rows],
+        "LOST": [figure(row.losses) for row in rows],
+    }
+
+
+def _arrivals(rows: list["VariantScore"]) -> Columns:
+    seconds = [row.seconds_to_target for row in rows]
+    return {
+        "TARGET": [figure(row.target_return) for row in rows],
+        "REACHED": [f"{row.reached}/{row.finished}" for row in rows],
+        "MEDIAN STEPS": [figure(row.steps_to_target) for row in rows],
+        "SECONDS": ["-" if x is None else f"{x:.1f}" for x in seconds],
+    }

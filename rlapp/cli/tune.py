@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import click
 
 from rlapp.cli import options
-from rlapp.cli.study_display import figure, jobs_option, study_display
-from rlapp.cli.tables import format_table
+from rlapp.cli.study_display import jobs_option, study_display
+from rlapp.cli.tables import figure, format_table
+from rlapp.cli.wrapping import fill
 from rlapp.errors import UsageError
 
 if TYPE_CHECKING:
@@ -95,7 +96,11 @@ def command(
         )
 
     click.echo(result.to_json() if as_json else _summary(result))
-    click.echo(f"\nNext:\n  rlapp train {shlex.quote(result.config_path)}", err=True)
+    click.echo(
+        f"\nNext:\n  rlapp train {shlex.quote(result.config_path)}\n"
+        f"  tensorboard --logdir {shlex.quote(result.run_dir)}",
+        err=True,
+    )
 
 
 def _summary(result: "TuneResult") -> str:
@@ -109,4 +114,7 @@ def _summary(result: "TuneResult") -> str:
     changes = "".join(f"\n  {setting}" for setting in describe(result.finalists[0].settings))
     verdict = f"The best is {rows[1][0]}:{changes}" if changes else "No trial beat the start."
     counts = f"{result.completed} completed, {result.pruned} pruned, {result.failed} failed"
-    return f"Trials: {counts}\n\n{format_table(rows)}\n\n{verdict}"
+    parts = [f"Trials: {counts}", format_table(rows)]
+    if opponents := sorted({x.opponent for x in result.finalists if x.opponent}):
+        parts.append(fill(f"Returns are of games against {' or '.join(opponents)}.", opponents))
+    return "\n\n".join([*parts, verdict])

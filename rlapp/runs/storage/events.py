@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rlapp.runs.storage.files import replace_file
 
 _PATTERN = "events.out.tfevents.*.rlapp"
+_HPARAMS_PATTERN = "events.out.tfevents.*.hparams"  # Resuming a run leaves this file alone.
 _BINS = 30
 _HEADER = struct.Struct("<QI")  # A record: length, the length's CRC, the event, the event's CRC.
 _FOOTER_SIZE = 4
@@ -42,6 +44,33 @@ def summary_record(
         if values.size:
             add(tag=tag, histo=_histogram(values))
     return _record(event)
+
+
+def write_hparams(
+    run_dir: Path,
+    hparams: dict[str, bool | float | str],
+    failed: bool,
+    step: int,
+    scalars: dict[str, float],
+) -> None:
+    """Makes an ended run a row of the HParams tab, in place of any row that it had."""
+    # With no name for its group, a run is a row of its own, named after its folder.
+    start = summary_v2.hparams_pb(hparams, trial_id="")
+    status = api_pb2.STATUS_FAILURE if failed else api_pb2.STATUS_SUCCESS
+    ending = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=time.time())
+    event = Event(wall_time=time.time(), step=step, summary=start)
+    event.summary.value.add(
+        tag=metadata.SESSION_END_INFO_TAG,
+        tensor=metadata.NULL_TENSOR,
+        metadata=metadata.create_summary_metadata(
+            plugin_data_pb2.HParamsPluginData(session_end_info=ending)
+        ),
+    )
+    # Its name sorts after the run's files so far, and before that of a later attempt.
+    path = next_events_path(run_dir).with_suffix(".hparams")
+    replace_file(path, first_record() + _record(event) + summary_record(step, scalars, {}))
+    for earlier in set(run_dir.glob(_HPARAMS_PATTERN)) - {path}:
+        earlier.unlink(missing_ok=True)
 
 
 def drop_events_after(run_dir: Path, step: int) -> None:

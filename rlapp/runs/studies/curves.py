@@ -1,11 +1,12 @@
 """Finds runs, groups them by the settings that differ, and summarises each group's curve."""
 
 import difflib
+import json
 import logging
 import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,8 @@ from rlapp.configs.loader import read_config
 from rlapp.errors import UsageError
 from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
 from rlapp.runs.storage.metrics import METRICS, read_metrics
-from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean
+from rlapp.runs.studies.estimates import bootstrap_interval, final_estimate, interquartile_mean
+from rlapp.runs.studies.jobs import GAME_TAGS, Job, objective
 from rlapp.runs.studies.names import describe
 
 logger = logging.getLogger(__name__)
@@ -45,6 +47,13 @@ class Run:
     settings: dict[str, Any]  # Dotted keys, without the seed.
     seed: int
     rows: list[dict[str, Any]]
+    final: dict[str, float]  # If a study has finished it: its score there, under that score's tag.
+
+    @property
+    def opponent(self) -> str | None:
+        """In a two-player game, whom its evaluation return is against."""
+        is_game = any(GAME_TAGS[0] in row for row in self.rows)
+        return Path(self.settings["eval.opponent"]).name if is_game else None
 
     def series(self, metric: str, x_axis: str) -> np.ndarray:
         """`[3, points]`: the step, the x axis and the metric."""
@@ -60,6 +69,10 @@ class SeedGroup:
     env: str
     label: str
     runs: list[Run]
+
+    def final(self, metric: str) -> tuple[float | None, tuple[float, float] | None]:
+        """The interquartile mean and its interval, as in a sweep's table."""
+        return final_estimate([run.final[metric] for run in self.runs if metric in run.final])
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,7 @@ def check_logged(runs: Sequence[Run], metric: str) -> None:
 
 
 def group_runs(runs: Sequence[Run]) -> list[SeedGroup]:
+    """In the order of their first runs."""
     groups = [
         group
         for alike in _split(runs, lambda run: _identity(run, _INCIDENTAL))
@@ -116,7 +130,25 @@ def group_runs(runs: Sequence[Run]) -> list[SeedGroup]:
                     settings["env"], ", ".join([agent_title(settings["agent"]), *detail]), group
                 )
             )
-    return labelled
+    places = {run: place for place, run in enumerate(runs)}
+    return sorted(labelled, key=lambda group: places[group.runs[0]])
+
+
+def with_labels(groups: Sequence[SeedGroup], labels: Sequence[str]) -> list[SeedGroup]:
+    if len(labels) != len(groups):
+        curves = "".join(f"\n  {group.label} on {group.env}" for group in groups)
+        raise UsageError(
+            f"Got {len(labels)} label{'s' * (len(labels) != 1)} for {len(groups)} "
+            f"curve{'s' * (len(groups) != 1)}. Give one --label for each, in this order:{curves}"
+        )
+    named = [replace(group, label=label) for group, label in zip(groups, labels, strict=True)]
+    for same in _split(named, lambda group: (group.env, group.label)):
+        if len(same) > 1:
+            raise UsageError(
+                f"{len(same)} curves of {same[0].env} have the label {same[0].label!r}. "
+                "Give each its own."
+            )
+    return named
 
 
 def common_band(series: Sequence[np.ndarray]) -> Band:
@@ -146,7 +178,10 @@ def _is_finite(value: Any) -> bool:
 
 def _read_runs(top: Path) -> Iterator[Run]:
     for name, children, contents in os.walk(top):
-        children[:] = sorted(set(children) - {CHECKPOINTS})
+        places = _places_in_table(Path(name, "sweep.json"))
+        children[:] = sorted(
+            set(children) - {CHECKPOINTS}, key=lambda x: (places.get(x, math.inf), x)
+        )
         if METRICS not in contents:
             continue
         folder = Path(name)
@@ -157,7 +192,18 @@ def _read_runs(top: Path) -> Iterator[Run]:
             continue
         if rows:
             settings = flatten(config.as_table())
-            yield Run(folder, settings, settings.pop("seed"), rows)
+            score = Job(config, folder).final_score() if config.eval.episodes else None
+            final = {} if score is None else {objective(config).tag: score}
+            yield Run(folder, settings, settings.pop("seed"), rows, final)
+
+
+def _places_in_table(path: Path) -> dict[str, int]:
+    """By the name of its folder, the row of each variant of a sweep."""
+    try:
+        rows = json.loads(path.read_bytes())["results"]
+        return {Path(row["runs"][0]["run_dir"]).parent.name: at for at, row in enumerate(rows)}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
 
 
 def _split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

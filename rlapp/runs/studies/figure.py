@@ -3,6 +3,10 @@
 import io
 import itertools
 import logging
+import os
+import re
+import textwrap
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +29,10 @@ from rlapp.runs.studies.curves import (
     find_runs,
     group_runs,
     logged_tags,
+    with_labels,
 )
+from rlapp.runs.studies.estimates import show_figure
+from rlapp.runs.studies.fonts import fonts_for
 from rlapp.runs.studies.jobs import EVAL_RETURN
 
 logger = logging.getLogger(__name__)
@@ -36,8 +43,9 @@ _AXIS_NAMES = {
     "step": "Environment steps",
     "seconds": "Training time (s)",
     EVAL_RETURN: "Evaluation return",
-    _TRAINING_RETURN: "Training return",
+    _TRAINING_RETURN: "Training return\n(last 100 episodes, while exploring)",
 }
+_X_AXES = {"steps": "step", "seconds": "seconds"}
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _DASHES = ["-", "--", "-.", ":"]
@@ -59,34 +67,107 @@ _FORMATS = ("png", "svg", "pdf")
 
 
 def plot(
-    folders: Sequence[Path], output: Path, metrics: Sequence[str], x_axis: str
-) -> list[SeedGroup]:
-    """Writes the figure of the runs under `folders`, and returns how they were grouped."""
+    runs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    output: str | os.PathLike[str],
+    *,
+    metrics: str | Sequence[str] = (),
+    x: str = "steps",
+    title: str | None = None,
+    labels: str | Sequence[str] = (),
+) -> dict[str, Any]:
+    """Draws the learning curves of the runs in or under the folders `runs`, as `rlapp plot` does.
+
+    Returns what that command prints with `--json`.
+    """
+    output = Path(output)
     kind = output.suffix.lower().lstrip(".")
     if kind not in _FORMATS:
         raise UsageError(f"Cannot tell the format of {output}. End it in .png, .svg or .pdf.")
-    runs = find_runs(folders)
-    metrics = metrics or [_default_metric(runs)]
+    if x not in _X_AXES:
+        raise UsageError(f"x is {x!r}. Choose steps or seconds.")
+    found = find_runs([Path(folder) for folder in _listed(runs)])
+    if not found:
+        raise UsageError("There is nothing to plot. Give the folder of a run or a sweep.")
+    # What a study compared the runs by. Asking for other metrics alone leaves its panel out.
+    asked = _listed(metrics)
+    compared = next((tag for run in found for tag in run.final if tag in asked or not asked), None)
+    metrics = asked or _default_metrics(found, compared)
     for metric in metrics:
-        check_logged(runs, metric)
-    groups = group_runs(runs)
-    image = io.BytesIO()
-    with matplotlib.rc_context(_STYLE):
-        draw(groups, metrics, x_axis).savefig(image, format=kind, dpi=200, bbox_inches="tight")
+        check_logged(found, metric)
+    groups = unlabelled = group_runs(found)
+    if labels := [_drawable(label) for label in _listed(labels)]:
+        groups = with_labels(unlabelled, labels)
+        for label, group in zip(labels, unlabelled, strict=True):
+            logger.info(f"{label} is {group.label} on {group.env}.")
+    image = _render(groups, metrics, _X_AXES[x], title and _drawable(title), compared, kind)
     with files.writing_in(output.parent):
         output.parent.mkdir(parents=True, exist_ok=True)
-        files.replace_file(output, image.getvalue())
-    return groups
+        files.replace_file(output, image)
+    curves = [_curve(group, compared) for group in groups]
+    return {"output": str(output), "title": title, "metrics": metrics, "x": x, "curves": curves}
 
 
-def _default_metric(runs: Sequence[Run]) -> str:
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | os.PathLike) else list(value or ())
+
+
+def _drawable(text: object) -> str:
+    """Without control codes, and the bytes of an argument that are not UTF-8."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]", " ", str(text))
+
+
+def _curve(group: SeedGroup, compared: str | None) -> dict[str, Any]:
+    iqm, ci95 = group.final(compared) if compared else (None, None)
+    folders = [str(run.folder) for run in group.runs]
+    final = {"iqm": iqm, "ci95": ci95 and list(ci95)}
+    return {"label": group.label, "env": group.env, "runs": folders, **final}
+
+
+def _default_metrics(runs: Sequence[Run], compared: str | None) -> list[str]:
     """The training return is logged most often, but in self-play it says nothing of skill."""
     tags = logged_tags(runs)
-    return _TRAINING_RETURN if _TRAINING_RETURN in tags and _WIN_RATE not in tags else EVAL_RETURN
+    usual = _TRAINING_RETURN if _TRAINING_RETURN in tags and _WIN_RATE not in tags else EVAL_RETURN
+    has_curve = any(sum(compared in row for row in run.rows) > 1 for run in runs)
+    return [usual, compared] if compared and compared != usual and has_curve else [usual]
 
 
-def draw(groups: Sequence[SeedGroup], metrics: Sequence[str], x_axis: str) -> Figure:
+def _render(
+    groups: Sequence[SeedGroup],
+    metrics: Sequence[str],
+    x_axis: str,
+    title: str | None,
+    compared: str | None,
+    kind: str,
+) -> bytes:
+    texts = [title or "", *metrics, *(group.label + group.env for group in groups)]
+    families, missing = fonts_for("".join(texts))
+    style: dict[Any, Any] = _STYLE | {"font.family": families}
+    if missing and kind == "svg":
+        style["svg.fonttype"] = "none"  # The viewer's fonts draw the text.
+    elif missing:
+        logger.warning(
+            f"No font that matplotlib knows has {missing[:20]}, so boxes are drawn instead. "
+            "Write an .svg, or install such a font and delete the fontlist files in "
+            f"{matplotlib.get_cachedir()}."
+        )
+    image = io.BytesIO()
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = draw(groups, metrics, x_axis, title, compared)
+        figure.savefig(image, format=kind, dpi=200, bbox_inches="tight")
+    return image.getvalue()
+
+
+def draw(
+    groups: Sequence[SeedGroup],
+    metrics: Sequence[str],
+    x_axis: str,
+    title: str | None = None,
+    compared: str | None = None,
+) -> Figure:
+    """With `compared`, a last row shows the runs' final scores by that metric."""
     envs = list(dict.fromkeys(group.env for group in groups))
+    columns = [[group for group in groups if group.env == env] for env in envs]
     looks = itertools.cycle(itertools.product(_DASHES, _COLOURS))
     styles: dict[str, dict[str, Any]] = {
         label: {"linestyle": dashes, "color": colour}
@@ -94,29 +175,41 @@ def draw(groups: Sequence[SeedGroup], metrics: Sequence[str], x_axis: str) -> Fi
             dict.fromkeys(x.label for x in groups), looks, strict=False
         )
     }
-    size = (1.2 + 3.8 * len(envs), 0.7 + 2.5 * len(metrics))
+    heights = [2.5] * len(metrics) + [0.2 + 0.22 * max(map(len, columns))] * bool(compared)
+    size = (1.2 + 3.8 * len(envs), 0.7 + sum(heights) + 0.6 * bool(compared))
     figure = Figure(figsize=size, layout="constrained")
-    panels = figure.subplots(len(metrics), len(envs), sharex="col", squeeze=False)
+    if title:
+        lines = (textwrap.fill(line, int(size[0] * 11)) for line in title.splitlines())
+        figure.suptitle("\n".join(lines), fontsize=11)
+    grid = figure.subplots(len(heights), len(envs), height_ratios=heights, squeeze=False)
+    panels = grid[: len(metrics)]
     counts: dict[str, set[int]] = {}
     for (row, column), panel in np.ndenumerate(panels):
         env, metric = envs[column], metrics[row]
-        for group in (group for group in groups if group.env == env):
+        if row:
+            panel.sharex(panels[0, column])
+        panel.tick_params(labelbottom=row == len(metrics) - 1)
+        for group in columns[column]:
             if count := _draw_group(panel, group, metric, x_axis, styles[group.label]):
                 counts.setdefault(group.label, set()).add(count)
         panel.set_title(env if row == 0 else "")
-        panel.set_ylabel(_AXIS_NAMES.get(metric, metric))
+        panel.set_ylabel(_axis_name(metric, columns[column]))
         panel.set_xlabel(_AXIS_NAMES[x_axis] if row == len(metrics) - 1 else "")
         if x_axis == "step":
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     for panel in panels[-1]:
         panel.set_xlim(left=0)
+    if compared:
+        for panel, peers in zip(grid[-1], columns, strict=True):
+            _draw_finals(panel, peers, compared, styles)
 
+    counts = {label: counts[label] for label in styles if label in counts}
     labels = [f"{label} ({_runs(found)})" for label, found in counts.items()]
     longest = max(map(len, labels), default=1)
     # Below the panels, where it hides no curve however long it is.
-    figure.legend(
+    legend = figure.legend(
         [Line2D([], [], linewidth=1.8, **styles[label]) for label in counts],
-        labels,
+        [""] * len(labels),
         loc="upper center",
         bbox_to_anchor=(0.54, 0),
         borderaxespad=0,
@@ -124,7 +217,38 @@ def draw(groups: Sequence[SeedGroup], metrics: Sequence[str], x_axis: str) -> Fi
         title_fontsize=7.5,
         ncols=max(1, int(size[0] * 14 // (longest + 6))),
     )
+    # Older versions of matplotlib would leave out a label that begins with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
     return figure
+
+
+def _axis_name(metric: str, groups: Sequence[SeedGroup]) -> str:
+    name = _AXIS_NAMES.get(metric, metric)
+    opponents = dict.fromkeys(filter(None, (group.runs[0].opponent for group in groups)))
+    if opponents and metric in (EVAL_RETURN, _WIN_RATE):
+        return f"{name}\nagainst {' or '.join(opponents)}"
+    return name
+
+
+def _draw_finals(
+    panel: Axes, groups: Sequence[SeedGroup], metric: str, styles: dict[str, dict[str, Any]]
+) -> None:
+    """The figures of a sweep's table, a line for each group in the legend's order."""
+    values = []
+    for place, group in enumerate(groups):
+        iqm, interval = group.final(metric)
+        style = styles[group.label]
+        if interval:
+            panel.plot(interval, [place] * 2, marker="|", linewidth=1.8, **style)
+        if iqm is not None:
+            panel.plot(iqm, place, marker="o", ms=5.5, **style)
+        values.append(show_figure(iqm))
+    panel.set_yticks(range(len(groups)), values)
+    panel.set_ylim(len(groups) - 0.4, -0.6)
+    panel.grid(visible=False, axis="y")
+    name = _axis_name(metric, groups).replace("\n", " ")
+    panel.set_xlabel(f"{name}\nat the end of each finished run, as in the table")
 
 
 def _runs(counts: set[int]) -> str:

@@ -16,6 +16,7 @@ from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import RunFolder
 
 EVAL_RETURN = "eval/mean_reward"
+GAME_TAGS = ("eval/wins", "eval/draws", "eval/losses")
 
 
 class Objective(NamedTuple):
@@ -66,6 +67,11 @@ class Job:
         """Of its last evaluation, by the study's objective, once the run has finished."""
         rows = self.evaluations() if self.result() else []
         return rows[-1].get(objective(self.config).tag) if rows else None
+
+    def final_games(self) -> list[int] | None:
+        """In a two-player game, the wins, draws and losses of that evaluation."""
+        last = self.evaluations()[-1] if self.final_score() is not None else {}
+        return [int(last[tag]) for tag in GAME_TAGS] if GAME_TAGS[0] in last else None
 
     def share_done(self) -> float:
         rows = self.metrics()

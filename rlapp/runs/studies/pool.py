@@ -163,9 +163,23 @@ class Pool:
                 logger.warning(f"{job.folder}: {line.removeprefix('Warning: ')}")
 
 
-def train_all(jobs: Sequence[Job], size: int, stage: str, on_progress: OnProgress) -> None:
-    """Trains the jobs that have no result yet. One that fails gets its `error`."""
-    waiting = [job for job in jobs if job.result() is None]
+def train_all(
+    jobs: Sequence[Job],
+    size: int,
+    stage: str,
+    on_progress: OnProgress,
+    on_end: Callable[[Job], None],
+) -> None:
+    """Trains the jobs that have no result yet. One that fails gets its `error`.
+
+    `on_end` hears of those that had ended before too, as a study may have been killed just then.
+    """
+    waiting = []
+    for job in jobs:
+        if job.result() is None:
+            waiting.append(job)
+        else:
+            on_end(job)
     with Pool(size) as pool:
         while True:
             while waiting and pool.has_room:
@@ -178,6 +192,7 @@ def train_all(jobs: Sequence[Job], size: int, stage: str, on_progress: OnProgres
             for job in pool.reap():
                 if job.error:
                     warn_of_failure(job)
+                on_end(job)
 
 
 def warn_of_failure(job: Job) -> None:

@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
-from rlapp.runs.studies.estimates import bootstrap_interval, interquartile_mean, median_to_target
+from rlapp.runs.studies.estimates import final_estimate, median_to_target
+from rlapp.runs.studies.hparams import HParamsTable
 from rlapp.runs.studies.jobs import (
     EVAL_RETURN,
     Job,
@@ -58,6 +59,10 @@ class VariantScore:
     runs: list[RunScore]
     metric: str  # The tag of which `iqm` and `ci95` are.
     minimize: bool
+    opponent: str | None  # These four are None outside two-player games.
+    wins: int | None
+    draws: int | None
+    losses: int | None
 
 
 @dataclass(frozen=True)
@@ -115,8 +120,13 @@ def run_sweep(
                 job.check_folder()
             size = fitting_jobs(configs, size)
             missing = sum(job.result() is None for job in queue)
-            logger.info(f"{missing} of {len(queue)} runs to train, {size} at a time, in {folder}")
-            train_all(queue, size, "Sweep", on_progress)
+            logger.info(
+                "%d of %d runs to train, %d at a time, in %s", missing, len(queue), size, folder
+            )
+            table = HParamsTable((key for x in variants for key in x.settings), configs)
+            train_all(
+                queue, size, "Sweep", on_progress, lambda job: table.add_run(job, job.final_score())
+            )
             rows = [score_variant(x, runs) for x, runs in zip(variants, jobs, strict=True)]
             result = SweepResult(str(folder), rows)
             with files.writing_in(folder):
@@ -134,13 +144,16 @@ def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
     finished = [run for run in runs if run.score is not None]
     scores = [run.score for run in runs if run.score is not None]
     metric, minimize = objective(variant.config)
+    iqm, ci95 = final_estimate(scores)
+    games = [counts for job in jobs if (counts := job.final_games())]
+    wins, draws, losses = map(sum, zip(*games, strict=True)) if games else (None, None, None)
     return VariantScore(
         agent=variant.config.agent,
         settings=variant.settings,
         finished=len(finished),
         failed=len(runs) - len(finished),
-        iqm=float(interquartile_mean(scores)) if scores else None,
-        ci95=bootstrap_interval(scores) if len(scores) > 1 else None,
+        iqm=iqm,
+        ci95=ci95,
         target_return=variant.target_return,
         reached=sum(run.steps_to_target is not None for run in finished),
         steps_to_target=median_to_target([run.steps_to_target for run in finished]),
@@ -148,6 +161,10 @@ def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
         runs=runs,
         metric=metric,
         minimize=minimize,
+        opponent=variant.config.eval.opponent if games else None,
+        wins=wins,
+        draws=draws,
+        losses=losses,
     )
 
 

@@ -19,6 +19,7 @@ from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
+from rlapp.runs.studies.hparams import HParamsTable
 from rlapp.runs.studies.jobs import EVAL_RETURN, Job, missing_score, objective
 from rlapp.runs.studies.names import describe
 from rlapp.runs.studies.pool import DIVERGED, OnProgress, Pool, on_one_core, warn_of_failure
@@ -68,6 +69,7 @@ class TrialRunner:
         config: Config,
         space: SearchSpace,
         folder: Path,
+        table: HParamsTable,
     ) -> None:
         self._storage = storage
         self._study = study
@@ -75,6 +77,7 @@ class TrialRunner:
         self._space = space
         self._tag = objective(config).tag
         self._folder = folder
+        self._table = table
         self._claims: dict[Job, _Claim] = {}
         study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=3)
 
@@ -108,6 +111,8 @@ class TrialRunner:
                     config = with_overrides(self._config, self._settings(claim.trial))
                 except UsageError as error:
                     logger.warning(f"Trial {number} failed: {error}")
+                    settings = settings_of(claim.trial.params, self._space)
+                    self._table.add_refused(self._trial_folder(number), self._config, settings)
                     self._tell(claim, TrialState.FAIL)
                     continue
                 seed = {"seed": config.seed + FIRST_TRIAL_SEED + number}
@@ -176,13 +181,16 @@ class TrialRunner:
             with suppress(UpdateFinishedTrialError):
                 self._report(claim, scores)
             logger.info(f"Trial {claim.trial.number} scored {scores[-1]:.4g}: {settings}")
+            self._table.add_run(job, scores[-1])
             self._tell(claim, TrialState.COMPLETE, scores[-1])
         elif claim.pruned or job.error == DIVERGED:  # The sampler learns nothing from a failure.
             logger.info(f"Trial {claim.trial.number} was pruned: {settings}")
+            self._table.add_run(job, None, pruned=True)
             self._tell(claim, TrialState.PRUNED)
         else:
             job.error = missing_score(job)
             warn_of_failure(job)
+            self._table.add_run(job, None)
             self._tell(claim, TrialState.FAIL)
 
     def _tell(self, claim: _Claim, state: TrialState, score: float | None = None) -> None:

@@ -22,6 +22,7 @@ from rlapp.configs.schema import Config
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import interquartile_mean
+from rlapp.runs.studies.hparams import HParamsTable
 from rlapp.runs.studies.jobs import Job, make_study_folder, objective, seeded_jobs
 from rlapp.runs.studies.names import default_folder, digest, identity_of
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, on_one_core, train_all
@@ -41,6 +42,7 @@ class Finalist:
     search_score: float | None
     score: float | None  # On the fresh seeds; None if one of them failed.
     eval_return: float | None
+    opponent: str | None = None  # In a two-player game, whom the returns are against.
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,10 @@ def tune(
         storage, study = _open_study(storage_url or _embedded_url(folder), name, goal.minimize)
         with files.writing_in(folder):
             files.replace_file(folder / ".study", identity.encode())
-    logger.info(f"Study {name}: {trials} trials, {size} at a time, in {folder}")
+    logger.info("Study %s: %d trials, %d at a time, in %s", name, trials, size, folder)
+    table = HParamsTable(space, [on_one_core(config)], space)
     try:
-        TrialRunner(storage, study, config, space, folder).run(trials, size, on_progress)
+        TrialRunner(storage, study, config, space, folder, table).run(trials, size, on_progress)
         history = study.get_trials(deepcopy=False)
     except (SQLAlchemyError, OptunaError) as error:
         raise RlappError(
@@ -103,7 +106,9 @@ def tune(
     logger.info("Checking the best trials, and the starting config, on fresh seeds.")
     # A second process in this folder waits here, and then finds the runs done.
     with FileLock(folder / ".finalists.lock"):
-        finalists = _check(config, space, best, seeds, folder / "finalists", size, on_progress)
+        finalists = _check(
+            config, space, best, seeds, folder / "finalists", size, on_progress, table
+        )
         path = folder / "best.toml"
         with files.writing_in(folder):
             files.replace_file(
@@ -122,6 +127,7 @@ def _check(
     folder: Path,
     size: int,
     on_progress: OnProgress,
+    table: HParamsTable,
 ) -> list[Finalist]:
     """A best trial is partly a lucky one, so each meets the starting config on fresh seeds."""
     entrants = [Finalist(None, {}, None, None, None)]
@@ -137,7 +143,8 @@ def _check(
         )
         for entrant in entrants
     ]
-    train_all([job for runs in jobs for job in runs], size, "Fresh seeds", on_progress)
+    queue = [job for runs in jobs for job in runs]
+    train_all(queue, size, "Fresh seeds", on_progress, lambda job: table.add_run(job, _score(job)))
     finalists = [_scored(entrant, runs) for entrant, runs in zip(entrants, jobs, strict=True)]
     if all(finalist.score is None for finalist in finalists):
         raise RlappError(f"Every finalist failed on a fresh seed. Their logs are in {folder}.")
@@ -145,14 +152,20 @@ def _check(
     return sorted(finalists, key=lambda x: (x.score is None, sign * (x.score or 0.0)))
 
 
+def _score(job: Job) -> float | None:
+    if job.final_score() is None:
+        return None
+    return running_scores(job.evaluations(), job.config.steps, True, objective(job.config).tag)[-1]
+
+
 def _scored(entrant: Finalist, jobs: list[Job]) -> Finalist:
     returns = [(job.result() or {}).get("eval_return") for job in jobs]
-    if None in returns or any(job.final_score() is None for job in jobs):
+    scores = [_score(job) for job in jobs]
+    if None in returns or None in scores:
         return entrant
-    tag = objective(jobs[0].config).tag
-    scores = [running_scores(job.evaluations(), job.config.steps, True, tag)[-1] for job in jobs]
     score, eval_return = interquartile_mean(np.array([scores, returns])).tolist()
-    return replace(entrant, score=score, eval_return=eval_return)
+    opponent = jobs[0].config.eval.opponent if jobs[0].final_games() else None
+    return replace(entrant, score=score, eval_return=eval_return, opponent=opponent)
 
 
 def _check_folder(folder: Path, identity: str) -> None:

@@ -1,6 +1,7 @@
 """Keeps the trainer's side of a study's contract, with a curve in place of learning.
 
 After tenth k of the steps its return is k/10 of 100 + seed - 20 |log10(1000 x learning rate)|.
+Its training return is the negative of that, so the two rank any runs in opposite orders.
 `env_kwargs` set its faults: `fail_seed`, `kill_seed`, and `slow_below` (a final return).
 """
 
@@ -31,6 +32,9 @@ done = len(log.read_text().splitlines()) if log.exists() else 0
 for k in range(done + 1, 11):
     row = {"step": config["steps"] * k // 10, "seconds": k / 2, "eval/mean_reward": final * k / 10}
     row["eval/info_last/speed"] = row["eval/mean_reward"] / 2
+    row["rollout/ep_rew_mean"] = -row["eval/mean_reward"]
+    if "TicTacToe" in config["env"]:
+        row |= {"eval/wins": k, "eval/draws": seed, "eval/losses": 2, "eval/win_rate": 0.5}
     with log.open("a") as file:
         file.write(json.dumps(row) + "\n")
     # A slow run waits halfway, unless the study closes our input to stop us.

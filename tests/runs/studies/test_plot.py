@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ import numpy as np
 import pytest
 
 from rlapp.configs.loader import resolve, to_toml
+from rlapp.errors import UsageError
 from rlapp.runs.studies.curves import common_band, find_runs, group_runs
-from rlapp.runs.studies.figure import draw
+from rlapp.runs.studies.figure import draw, plot
+from rlapp.runs.studies.fonts import fonts_for
 
 EVAL = "eval/mean_reward"
 
@@ -79,6 +82,7 @@ def test_each_format_is_written(rlapp, name, mark):
     [
         ("plot run empty -o a.png", "empty has no metrics"),
         ("plot gone -o a.png", "no folder gone"),
+        ("plot run --label a --label b -o a.png", "2 labels for 1 curve. Give one --label"),
         ("plot run -o a.bmp", ".png, .svg or .pdf"),
         ("plot run --metric loss -o a.png", "Did you mean train/loss?"),
         ("plot run -o run/config.toml/a.png", "Cannot write"),
@@ -98,3 +102,39 @@ def test_plotting_imports_no_tensorflow(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in report.stderr.splitlines()}
     assert "matplotlib" in imported
     assert "tensorflow" not in imported
+
+
+def test_labels_follow_the_folders_and_stay_text(rlapp):
+    make_run("a", ppo={"epochs": 1})
+    make_run("b", agent="dqn")
+    make_run("c", ppo={"epochs": 2})
+    names, title = ["_first", "$5 or $\\broken{", "Обучение"], "$x^2$ λ"
+    flags = [f"--title={title}", *(f"--label={name}" for name in names)]
+    result = rlapp("plot a b c -o a.svg --json", *flags)
+    curves = json.loads(result.stdout)["curves"]
+    assert [(curve["label"], *curve["runs"]) for curve in curves] == list(
+        zip(names, "abc", strict=True)
+    )
+    texts = re.findall("<!-- (.*) -->", Path("a.svg").read_text("utf-8"))
+    assert texts[-4:] == [title, *(f"{name} (1 run)" for name in names)]
+    assert "Warning" not in result.stderr
+    assert "Give each its own" in rlapp("plot a b -o a.svg --label x --label x", status=2).stderr
+
+
+def test_letters_are_sought_in_other_fonts(rlapp):
+    families, missing = fonts_for("a\u1d81\U000f1234")  # The second is in matplotlib's STIX.
+    assert (len(families), missing) == (2, "\U000f1234")
+    make_run("a")
+    assert "boxes are drawn" in rlapp("plot a -o a.png --title \U000f1234").stderr
+    assert "Warning" not in rlapp("plot a -o a.svg --title \U000f1234").stderr
+    assert ">\U000f1234</text>" in Path("a.svg").read_text("utf-8")
+
+
+def test_plotting_from_python(tmp_path):
+    make_run(tmp_path / "a")
+    result = plot(str(tmp_path / "a"), tmp_path / "a.png", metrics=EVAL, labels="mine")
+    assert (result["metrics"], result["curves"][0]["label"]) == ([EVAL], "mine")
+    with pytest.raises(UsageError, match="steps or seconds"):
+        plot(tmp_path / "a", tmp_path / "a.png", x="hours")
+    with pytest.raises(UsageError, match="nothing to plot"):
+        plot([], tmp_path / "a.png")

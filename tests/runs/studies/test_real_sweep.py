@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.runs.studies.hparams_tab import read_tab
+
 SWEEP = "sweep CartPole-v1 --agent reinforce --seeds 1 --steps 50k --set eval.episodes=2 --json"
 
 
@@ -31,4 +33,7 @@ def test_a_killed_sweep_leaves_no_trainer_and_ends_as_one_left_alone(rlapp):
     assert resumed["steps_to_target"] == alone["steps_to_target"]
     first, second = (json.loads(path.read_text()) for path in Path().glob("*/*/*/result.json"))
     assert first["weights_sha256"] == second["weights_sha256"]
+    (row,) = read_tab("killed").values()
+    assert row["status"] == "completed"
+    assert row["eval/mean_reward"] == row["hparams/score"] == resumed["iqm"]
     rlapp("plot killed alone --output curves.png")

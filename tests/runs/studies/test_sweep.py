@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
@@ -143,3 +144,44 @@ def test_a_number_in_info_can_be_what_is_compared(rlapp):
     ]
     rlapp("plot s --metric eval/info_last/speed --output speed.svg")
     assert "speed" in Path("speed.svg").read_text()
+
+
+def test_a_table_with_long_names_fits_and_loses_nothing(rlapp):
+    long = "env_kwargs.prices=data/prices-of-every-market-from-1990-to-2020.csv"
+    grid = f"--grid ppo.learning_rate=1e-3,1e-4 --grid ppo.epochs=4 --grid {long}"
+    table = rlapp(f"{SWEEP} --seeds 2 {grid} --target-return 90 --run-dir s").stdout
+    assert max(map(len, table.splitlines())) <= 80
+    assert table.count(long) == 4
+    assert re.findall(r"2/2 +([\d.]+) +(\d+ to \d+)", table) == [
+        ("100.5", "100 to 101"),
+        ("80.5", "80 to 81"),
+    ]
+    assert re.search(r"90 +2/2 +900 +4\.5", table)
+
+
+def test_a_games_table_has_the_results_against_each_opponent(rlapp):
+    line = "sweep tictactoe --steps 1000 --seeds 2 --grid eval.opponent=random,perfect --run-dir s"
+    table = rlapp(line).stdout
+    assert re.findall(r" (\w+) +20 +1 +4\n", table) == ["random", "perfect"]
+    row = json.loads(Path("s/sweep.json").read_text())["results"][1]
+    assert [row[key] for key in ("opponent", "wins", "draws", "losses")] == ["perfect", 20, 1, 4]
+    assert json.loads(rlapp("plot s -o a.svg --json").stdout)["metrics"] == ["eval/mean_reward"]
+    assert "against random or perfect" in Path("a.svg").read_text()
+
+
+def test_the_figure_shows_the_tables_numbers_in_its_order(rlapp):
+    line = f"{SWEEP} --seeds 2 --grid ppo.learning_rate=1e-3,1e-4 --run-dir s --json"
+    table = json.loads(rlapp(line).stdout)["results"]
+    drawn = json.loads(rlapp("plot s -o a.svg --json --label good --label poor").stdout)
+    assert drawn["metrics"] == ["rollout/ep_rew_mean", "eval/mean_reward"]
+    assert (
+        [(curve["iqm"], curve["ci95"]) for curve in drawn["curves"]]
+        == [(row["iqm"], row["ci95"]) for row in table]
+        == [(100.5, [100, 101]), (80.5, [80, 81])]
+    )
+    texts = re.findall("<!-- (.*) -->", Path("a.svg").read_text())
+    assert texts.index("100.5") < texts.index("80.5") < texts.index("good (2 runs)")
+    assert "(last 100 episodes, while exploring)" in texts
+
+    rlapp("plot s -o b.svg --metric rollout/ep_rew_mean")
+    assert "as in the table" not in Path("b.svg").read_text()

@@ -9,11 +9,12 @@ from optuna.trial import TrialState
 from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_settings import Range
 from rlapp.configs.loader import resolve, with_overrides
-from rlapp.errors import UsageError
+from rlapp.errors import RlappError, UsageError
 from rlapp.runs.studies.names import digest, identity_of
 from rlapp.runs.studies.search_space import search_space, settings_of, suggest
 from rlapp.runs.studies.trials import running_scores
 from rlapp.runs.studies.tuning import tune
+from tests.runs.studies.hparams_tab import read_tab
 
 pytestmark = pytest.mark.usefixtures("fake_trainer")
 POOR = 'env = "CartPole-v1"\nagent = "ppo"\nsteps = 1000\nppo.learning_rate = 1e-7\n'
@@ -70,6 +71,10 @@ def test_a_poor_trial_is_pruned(tmp_path):
     result = run_study(tmp_path, 5, **options)
     assert (result.completed, result.pruned, result.failed) == (4, 1, 0)
     assert len((tmp_path / "trials/trial-004/metrics.jsonl").read_text().splitlines()) == 5
+    rows = read_tab(tmp_path / "trials")
+    assert [rows[name]["status"] for name in sorted(rows)] == ["completed"] * 4 + ["pruned"]
+    assert rows["trial-004"]["ppo.learning_rate"] == 1e-7
+    assert "hparams/score" not in rows["trial-004"]
 
 
 def interrupt(progress):
@@ -117,6 +122,28 @@ def test_another_machines_dead_trial_is_given_up(tmp_path):
 def test_a_failed_trial_does_not_end_the_study(tmp_path):
     result = run_study(tmp_path, 2, faults={"fail_seed": 1000})
     assert (result.completed, result.failed) == (1, 1)
+    rows = read_tab(tmp_path)
+    failed, done = rows["trials/trial-000"], rows["trials/trial-001"]
+    assert (failed["status"], failed["session"]) == ("failed", "STATUS_FAILURE")
+    assert done["hparams/score"] == pytest.approx(load_study(tmp_path / "study.db").best_value)
+    start = rows["finalists/start/seed-0"]
+    assert start["ppo.learning_rate"] == resolve("cartpole").agent_settings.learning_rate
+    assert start["hparams/score"] == pytest.approx(
+        next(finalist.score for finalist in result.finalists if finalist.trial is None)
+    )
+
+
+def test_a_trial_with_settings_that_cannot_be_used_is_a_failed_row(tmp_path):
+    with pytest.raises(RlappError, match="No trial finished"):
+        run_study(tmp_path, 1, space={"ppo.gamma": [2.0]})
+    (row,) = read_tab(tmp_path).values()
+    assert (row["ppo.gamma"], row["status"]) == (2, "failed")
+
+
+def test_tuning_a_game_names_the_opponent(rlapp):
+    result = rlapp("tune tictactoe --steps 1000 --trials 1 --seeds 1 --jobs 2")
+    assert "Returns are of games against perfect." in result.stdout
+    assert max(map(len, result.stdout.splitlines())) <= 80
 
 
 def test_a_bad_storage_is_refused_and_spoils_nothing(tmp_path):
