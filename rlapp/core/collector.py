@@ -7,13 +7,14 @@ import tensorflow as tf
 from rlapp.core.actions import action_spec, to_env
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced
-from rlapp.core.environment import Environment
-from rlapp.core.episodes import EpisodeTracker
+from rlapp.core.environment import Environment, Outcome
+from rlapp.core.episodes import EpisodeTracker, Tallies
 from rlapp.core.gaps import fill_gaps
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.packing import Packing
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Decision, Nest, Tensors, Transition, repeated, where_rows
+from rlapp.core.rollout_totals import RolloutTotals
 from rlapp.errors import UsageError
 
 
@@ -37,15 +38,22 @@ class Collector:
         self._first_carry = repeated(agent.initial_carry(), env.num_envs)
         self.carry = _variables(self._first_carry)
         self.episodes = EpisodeTracker(env.num_envs, agent.settings.gamma)
+        self.totals = RolloutTotals(agent.description)
+        self._count = traced(self._count_steps, xla=True)
         self._act = traced(self._decide, xla)
         self.unroll = traced(self._unroll, xla and env.compiled)
         self.step_spec = self._find_step_spec(first_state)
 
-    def collect(self, key: tf.Tensor, progress: tf.Tensor) -> Rollout:
-        """Takes `length` steps. If a step fails, no variable has changed."""
+    def collect(self, key: tf.Tensor, progress: tf.Tensor, untrained_steps: tf.Tensor) -> Rollout:
+        """Takes `length` steps. If a step fails, no variable has changed.
+
+        Each environment has `untrained_steps` left before the first update.
+        """
         noise = self._agent.draw_noise(subkey(key, "agent"), (self._length, self._env.num_envs))
         drawn = self._env.draw(subkey(key, "env"), self._length)
-        steps, tallies, success, finished, restarted = self.unroll(noise, drawn, progress)
+        steps, tallies, success, finished, restarted = self.unroll(
+            noise, drawn, progress, untrained_steps
+        )
         self.episodes.record(tallies, success, finished)
         return Rollout(steps, tallies.discounted_return, restarted)
 
@@ -82,15 +90,17 @@ class Collector:
         if any(x.shape[:1] != [count] for x in tf.nest.flatten(decision.extras)):
             raise UsageError(f"Each extra from `act` of {agent.config.agent} needs a batch axis.")
 
-    def _unroll(self, noise: Nest, drawn: Nest, progress: tf.Tensor) -> Nest:
+    def _unroll(
+        self, noise: Nest, drawn: Nest, progress: tf.Tensor, untrained_steps: tf.Tensor
+    ) -> Nest:
         env, no_flags = self._env, tf.zeros([self._env.num_envs], tf.bool)
 
         def step(t: tf.Tensor, moment: Nest, records: Nest) -> Nest:
-            env_state, observation, carry, restarted = moment
+            env_state, observation, carry, restarted, env_seconds = moment
             noise_t, drawn_t = tf.nest.map_structure(lambda x: tf.gather(x, t), (noise, drawn))
             shown = observation | self._beside_observation(env_state)
             decision, env_action = self._act(shown, carry, noise_t, progress)
-            env_state, outcome = env.step(env_state, env_action, drawn_t)
+            env_state, outcome, seconds = self._timed_step(env_state, env_action, drawn_t)
             transition = Transition(
                 observation,
                 decision.action,
@@ -119,11 +129,9 @@ class Collector:
                     tf.where(again[0], t, t + 1),
                 )
                 restarted = again & (restarted | outcome.restarted)
-            return (
-                next_t,
-                (env_state, self._pack(outcome.observation), next_carry, restarted),
-                records,
-            )
+            observation = self._pack(outcome.observation)
+            moment = (env_state, observation, next_carry, restarted, env_seconds + seconds)
+            return next_t, moment, records
 
         env_state, carry = tf.nest.map_structure(tf.identity, (self._env_state, self.carry))
         env_state = tf.nest.map_structure(tf.cast, env_state, self._env_dtypes)
@@ -134,22 +142,35 @@ class Collector:
             (spec, spec.reward, *(spec.terminated if has else () for has in notes)),
         )
         observation = self._pack(env.observe(env_state))
-        _, (env_state, _, carry, _), records = tf.while_loop(
+        restarted = no_flags if env.may_restart else ()
+        _, (env_state, _, carry, _, env_seconds), records = tf.while_loop(
             lambda t, *_: t < self._length,
             step,
-            (0, (env_state, observation, carry, no_flags if env.may_restart else ()), records),
+            (0, (env_state, observation, carry, restarted, tf.zeros([], tf.float64)), records),
             parallel_iterations=1,
         )
         steps, *noted = tf.nest.map_structure(lambda record: record.stack(), records)
         with tf.control_dependencies([steps.reward]):
             _assign(self._env_state, tf.nest.map_structure(_widened, env_state))
             _assign(self.carry, carry)
-        return self._tally(steps, *noted)
+        return self._tally(steps, noted, untrained_steps, env_seconds)
+
+    def _timed_step(
+        self, state: Nest, action: Tensors, drawn: Nest
+    ) -> tuple[Nest, Outcome, tf.Tensor | float]:
+        """A compiled step is fused with acting, and has no time of its own."""
+        if self._env.compiled:
+            return *self._env.step(state, action, drawn), 0.0
+        with tf.control_dependencies(list(action.values())):
+            started = tf.timestamp()
+        state, outcome = self._env.step(state, action, drawn)  # Stateful ops keep their order.
+        return state, outcome, tf.timestamp() - started
 
     def _tally(
-        self, steps: Transition, success: tf.Tensor, goes_on: Nest, restarted: Nest, idle: Nest
+        self, steps: Transition, noted: Nest, untrained_steps: tf.Tensor, env_seconds: tf.Tensor
     ) -> Nest:
         """Scores are of whole episodes: not of lives, nor of what a restart has cut short."""
+        success, goes_on, restarted, idle = noted
         finished = cleared = steps.ended & ~goes_on if self._env.has_lives else steps.ended
         at_first = ()
         if self._env.may_restart:
@@ -158,11 +179,27 @@ class Collector:
             steps, cleared = steps._replace(truncated=steps.truncated | cut), finished | cut
         learned_reward = tf.sign(steps.reward) if self._agent.config.clip_rewards else steps.reward
         cleared = cleared | idle if self._env.may_idle else cleared
-        tallies = self.episodes.tally(steps.reward, learned_reward, cleared)
+        # Without the observations, which an XLA call might copy.
+        bare = steps._replace(observation={}, next_observation={}, extras=())
+        flags = (cleared, finished, idle if self._env.may_idle else tf.constant(False))
+        tallies = self._count(bare, learned_reward, flags, untrained_steps, env_seconds)
         steps = steps._replace(reward=learned_reward)
         if self._env.may_idle:
             steps, tallies = fill_gaps(steps, tallies, idle)
         return steps, tallies, success, finished, at_first
+
+    def _count_steps(
+        self,
+        steps: Transition,
+        learned_reward: tf.Tensor,
+        flags: Nest,
+        untrained_steps: tf.Tensor,
+        env_seconds: tf.Tensor,
+    ) -> Tallies:
+        cleared, finished, idle = flags
+        tallies = self.episodes.tally(steps.reward, learned_reward, cleared)
+        self.totals.add(steps, tallies, finished, idle, untrained_steps, env_seconds)
+        return tallies
 
     def _pack(self, observation: Tensors) -> Tensors:
         return self._packing.pack(observation, tf.reshape, tf.concat)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.compilation import traced
 from rlapp.core.returns import linear_scan
 
 _RECENT_EPISODES = 100
@@ -25,9 +24,8 @@ class EpisodeTracker:
         self._running = tf.Variable(tf.zeros([num_envs, 3]), trainable=False)  # as `Tallies`
         # Return, length and success of the latest episodes; NaN where there is none.
         self._recent = tf.Variable(tf.fill([_RECENT_EPISODES, 3], np.nan), trainable=False)
-        self.tally = traced(self._tally, xla=True)
 
-    def _tally(self, raw_reward: tf.Tensor, reward: tf.Tensor, ended: tf.Tensor) -> Tallies:
+    def tally(self, raw_reward: tf.Tensor, reward: tf.Tensor, ended: tf.Tensor) -> Tallies:
         increments = tf.stack([raw_reward, tf.ones_like(reward), reward], axis=-1)
         starts = tf.concat([tf.zeros_like(ended[:1]), ended[:-1]], axis=0)
         carry_weight = tf.where(starts[..., None], 0.0, self._decay)

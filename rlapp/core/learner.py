@@ -14,6 +14,8 @@ from rlapp.core.environment import Environment
 from rlapp.core.records import Nest
 from rlapp.core.replica import Minibatches, Replica
 from rlapp.core.replica_group import ReplicaGroup
+from rlapp.core.rollout_tags import starts_at_random
+from rlapp.core.value_fit import with_explained_variance
 from rlapp.core.vision import convolved_images
 from rlapp.system.home_thread import HomeThread
 
@@ -26,7 +28,8 @@ class IterationStats(NamedTuple):
 
     env_steps: int
     phase_seconds: np.ndarray  # Spent in each of `PHASES`.
-    scalars: dict[str, float]  # Of the latest episodes of all replicas, and the latest update.
+    # Of these iterations' rollouts, the latest episodes of all replicas, and the latest update.
+    scalars: dict[str, float]
     diverged: bool
 
 
@@ -81,12 +84,10 @@ class Learner:
         # Only host calls need this thread free, and a call from a new one costs a millisecond.
         is_compiled = all(replica.env.compiled for replica in self.replicas)
         outputs = iterate() if is_compiled else HomeThread.current().run_elsewhere(iterate)
-        seconds, episodes, metrics, counters = (output.numpy() for output in outputs)
+        seconds, rollouts, metrics, counters = (output.numpy() for output in outputs)
         env_steps, diverged, *step_counts = counters.tolist()
-        sums, counts = self.group.sum_over_workers(episodes).tolist()
-        means = zip(_EPISODE_TAGS, sums, counts, strict=True)
-        scalars = {tag: total / count for tag, total, count in means if count}
-        scalars |= self.replicas[0].averages.means(metrics.tolist())
+        scalars = self._rollout_scalars(rollouts)
+        scalars |= with_explained_variance(self.replicas[0].averages.means(metrics.tolist()))
         scalars |= zip(self._count_tags, step_counts, strict=True)
         return IterationStats(env_steps, seconds, scalars, bool(diverged))
 
@@ -126,6 +127,17 @@ class Learner:
         counters = {"iteration": self.iteration, "env_steps": self.env_steps}
         return {"counters": counters, "engine": replica.engine.state()}
 
+    def _rollout_scalars(self, local: np.ndarray) -> dict[str, float]:
+        """From a row for each local replica: its `recent_sums`, and then its totals."""
+        rows = np.zeros([self.group.size, local.shape[1]])  # Extremes cannot be added up.
+        rows[[replica.index for replica in self.replicas]] = local
+        recent, totals = np.hsplit(self.group.sum_over_workers(rows), [2 * len(_EPISODE_TAGS)])
+        means = zip(_EPISODE_TAGS, *recent.sum(axis=0).reshape(2, -1).tolist(), strict=True)
+        scalars = {tag: total / count for tag, total, count in means if count}
+        return scalars | self.replicas[0].collector.totals.scalars(
+            totals, starts_at_random(self._config)
+        )
+
     def _progress(self) -> tf.Tensor:
         return tf.cast(tf.minimum(self.env_steps / self._config.steps, 1.0), tf.float32)
 
@@ -137,18 +149,21 @@ class Learner:
             (tf.zeros_like(count), tf.zeros([len(PHASES)], tf.float64)),
             parallel_iterations=1,
         )
-        episodes = self._each(lambda replica: replica.collector.episodes.recent_sums())
+        rollouts = self._each(Replica.take_rollout_sums)
         step_counts = self.engine.step_counts()
         self._count_tags = list(step_counts)
         diverged = tf.cast(self._has_diverged(), tf.int64)
         counters = tf.stack([self.env_steps, diverged, *step_counts.values()])
-        return [seconds, tf.add_n(episodes), self.replicas[0].averages.latest(), counters]
+        return [seconds, tf.stack(rollouts), self.replicas[0].averages.latest(), counters]
 
     def _iteration(self) -> tf.Tensor:
         moment = (tf.identity(self.iteration), self._progress())
         started = _time_when_ready(moment)
         iteration, progress = _usable_after(started, moment)
-        collected, rollouts = self._clock(self._each(Replica.collect, shared=(iteration, progress)))
+        untrained_rollouts = max(1, -(-self._learning_starts // self.steps_per_iteration))
+        untrained_steps = (untrained_rollouts - iteration) * self.agent.settings.rollout_steps
+        shared = (iteration, progress, tf.cast(untrained_steps, tf.float32))
+        collected, rollouts = self._clock(self._each(Replica.collect, shared=shared))
         # No variable moves until every rollout is whole, so a failed one leaves no trace.
         with tf.control_dependencies([collected]):
             self._normalize(self._each(Replica.store, rollouts))

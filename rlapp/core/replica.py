@@ -18,6 +18,7 @@ from rlapp.core.packing import Packing
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.stages import GradientSums
+from rlapp.core.value_fit import measuring_value_fit
 
 
 class Minibatches(NamedTuple):
@@ -66,13 +67,21 @@ class Replica:
                 stacking=Packing(agent.description).stacking(config.frame_stack),
                 tracks_episodes=agent.tracks_episodes,
             )
-            self.engine = Engine(agent.networks, agent.stages(), config)
+            stages = [measuring_value_fit(stage) for stage in agent.stages()]
+            self.engine = Engine(agent.networks, stages, config)
             self.targets = traced(agent.targets, self.learns_in_xla)
         self.averages = Averages(device)
         self._replays = isinstance(settings, ReplaySettings)
 
-    def collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> Rollout:
-        return self.collector.collect(self._key("collect", iteration), progress)
+    def collect(
+        self, iteration: tf.Tensor, progress: tf.Tensor, untrained_steps: tf.Tensor
+    ) -> Rollout:
+        return self.collector.collect(self._key("collect", iteration), progress, untrained_steps)
+
+    def take_rollout_sums(self) -> tf.Tensor:
+        """For the log, in one vector: the latest episodes, and the rollouts since the last call."""
+        recent = tf.reshape(self.collector.episodes.recent_sums(), [-1])
+        return tf.concat([recent, self.collector.totals.take()], axis=0)
 
     def store(self, rollout: Rollout) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""

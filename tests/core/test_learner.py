@@ -110,6 +110,22 @@ def test_episode_statistics_span_rollouts():
     assert "rollout/success_rate" not in scalars
 
 
+@pytest.mark.parametrize(("terminates", "replicas"), [(True, 1), (False, 2)])
+def test_episodes_are_counted_once_by_how_they_end_and_when_they_began(terminates, replicas):
+    """Episodes of 7 begin at steps 0, 7, 14, 21, ..., and the first update follows step 16."""
+    group = two_replicas() if replicas == 2 else None
+    learner = make_learner(make_config(xla="never"), Corridor(4, 7, terminates), group)
+    kind, other = ("terminated", "truncated") if terminates else ("truncated", "terminated")
+    for iterations, ended, untrained in [(1, 2, 2), (2, 4, 1), (1, 3, 0)]:
+        scalars = learner.advance(iterations).scalars
+        assert scalars[f"rollout/{kind}_episodes"] == 4 * replicas * ended
+        assert (scalars[f"rollout/{kind}_rew_mean"], scalars[f"rollout/{kind}_rew_std"]) == (7, 0)
+        assert scalars[f"rollout/{other}_episodes"] == 0
+        assert scalars.get("rollout/untrained_episodes", 0) == 4 * replicas * untrained
+        assert (scalars["rollout/reward_min"], scalars["rollout/reward_max"]) == (1, 1)
+        assert not {"time/env_seconds", "rollout/actions_at_bounds"} & set(scalars)
+
+
 @pytest.mark.parametrize("agent", ["ppo", "reinforce"])
 def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
     settings = {"xla": "never", "optimizer__name": "sgd", f"{agent}__learning_rate": 0.1}

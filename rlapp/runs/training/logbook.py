@@ -6,6 +6,7 @@ import numpy as np
 
 from rlapp.core.info_numbers import MOST_KEYS, InfoTotals
 from rlapp.core.learner import PHASES
+from rlapp.core.rollout_tags import joined
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.training.callbacks import RunState
 
@@ -22,6 +23,7 @@ class Logbook:
         self._histograms: dict[str, np.ndarray] = {}
         self._totals = np.zeros(2 + len(PHASES))  # Steps, seconds and phases, since the last row.
         self._info = InfoTotals()  # Since the last row.
+        self._rollouts: dict[str, float] = {}  # Since the last row.
         self._warnings: set[str] = set()
 
     def note_update(
@@ -32,13 +34,15 @@ class Logbook:
         phase_seconds: np.ndarray,
         info: list[InfoTotals],
     ) -> None:
+        self._rollouts = joined([self._rollouts, scalars], [float(self._totals[0]), steps])
         self._totals += [steps, seconds, *phase_seconds]
         all_steps, all_seconds, *phases = self._totals.tolist()
         for totals in info:
             self._info.add(totals)
         if self._info.overflowed:
             self.warn_once(f"`info` has over {MOST_KEYS} numbers, and only that many are logged.")
-        self.update = scalars | self._info.means() | {"time/fps": all_steps / all_seconds}
+        self.update = scalars | self._rollouts | self._info.means()
+        self.update["time/fps"] = all_steps / all_seconds
         for name, spent in zip(PHASES, phases, strict=True):
             self.update[f"time/{name}_seconds"] = spent
         self._run.metrics |= self.update
@@ -55,7 +59,7 @@ class Logbook:
             row = self.update | self._run.logged | {"time/time_elapsed": seconds}
             self._log.write(self._run.steps, seconds, row, self._histograms)
         self._run.logged, self._histograms = {}, {}
-        self._totals[:], self._info = 0, InfoTotals()
+        self._totals[:], self._info, self._rollouts = 0, InfoTotals(), {}
 
     def warn_once(self, warning: str) -> None:
         if warning not in self._warnings:
