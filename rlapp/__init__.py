@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rlapp.core.known_rules import Symmetry
     from rlapp.envs.compiled.environment import CompiledEnv, Step
     from rlapp.runs.agent_checks.suite import check_agent
+    from rlapp.runs.diagnosis.diagnose import diagnose
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.report import EvalReport
     from rlapp.runs.policy import Policy, load
@@ -34,6 +35,7 @@ __all__ = [
     "TrainResult",
     "UsageError",
     "check_agent",
+    "diagnose",
     "evaluate",
     "load",
     "train",
@@ -47,6 +49,7 @@ _HOMES = {
     "RunState": "training.callbacks",
     "TrainResult": "training.callbacks",
     "check_agent": "agent_checks.suite",
+    "diagnose": "diagnosis.diagnose",
     "evaluate": "evaluation.evaluate",
     "load": "policy",
     "train": "training.launch",

@@ -24,6 +24,7 @@ _MODULES = {
     "play": "play",
     "list": "list_presets",
     "inspect": "inspect",
+    "diagnose": "diagnose",
     "check-env": "check_env",
     "check-agent": "check_agent",
     "sweep": "sweep",

@@ -1,8 +1,8 @@
 """`rlapp train`."""
 
+import dataclasses
 import json
 import logging
-import shlex
 import sys
 from contextlib import closing, nullcontext, redirect_stdout, suppress
 from pathlib import Path
@@ -22,7 +22,10 @@ from rlapp.cli.options import (
 from rlapp.cli.progress import ProgressDisplay
 
 if TYPE_CHECKING:
+    from rlapp.runs.diagnosis.report import Finding
     from rlapp.runs.training.callbacks import TrainResult
+
+logger = logging.getLogger(__name__)
 
 
 @click.command("train")
@@ -99,30 +102,54 @@ def command(
 
 def _summary(result: "TrainResult", can_watch: bool) -> str:
     from rlapp.errors import RlappError
+    from rlapp.runs.diagnosis.remedies import quoted
+    from rlapp.runs.diagnosis.report import command_lines, paragraph
     from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.training.rules import ENDINGS
 
+    def labelled(label: str, text: str) -> str:
+        return f"{label:<13}{paragraph(text, ' ' * 13).lstrip()}"
+
+    speed = f"{result.steps_per_second:,.0f} a second, with compiling and evaluation"
     lines = [
-        f"\nThe run ended because {ENDINGS[result.status]}.",
-        f"{'Steps':<13}{result.steps:,} in {result.seconds:,.1f} s "
-        f"({result.steps_per_second:,.0f} a second, with compiling and evaluation)",
+        "\n" + paragraph(f"The run ended because {ENDINGS[result.status]}."),
+        labelled("Steps", f"{result.steps:,} in {result.seconds:,.1f} s ({speed})"),
     ]
-    if result.eval_return is not None:
-        lines.append(f"{'Last eval':<13}mean return {result.eval_return:,.5g}")
     try:
         best = find_checkpoint(result.run_dir)
     except RlappError:  # A cluster's worker may not see the chief's folder.
+        best = None
+    if result.eval_return is not None:
+        is_game = best and best.description.players == 2
+        opponent = f", against {best.unchecked_config.eval.opponent}" if best and is_game else ""
+        lines.append(labelled("Last eval", f"mean return {result.eval_return:,.5g}{opponent}"))
+    if best is None:
         return "\n".join(lines)
     if best.score is not None:
         metric = best.score_name
         metric = metric if "/" in metric else metric.replace("_", " ")
-        lines.append(f"{'Best':<13}{metric} {best.score:,.5g}, at step {best.steps:,}")
-    if result.status == "diverged":
-        lines.append("Train again with a lower learning rate, or with --set recovery.rollbacks=3.")
-        return "\n".join(lines)
-    folder = shlex.quote(str(result.run_dir))
-    commands = [f"rlapp train --resume {folder}"] if result.status == "interrupted" else []
-    looks = ["eval", *["watch"] * can_watch, *["play"] * (best.description.players == 2)]
-    commands += [f"rlapp {look} --checkpoint {folder}" for look in looks]
-    commands.append(f"tensorboard --logdir {folder}")
-    return "\n".join([*lines, "\nNext:", *(f"  {line}" for line in commands)])
+        lines.append(labelled("Best", f"{metric} {best.score:,.5g}, at step {best.steps:,}"))
+    folder, findings = quoted(result.run_dir), _findings(result)
+    if result.status != "diverged":
+        commands = [f"rlapp train --resume {folder}"] if result.status == "interrupted" else []
+        looks = ["eval", *["watch"] * can_watch, *["play"] * (best.description.players == 2)]
+        commands += [
+            f"rlapp {look} {folder}" for look in looks + ["diagnose"] * (len(findings) > 1)
+        ]
+        commands.append(f"tensorboard --logdir {folder}")
+        lines += ["\nNext:", *(command_lines(command, "  ") for command in commands)]
+    return "\n".join([*lines, *(f"\n{finding}" for finding in findings[:1])])
+
+
+def _findings(result: "TrainResult") -> "list[Finding]":
+    try:
+        from rlapp.runs.diagnosis.diagnose import findings_of
+        from rlapp.runs.diagnosis.history import read_history
+
+        history = read_history(result.run_dir)
+        if result.status == "diverged":
+            history = dataclasses.replace(history, status=result.status)
+        return findings_of(history)
+    except Exception as error:  # The run is saved, and its result must still be printed.
+        logger.warning("The run could not be diagnosed: %r", error)
+        return []

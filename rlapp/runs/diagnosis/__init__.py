@@ -1,0 +1,1 @@
+"""Says why a run learns nothing, from its folder alone. Needs no TensorFlow."""

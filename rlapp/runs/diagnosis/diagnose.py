@@ -1,0 +1,64 @@
+"""Applies the rules to a run, and orders what they find: `rlapp.diagnose`."""
+
+from pathlib import Path
+
+from rlapp.runs.diagnosis import of_score, of_task, of_updates
+from rlapp.runs.diagnosis.history import History, read_history
+from rlapp.runs.diagnosis.report import Diagnosis, Finding
+from rlapp.runs.diagnosis.trends import against_random
+
+
+def diagnose(run: str | Path) -> Diagnosis:
+    """Says what is wrong with a run, finished or not, as `rlapp diagnose` does.
+
+    It loads no TensorFlow, and imports nothing that the run names.
+
+    Args:
+        run: A run folder, or a checkpoint inside one.
+    """
+    history = read_history(run)
+    return Diagnosis(findings_of(history), _notes(history))
+
+
+def findings_of(run: History) -> list[Finding]:
+    """The gravest first, and a cause before its symptom."""
+    found = [of_updates.diverged(run)]
+    if run.is_early:
+        pass
+    elif no_signal := of_task.goal_never_reached(run) or of_task.constant_reward(run):
+        found += [no_signal, of_task.no_episode_ends(run)]  # All else would only follow from it.
+    else:
+        found += [of_task.no_episode_ends(run), *_of_learning(run)]
+    return [finding for finding in (*found, of_task.slow_environment(run)) if finding]
+
+
+def _of_learning(run: History) -> list[Finding | None]:
+    no_better, fell = of_score.no_better_than_random(run), of_score.score_fell(run)
+    cut_off = of_task.episodes_cut_off(run)
+    if not (no_better or fell):
+        # A policy that does well may have no entropy, act at its bounds and have a poor critic.
+        return [cut_off, of_score.still_rising(run)]
+    return [
+        of_updates.updates_too_large(run),
+        of_updates.entropy_collapsed(run),
+        of_updates.actions_at_bounds(run),
+        cut_off,
+        no_better,
+        fell,
+        of_updates.values_explain_nothing(run),
+    ]
+
+
+def _notes(run: History) -> list[str]:
+    if run.is_early:
+        return [f"It is too early to judge the learning: {run.steps:,} steps are logged."]
+    notes = []
+    if not run.status:
+        notes.append(f"The run has not ended. It is at step {run.steps:,} of {run.config.steps:,}.")
+    if run.is_old:
+        notes.append("An earlier release began this run, and logged too little for some checks.")
+    if against_random(run) is None:
+        notes.append(
+            "The run holds no measure of random play. `rlapp eval RUN --against random` takes one."
+        )
+    return notes

@@ -1,0 +1,114 @@
+"""What a run's folder tells of it. Reading takes no lock, and imports nothing that it names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlapp.configs.loader import read_config
+from rlapp.configs.schema import Config, section_of
+from rlapp.core.rollout_tags import REWARD_MAX, Returns
+from rlapp.core.spaces import EnvDescription
+from rlapp.errors import UsageError
+from rlapp.runs.storage import files
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, open_all
+from rlapp.runs.storage.manifest import MANIFEST
+from rlapp.runs.storage.metrics import METRICS, read_metrics
+
+Rows = Sequence[dict[str, float]]
+RETURN = "rollout/ep_rew_mean"
+_EARLY = (
+    0.1  # Before this share of its steps, a run that goes on may simply not have begun to learn.
+)
+_ENOUGH_ROWS = 20  # Or before this many rows, which a very long run has sooner.
+_LARGEST = 1e100  # No float32 gets there, and squares stay finite.
+
+
+@dataclass(frozen=True)
+class History:
+    folder: Path
+    config: Config  # The section of a user's agent is unchecked.
+    rows: Rows
+    description: EnvDescription | None  # None without an intact checkpoint.
+    status: str | None  # None while it can go on.
+
+    @property
+    def steps(self) -> int:
+        return int(self.rows[-1]["step"]) if self.rows else 0
+
+    @property
+    def is_early(self) -> bool:
+        has_begun = self.steps >= _EARLY * self.config.steps or len(self.rows) >= _ENOUGH_ROWS
+        return not self.rows or not (self.status or has_begun)
+
+    @property
+    def is_self_play(self) -> bool:
+        if self.description:
+            return self.description.players == 2
+        return bool(self.values("eval/win_rate"))
+
+    @property
+    def is_old(self) -> bool:
+        """Whether it began under a release that did not log the tags of `rollout_tags.py`."""
+        return bool(self.rows) and REWARD_MAX not in self.rows[0]
+
+    def values(self, tag: str, start: float = 0.0) -> list[float]:
+        return [row[tag] for row in self.part(start) if tag in row]
+
+    def part(self, start: float, end: float = 1.0) -> Rows:
+        """The rows between two shares of the steps so far."""
+        return [row for row in self.rows if start * self.steps < row["step"] <= end * self.steps]
+
+    def returns(self, start: float, end: float = 1.0) -> Returns:
+        """Of the training episodes that ended in that part."""
+        return Returns.logged(self.part(start, end), "terminated", "truncated")
+
+    def own(self, name: str) -> Any:
+        """A number among the agent's settings, or None if it has no such one."""
+        value = self.config.agent_settings.model_dump().get(name)
+        return value if type(value) in (int, float) else None
+
+    def key(self, name: str) -> str:
+        return f"{section_of(self.config.agent)}.{name}"
+
+
+def read_history(path: str | Path) -> History:
+    with files.as_usage_error(f"Cannot open {path}"):
+        folder = _run_folder(Path(path).expanduser())
+        config = read_config(folder / CONFIG, import_agent=False)
+        # The checkpoints come first, so that the log of a live run is never behind them.
+        checkpoints, _ = open_all(folder / CHECKPOINTS)
+        logged = read_metrics(folder) if (folder / METRICS).exists() else []
+    rows = [row for row in map(_numbers, logged) if row.get("step", 0) > 0]
+    description, status = None, None
+    if checkpoints:
+        newest = checkpoints[-1]
+        description = newest.description
+        if not rows or rows[-1]["step"] <= newest.steps:  # Or else it has been resumed since.
+            status = newest.progress.get("status")
+    if rows and rows[-1].get("train/diverged"):
+        status = "diverged"
+    return History(folder, config, rows, description, status)
+
+
+def _numbers(row: dict[str, Any]) -> dict[str, float]:
+    return {tag: x for tag, x in row.items() if type(x) in (int, float) and abs(x) < _LARGEST}
+
+
+def _run_folder(path: Path) -> Path:
+    if not path.exists():
+        raise UsageError(f"There is no run at {path}. Check the path.")
+    if (path / CONFIG).is_file():
+        return path
+    for inner in (path, path.resolve()):  # The path as it was typed makes shorter commands.
+        folder = inner.parent.parent if inner.parent.name == CHECKPOINTS else inner.parent
+        is_part = CHECKPOINTS in (inner.name, inner.parent.name) or inner.name in (CONFIG, METRICS)
+        if is_part and (folder / CONFIG).is_file():
+            return folder
+    if (path / MANIFEST).exists():
+        raise UsageError(
+            f"{path} is a checkpoint outside its run, and holds no logs. Give the run's folder."
+        )
+    runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
+    mend = f"Give one run, such as {runs[-1]}." if runs else "Give the folder of a run."
+    raise UsageError(f"{path} is not a run folder. {mend}")

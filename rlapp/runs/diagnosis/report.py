@@ -1,0 +1,66 @@
+"""The result of a diagnosis, and its text."""
+
+import dataclasses
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+_WIDTH = 80
+# A shell word with its quotes, and with its value if it is an option.
+_ARGUMENT = re.compile(r"""(?:--\S+ )?(?:'[^']*'|"[^"]*"|\S)+""")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong with a run."""
+
+    kind: str  # A name that stays, such as "entropy_collapsed".
+    problem: str
+    evidence: str
+    numbers: dict[str, float]  # Those of the evidence.
+    advice: str
+    command: str  # For a shell, or for Python if only Python can start such a run.
+
+    def __str__(self) -> str:
+        parts = (f"{self.evidence} {self.advice}", "  "), (self.problem, "")
+        details, title = (paragraph(text, indent) for text, indent in parts)
+        return "\n".join([title, details, command_lines(self.command, "    ")])
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: list[Finding]  # The gravest first.
+    notes: list[str]  # What could not be judged, and why.
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `rlapp diagnose --json` prints."""
+        return {"findings": [dataclasses.asdict(finding) for finding in self.findings]}
+
+    def __str__(self) -> str:
+        findings = [str(finding) for finding in self.findings] or ["Found nothing wrong."]
+        return "\n\n".join([*findings, *map(paragraph, self.notes)])
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    lines = textwrap.wrap(text, _WIDTH - len(indent), break_on_hyphens=False)
+    return "\n".join(indent + _printable(line) for line in lines)
+
+
+def command_lines(command: str, indent: str) -> str:
+    """Broken between arguments, so that it can be pasted. A longer path stays whole."""
+    if len(indent + command) <= _WIDTH:
+        return indent + _printable(command)
+    first, *rest = _ARGUMENT.findall(_printable(command))
+    lines = [indent + first]
+    for word in rest:
+        if len(f"{lines[-1]} {word} \\") <= _WIDTH:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(f"{indent}  {word}")
+    return " \\\n".join(lines)
+
+
+def _printable(text: str) -> str:
+    """A stranger's config must not be able to move the cursor."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
