@@ -108,6 +108,10 @@ class BatchView(View):
             if hasattr(base, name):
                 setattr(self, name, getattr(base, name))
 
+    @property
+    def adapted_env(self) -> Any:
+        return self.batch.env
+
     def close(self) -> None:
         self.batch.env.close()
 

@@ -1,13 +1,17 @@
 """Training's instances of a batched environment, behind the same calls as an `EnvPool`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rlapp.core.env_call import EnvCall
 from rlapp.core.info_numbers import InfoByRow, InfoTotals
 from rlapp.envs.hosted.adapter import FAILURES, close_quietly
+from rlapp.envs.hosted.changes import Change, ChangeLog, repeat_call
 from rlapp.envs.hosted.faults import explain
+from rlapp.envs.hosted.layers import Reply, gather, make_call
 from rlapp.envs.hosted.probe import Probe, same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.restarts import Restarts
@@ -40,6 +44,9 @@ class BatchPool:
         self.description = found.description
         self.num_envs = num_envs
         self.restarts = restarts or Restarts()
+        self.changes = ChangeLog()
+        self.is_in_doubt = False
+        self._warned: set[str] = set()  # Of the calls that could not be repeated.
         self._seeds = Shard(recipe, seed, stream, range(num_envs))
         self._stacked = stacked_specs(self.description, num_envs)
         self._home = HomeThread.current()
@@ -60,15 +67,29 @@ class BatchPool:
     def ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
         return self._home.call(question, self._views[0], *arguments)
 
+    def call(self, call: EnvCall) -> list[Reply]:
+        return gather(partial(make_call, view, self.recipe.name, call) for view in self._views)
+
+    def keep(self, change: Change, at_start: bool) -> None:
+        self.changes.add(change)
+        if at_start:
+            self._clock -= 1  # The same seeds again.
+            self._start()
+
     def mark(self) -> None:
         """There is nothing to go back to."""
 
     drop_episodes = mark
 
     def snapshot(self, rewind: bool) -> dict[str, np.ndarray]:
-        return {"clock": np.array(self._clock)}
+        return {"clock": np.array(self._clock), **self.changes.snapshot()}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> list[bool]:
+        is_changed = self.is_in_doubt or bool(self.changes)
+        self.changes.restore(snapshot)
+        if is_changed or self.changes:
+            self.close()  # New instances are given just these changes.
+        self.is_in_doubt = False
         self._clock = int(snapshot.get("clock", self._clock))
         self._start()
         return [True] * self.num_envs
@@ -143,6 +164,10 @@ class BatchPool:
                     f"{self.recipe.name} comes in batches of {view.rows}, and num_envs is "
                     f"{self.num_envs}. Make it a multiple."
                 )
+            if self.changes:
+                view.batch.reset(self._seed(self.num_envs - free))  # The calls may rely on one.
+                for call in self.changes.standing():
+                    repeat_call(view, self.recipe.name, call, self._warned)
 
     def _recover(self, error: BaseException) -> None:
         cause = str(error)

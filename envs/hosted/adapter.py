@@ -43,7 +43,7 @@ class EnvAdapter:
         self._to_play: Any = None
         self.step_seconds = 0.0  # Of the latest watched step, without the cost of watching.
         self._episode_sums: EpisodeSums = {}
-        self._randomness = OwnRandomness()
+        self.randomness = OwnRandomness()
         self._watched_steps = _WATCHED_STEPS
         self._action_space = env.action_space
         self._seed: int | None = None
@@ -76,7 +76,7 @@ class EnvAdapter:
         other = copy.copy(self)
         other.env, other._mask_method = twin, _find_mask_method(twin)
         other.totals, other._episode_sums, other._watched_steps = InfoTotals(), {}, 0
-        other._randomness = copy.copy(self._randomness)
+        other.randomness = copy.copy(self.randomness)
         return other
 
     def reset(self, seed: int | None) -> Arrays:
@@ -125,9 +125,9 @@ class EnvAdapter:
         """As `step`, with an action of the environment's own space, into one row of a batch."""
         self._steps += 1
         try:
-            if self._watched_steps or self._randomness.is_used:
+            if self._watched_steps or self.randomness.is_used:
                 self._watched_steps = max(self._watched_steps - 1, 0)
-                with self._randomness:
+                with self.randomness:
                     began = time.perf_counter()
                     result = self.env.step(action)
                     self.step_seconds = time.perf_counter() - began
@@ -214,7 +214,7 @@ class EnvAdapter:
 
     def _reset(self, seed: int | None) -> Any:
         self._seed, self._steps, self._episode_sums = seed, 0, {}
-        with self._randomness.seeded(seed):
+        with self.randomness.seeded(seed):
             result = self.env.reset(seed=None if seed is None else int(seed))
         is_pair = isinstance(result, tuple) and len(result) == 2
         if is_pair and isinstance(result[1], Mapping):

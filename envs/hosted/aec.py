@@ -37,6 +37,10 @@ class TwoPlayerGame(gym.Env):
         self.metadata = {**getattr(env, "metadata", {}), "players": 2}
         self.render_mode = options.render_mode
 
+    @property
+    def adapted_env(self) -> Any:
+        return self._env
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._env.reset(seed=seed)

@@ -1,16 +1,22 @@
 """A pool of Gymnasium environments as TensorFlow ops, for the collector's graph loop."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.env_call import CallError, EnvCall
 from rlapp.core.environment import Environment, Outcome, Specs
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import Arrays
+from rlapp.envs.hosted.changes import Change
+from rlapp.envs.hosted.layers import Reply, UnfitCallError
 from rlapp.envs.hosted.pool import Pool
 from rlapp.envs.hosted.results import IDLE, LIFE_ENDED, RESTARTED, stacked_specs
+from rlapp.errors import EnvError, UsageError
 
 
 class HostedEnv(Environment):
@@ -31,6 +37,7 @@ class HostedEnv(Environment):
         self.may_idle = pool.may_idle
         self.summary = f"{pool.summary}, not compiled"
         self._before_step = before_step
+        self._afresh = np.zeros(pool.num_envs, bool)  # Started so, and the learner not yet told.
         self._fields = self.description.observation_fields
 
     def reset(self, key: tf.Tensor) -> Tensors:
@@ -76,6 +83,17 @@ class HostedEnv(Environment):
 
         return self._on_host(on_host, inputs, answers)
 
+    @contextlib.contextmanager
+    def call(self, call: EnvCall, at_start: bool) -> Iterator[list[Any]]:
+        replies = self._call(call)
+        change = Change.made_by(call, replies)
+        self.pool.is_in_doubt = change is not None
+        yield [reply.result for reply in replies]
+        if change:
+            self.pool.is_in_doubt = False
+            self.changes_made += 1
+            self.pool.keep(change, at_start)
+
     def take_info(self, state: Tensors) -> InfoTotals:
         return self.pool.take_info()
 
@@ -83,13 +101,37 @@ class HostedEnv(Environment):
         self.pool.drop_episodes()
 
     def take_back(self) -> np.ndarray:
-        return self._take_back()
+        afresh, self._afresh = self._afresh | self._take_back(), np.zeros_like(self._afresh)
+        return afresh
 
     def snapshot(self) -> Arrays:
         return self.pool.snapshot(rewind=self.failure is not None)
 
     def restore(self, snapshot: Arrays) -> np.ndarray:
-        return np.array(self.pool.restore(snapshot))
+        try:
+            return np.array(self.pool.restore(snapshot))
+        except EnvError as error:
+            if not self.pool.changes:
+                raise
+            calls = ", ".join(dict.fromkeys(map(str, self.pool.changes.standing())))
+            raise EnvError(
+                f"{error}\nA resumed run repeats what its callbacks did: {calls}. If that is the "
+                "cause, mend the environment, or start from these weights with `--init-from`."
+            ) from error
+
+    def _call(self, call: EnvCall) -> list[Reply]:
+        """If it fails, the next `take_back` makes all instances anew, as they were before it."""
+        while True:
+            self._afresh |= self._take_back()
+            try:
+                return self.pool.call(call)
+            except UnfitCallError as error:
+                raise UsageError(str(error)) from None
+            except EnvError as error:
+                self.pool.is_in_doubt = True
+                # Any other is from a worker that died or hung.
+                if isinstance(error, CallError) or not self.pool.restarts.spend(str(error)):
+                    raise
 
     def _start_rollout(self) -> list[np.ndarray]:
         self.pool.mark()

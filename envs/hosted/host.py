@@ -3,9 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
+
+from rlapp.core.env_call import CallError, EnvCall
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.episode_envs import EpisodeEnvs
+from rlapp.envs.hosted.layers import Reply
 from rlapp.envs.hosted.probe import Probe, probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.serial import Episode, SerialEnvs, Shard
@@ -27,8 +31,22 @@ class Host:
         shard = Shard(self._recipe, seed, stream, rows)
         self.training = SerialEnvs(shard, description, self._on_progress)
 
-    def restart(self, episodes: Mapping[int, int]) -> None:
-        self.training.restart(episodes)
+    def restart(self, episodes: Mapping[int, int], calls: Sequence[EnvCall] = ()) -> None:
+        self.training.restart(episodes, calls)
+
+    def start_again(self) -> None:
+        self.training.start_again()
+
+    def call(self, call: EnvCall, is_sent: bool) -> list[Reply]:
+        """If the replies are to be sent, one that cannot be must not cost the worker its life."""
+        replies = self.training.call(call)
+        try:
+            return cloudpickle.loads(cloudpickle.dumps(replies)) if is_sent else replies
+        except Exception as error:
+            raise CallError(
+                f"The result of {call} cannot be sent from a worker of {self._recipe.name}: "
+                f"{error}. Return plain data, or set `num_workers=0`."
+            ) from error
 
     def restore(self, episodes: Sequence[Episode]) -> list[bool]:
         return self.training.restore(episodes)

@@ -106,11 +106,11 @@ class Instances:
         return pool
 
     def take_back(self, pool: Pool) -> np.ndarray:
-        """Has training go on where it was, if its instance was needed for something else.
+        """Has training go on where it was, if its instance was lent out or a call failed.
 
         Returns which environments had to start afresh.
         """
-        if not self._is_lent:
+        if not (self._is_lent or pool.is_in_doubt):
             return np.zeros(pool.num_envs, bool)
         self._is_lent = False
         if not self.check(pool.recipe).repeatable:
@@ -148,7 +148,12 @@ class Instances:
         [pool] = self._pools
         pool.observe()  # Waits until its worker has started.
         self._is_lent = True
-        if isinstance(pool, EnvPool) and (recipe, render_mode) == (pool.recipe, None):
+        is_as_made = not (pool.changes or pool.is_in_doubt)  # Evaluation sees no curriculum.
+        if (
+            isinstance(pool, EnvPool)
+            and is_as_made
+            and (recipe, render_mode) == (pool.recipe, None)
+        ):
             yield Slots(recipe, wanted, None, pool.lend, hosts=1, most=1)
             return
         pool.close_instances()

@@ -1,6 +1,7 @@
 """What a pool must remember to bring its environments back: episode numbers and actions.
 
-There is no general way to save an environment, but a seed and the actions since then replay it.
+There is no general way to save an environment, but a seed and the actions since then replay it,
+with what callbacks changed in between.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.changes import Change, ChangeLog
 from rlapp.envs.hosted.observations import digest
 from rlapp.envs.hosted.serial import Episode
 from rlapp.errors import CheckpointError
@@ -34,7 +36,10 @@ class _Moment(NamedTuple):
 class Journal:
     """A ring of the latest actions, and where in it each environment's episode began."""
 
-    def __init__(self, description: EnvDescription, observations: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, description: EnvDescription, observations: Sequence[np.ndarray], changes: ChangeLog
+    ) -> None:
+        self._changes = changes
         count = len(observations[0])
         record = action_record(description)
         capacity = min(MOST_STEPS, max(2, MOST_BYTES // (count * record.itemsize)))
@@ -65,6 +70,12 @@ class Journal:
     def begin(self, row: int, episode: int) -> None:
         """In the middle of a step, an environment has started this episode in place of its own."""
         self.episodes[row], self._starts[row] = episode, self._clock
+        self._changes.note_start(row, self._clock)
+
+    def note(self, change: Change) -> None:
+        """Between steps, every environment has been changed."""
+        change.clock = self._clock
+        self._changes.add(change, max(self._starts.min(), self._clock - len(self._ring)))
 
     def drop(self, row: int, episode: int) -> None:
         """From now on, snapshots have this environment start afresh, after this episode."""
@@ -77,6 +88,7 @@ class Journal:
         moment = self._marked if rewind else self._now()
         capacity, count = self._ring.shape
         kept = moment.starts > self._clock - capacity  # A staged step has taken the oldest slot.
+        kept &= moment.starts > self._changes.settled_until
         kept[list(self._dropped)] = False
         lengths = np.where(kept, moment.clock - moment.starts, 0)
         clocks = np.concatenate([np.arange(moment.clock - n, moment.clock) for n in lengths])
@@ -91,15 +103,17 @@ class Journal:
             "lengths": lengths,
             "digests": np.frombuffer(digests, np.uint8).reshape(count, -1).copy(),
             **{name: np.ascontiguousarray(field[where]) for name, field in self._fields.items()},
+            **self._changes.snapshot(moment.clock),
         }
 
     def read(self, snapshot: Mapping[str, np.ndarray]) -> list[Episode]:
-        """Each environment's episode in a snapshot."""
+        """Each environment's episode in a snapshot. Its changes stand from now on."""
         if not self._fits(snapshot):
             raise CheckpointError(
                 "The saved episodes are for another number of environments or other actions. "
                 "Resume with the run's own settings, or start a new run with `--init-from`."
             )
+        self._changes.restore(snapshot, self._clock)
         lengths = snapshot["lengths"]
         ends = np.cumsum(np.maximum(lengths, 0))
         episodes = []
@@ -107,7 +121,9 @@ class Journal:
             actions = [snapshot[name][end - length : end] for name in self._fields]
             kept = 0 <= length < len(self._ring)
             number, fingerprint = int(snapshot["episodes"][row]), snapshot["digests"][row].tobytes()
-            episodes.append(Episode(number, actions if kept else None, fingerprint))
+            start = self._clock - int(length) if kept else self._clock + 1
+            calls = self._changes.around(row, start)
+            episodes.append(Episode(number, actions if kept else None, fingerprint, *calls))
         return episodes
 
     def restart(
@@ -115,6 +131,7 @@ class Journal:
     ) -> None:
         """Takes up the episodes that were replayed, and the fresh ones that follow the others."""
         self._dropped.clear()
+        self._changes.shift(len(self._ring) - self._clock)
         self._clock = len(self._ring)
         self._starts[:] = self._clock
         for row, (episode, is_fresh) in enumerate(zip(episodes, fresh, strict=True)):
@@ -123,6 +140,8 @@ class Journal:
                 self._starts[row] -= len(episode.actions[0])
                 for field, actions in zip(self._fields.values(), episode.actions, strict=True):
                     field[self._starts[row] :, row] = actions
+            else:
+                self._changes.note_start(row, self._clock)
         self.observations = observations
         self.mark()
 

@@ -11,10 +11,13 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from rlapp.core.env_call import EnvCall
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.changes import Change, ChangeLog
 from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.hosted.journal import Journal
+from rlapp.envs.hosted.layers import Reply, gather
 from rlapp.envs.hosted.placement import plan_processes
 from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
@@ -36,12 +39,16 @@ class Pool(Protocol):
     num_envs: int
     restarts: Restarts
     may_idle: bool
+    changes: ChangeLog
+    is_in_doubt: bool
 
     @property
     def summary(self) -> str: ...
     def observe(self) -> list[np.ndarray]: ...
     def step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]: ...
     def ask(self, question: Callable[..., Any], *arguments: Any) -> Any: ...
+    def call(self, call: EnvCall) -> list[Reply]: ...
+    def keep(self, change: Change, at_start: bool) -> None: ...
     def mark(self) -> None: ...
     def drop_episodes(self) -> None: ...
     def snapshot(self, rewind: bool) -> dict[str, np.ndarray]: ...
@@ -78,6 +85,8 @@ class EnvPool:
         self.description = found.description
         self.num_envs = num_envs
         self.restarts = restarts or Restarts()
+        self.changes = ChangeLog()
+        self.is_in_doubt = False  # Whether instances may differ from `changes`, until a `restore`.
         self.handles: list[Handle] = []  # One for each shard. This process's comes first.
         self._rows: list[slice] = []  # Of each shard.
         self._whole = Shard(recipe, seed, stream, range(num_envs))
@@ -133,6 +142,30 @@ class EnvPool:
         """Calls `question` with one instance, wherever that is."""
         return self.handles[0].call("ask", question, *arguments)
 
+    def call(self, call: EnvCall) -> list[Reply]:
+        """Between steps, makes a callback's call on every instance."""
+        self.observe()  # Waits until the workers have started.
+        for handle in self.handles:
+            handle.send("call", call, isinstance(handle, WorkerHandle))
+        return gather(handle.answer for handle in self.handles)
+
+    def keep(self, change: Change, at_start: bool) -> None:
+        """Notes what a call has changed. `at_start`, the episodes begin again under it."""
+        journal = self._journal
+        journal.note(change)
+        if at_start:
+            begun = dict(enumerate(journal.episodes.tolist()))
+            for shard, rows in enumerate(self._rows):
+                try:
+                    self.handles[shard].call("start_again")
+                    self.handles[shard].fetch_results()
+                except EnvError as error:
+                    begun |= self._recover(shard, error, journal.episodes[rows].tolist())
+            journal.observations = self._gather_observations()
+            for row, episode in begun.items():
+                journal.begin(row, episode)
+        journal.mark()
+
     def mark(self) -> None:
         """Notes the moment that `snapshot(rewind=True)` goes back to."""
         self._journal.mark()
@@ -148,9 +181,14 @@ class EnvPool:
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> list[bool]:
         """Replays a snapshot's episodes, and returns which had to be replaced by fresh ones."""
+        is_changed = self.is_in_doubt or bool(self.changes)
         episodes = self._journal.read(snapshot)
         for shard, rows in enumerate(self._rows):
             self.handles[shard].drain()
+            # Only a new instance is known to be without the changes.
+            if is_changed and not self.handles[shard].is_lost:
+                with contextlib.suppress(EnvError):  # A worker that has died is replaced below.
+                    self.handles[shard].call("close_shard")
             self._replace_if_lost(shard)
             self.handles[shard].send("restore", episodes[rows])
         fresh, begun = [], dict[int, int]()
@@ -166,7 +204,7 @@ class EnvPool:
         for row, episode in begun.items():
             self._journal.begin(row, episode)
         self._journal.mark()
-        self._is_broken, self._behind = False, []
+        self._is_broken, self.is_in_doubt, self._behind = False, False, []
         return fresh
 
     def lend(self) -> Handle:
@@ -240,7 +278,7 @@ class EnvPool:
                 self._first_episodes |= self._await_start(shard)
         except RlappError as error:
             self._step_here_instead(error)
-        journal = Journal(self.description, self._gather_observations())
+        journal = Journal(self.description, self._gather_observations(), self.changes)
         for row, episode in self._first_episodes.items():
             journal.begin(row, episode)
         return journal
@@ -312,7 +350,7 @@ class EnvPool:
             known = [begun.get(row, episode) for row, episode in enumerate(known)]
             try:
                 self._replace_if_lost(shard)
-                self.handles[shard].call("restart", again)
+                self.handles[shard].call("restart", again, self.changes.standing())
                 self.handles[shard].fetch_results()
             except EnvError as next_error:
                 error, whole = next_error, False

@@ -2,15 +2,20 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from rlapp.core.env_call import EnvCall
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.atari import LIFE_LOST
+from rlapp.envs.hosted.changes import repeat_call
+from rlapp.envs.hosted.layers import Reply, gather, make_call
 from rlapp.envs.hosted.observations import ObservationRows, digest
 from rlapp.envs.hosted.probe import same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
@@ -40,6 +45,8 @@ class Episode:
     number: int
     actions: list[np.ndarray] | None  # [steps, ...] for each leaf; None if too many were taken
     digest: bytes  # Of the observation that they led to.
+    calls_before: Sequence[EnvCall] = ()  # What callbacks had changed when it began.
+    calls_within: Sequence[tuple[int, EnvCall]] = ()  # Each after that many steps.
 
 
 class ShardError(EnvError):
@@ -72,9 +79,10 @@ class SerialEnvs:
         self._faults: dict[int, EnvError] = {}
         self._behind: list[int] = []  # The rows that failed to take the step which the others took.
         self._on_progress = on_progress
+        self._warned: set[str] = set()  # Of the calls that could not be repeated.
 
-    def restart(self, episodes: Mapping[int, int]) -> None:
-        """Gives each of these rows a new instance, which starts the episode of that number."""
+    def restart(self, episodes: Mapping[int, int], calls: Sequence[EnvCall] = ()) -> None:
+        """Gives each of these rows a new instance, `calls`, and the episode of that number."""
         for row in episodes:
             self._rows.blank(row)
             if row in self.adapters:
@@ -86,9 +94,25 @@ class SerialEnvs:
             except EnvError as error:
                 self._fail(row, error)
             else:
+                self._prepare(row, episode, calls)
                 self._start(row, episode)
             self._on_progress()
         self._raise_faults()
+
+    def start_again(self) -> None:
+        """Resets each environment to the start of the episode that it is in."""
+        for row, episode in enumerate(self._episodes):
+            self._start(row, episode)
+            self._on_progress()
+        self._raise_faults()
+
+    def call(self, call: EnvCall) -> list[Reply]:
+        def call_one(adapter: EnvAdapter) -> list[Reply]:
+            self._on_progress()
+            with adapter.randomness:
+                return make_call(adapter.env, adapter.name, call)
+
+        return gather(partial(call_one, self.adapters[row]) for row in sorted(self.adapters))
 
     def step(self, actions: Sequence[np.ndarray]) -> None:
         """Fills `results`, given one `[count, ...]` array for each action leaf.
@@ -174,6 +198,16 @@ class SerialEnvs:
             self._fail(row, error)
 
     def _replay(self, row: int, episode: Episode) -> bool:
+        """However it goes, the instance is given all of the episode's calls."""
+        self._prepare(row, episode.number + (episode.actions is None), episode.calls_before)
+        waiting = deque(episode.calls_within)
+        is_back = self._replay_steps(row, episode, waiting)
+        self._repeat(row, (call for _, call in waiting))
+        return is_back
+
+    def _replay_steps(
+        self, row: int, episode: Episode, waiting: deque[tuple[int, EnvCall]]
+    ) -> bool:
         if episode.actions is None:
             return False
         self._start(row, episode.number)
@@ -182,13 +216,31 @@ class SerialEnvs:
             return False
         # An episode that goes differently this time may well refuse the old actions.
         with contextlib.suppress(EnvError):
-            for action in self._description.actions.unflatten_batch(episode.actions):
+            for step, action in enumerate(
+                self._description.actions.unflatten_batch(episode.actions)
+            ):
+                while waiting and waiting[0][0] <= step:
+                    self._repeat(row, [waiting.popleft()[1]])
                 _, terminated, truncated, _ = self.adapters[row].step_into(self._rows, row, action)
                 self._on_progress()
                 if terminated or truncated:
                     return False
             return digest(self.results.observations, row) == episode.digest
         return False
+
+    def _prepare(self, row: int, episode: int, calls: Sequence[EnvCall]) -> None:
+        """The calls were made on an instance that had been reset, and may rely on that."""
+        if calls:
+            self._start(row, episode)
+            self._faults.pop(row, None)  # The reset that counts comes after the calls.
+            self._repeat(row, calls)
+
+    def _repeat(self, row: int, calls: Iterable[EnvCall]) -> None:
+        adapter = self.adapters[row]
+        for call in calls:
+            with adapter.randomness:
+                repeat_call(adapter.env, adapter.name, call, self._warned)
+            self._on_progress()
 
     def _fail(self, row: int, error: EnvError) -> None:
         self._faults.setdefault(row, error)

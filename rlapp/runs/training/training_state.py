@@ -8,6 +8,7 @@ import logging
 
 import tensorflow as tf
 
+from rlapp.core.env_call import CHANGES
 from rlapp.core.learner import Learner
 from rlapp.core.replica import Replica
 from rlapp.core.spaces import Arrays
@@ -36,13 +37,15 @@ def has_hosted_episodes(training: Arrays) -> bool:
 def restore_training(learner: Learner, training: Arrays) -> None:
     """Goes on from the chief's arrays. Replicas that they do not hold start fresh episodes."""
     common = {name: array for name, array in training.items() if not name.startswith("replicas/")}
+    if CHANGES in (episodes := under(training, "replicas/0/episodes")):
+        common[CHANGES] = episodes[CHANGES]
     common = chiefs_arrays(learner.group, common)
     fresh = 0
     for replica in learner.replicas:
         assign_variables(learner.shared_state(replica), common)
         own = under(training, f"replicas/{replica.index}")
         with tf.device(replica.device):
-            fresh += _restore_replica(replica, own) if own else replica.env.num_envs
+            fresh += _restore_replica(replica, own) if own else _start_afresh(replica, common)
     learner.wait_for_buffers()
     if fresh:
         logger.warning(
@@ -51,6 +54,14 @@ def restore_training(learner: Learner, training: Arrays) -> None:
             "would have.",
             *(fresh, sum(replica.env.num_envs for replica in learner.replicas)),
         )
+
+
+def _start_afresh(replica: Replica, common: Arrays) -> int:
+    """Its environments are given what callbacks had changed in the first replica's."""
+    if CHANGES in common:
+        replica.env.drop_episodes()
+        replica.env.restore(replica.env.snapshot() | {CHANGES: common[CHANGES]})
+    return replica.env.num_envs
 
 
 def _restore_replica(replica: Replica, own: Arrays) -> int:
