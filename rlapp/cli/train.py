@@ -20,6 +20,7 @@ from rlapp.cli.options import (
     steps_option,
 )
 from rlapp.cli.progress import ProgressDisplay
+from rlapp.cli.wrapping import beside, fill
 
 if TYPE_CHECKING:
     from rlapp.runs.diagnosis.report import Finding
@@ -103,16 +104,15 @@ def command(
 def _summary(result: "TrainResult", can_watch: bool) -> str:
     from rlapp.errors import RlappError
     from rlapp.runs.diagnosis.remedies import quoted
-    from rlapp.runs.diagnosis.report import command_lines, paragraph
     from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.training.rules import ENDINGS
 
     def labelled(label: str, text: str) -> str:
-        return f"{label:<13}{paragraph(text, ' ' * 13).lstrip()}"
+        return beside(f"{label:<13}", text)
 
     speed = f"{result.steps_per_second:,.0f} a second, with compiling and evaluation"
     lines = [
-        "\n" + paragraph(f"The run ended because {ENDINGS[result.status]}."),
+        "\n" + fill(f"The run ended because {ENDINGS[result.status]}."),
         labelled("Steps", f"{result.steps:,} in {result.seconds:,.1f} s ({speed})"),
     ]
     try:
@@ -137,7 +137,7 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
             f"rlapp {look} {folder}" for look in looks + ["diagnose"] * (len(findings) > 1)
         ]
         commands.append(f"tensorboard --logdir {folder}")
-        lines += ["\nNext:", *(command_lines(command, "  ") for command in commands)]
+        lines += ["\nNext:", *(f"  {command}" for command in commands)]
     return "\n".join([*lines, *(f"\n{finding}" for finding in findings[:1])])
 
 

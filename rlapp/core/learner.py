@@ -14,7 +14,6 @@ from rlapp.core.environment import Environment
 from rlapp.core.records import Nest
 from rlapp.core.replica import Minibatches, Replica
 from rlapp.core.replica_group import ReplicaGroup
-from rlapp.core.rollout_tags import starts_at_random
 from rlapp.core.value_fit import with_explained_variance
 from rlapp.core.vision import convolved_images
 from rlapp.system.home_thread import HomeThread
@@ -134,9 +133,9 @@ class Learner:
         recent, totals = np.hsplit(self.group.sum_over_workers(rows), [2 * len(_EPISODE_TAGS)])
         means = zip(_EPISODE_TAGS, *recent.sum(axis=0).reshape(2, -1).tolist(), strict=True)
         scalars = {tag: total / count for tag, total, count in means if count}
-        return scalars | self.replicas[0].collector.totals.scalars(
-            totals, starts_at_random(self._config)
-        )
+        # A search of the real rules plays well before any training, so it is no measure of chance.
+        with_untrained = not self.agent.settings.needs_rules
+        return scalars | self.replicas[0].collector.totals.scalars(totals, with_untrained)
 
     def _progress(self) -> tf.Tensor:
         return tf.cast(tf.minimum(self.env_steps / self._config.steps, 1.0), tf.float32)

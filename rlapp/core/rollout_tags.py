@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
-from rlapp.configs.schema import Config
-
 REWARD_MIN, REWARD_MAX = "rollout/reward_min", "rollout/reward_max"
 AT_BOUNDS = "rollout/actions_at_bounds"
 ENV_SECONDS = "time/env_seconds"
@@ -53,12 +51,6 @@ def joined(rows: Sequence[Row], steps: Sequence[float]) -> dict[str, float]:
         if any(_tags(kind)[0] in row for row in rows):
             found |= Returns.logged(rows, kind).tags(kind)
     return found
-
-
-def starts_at_random(config: Config) -> bool:
-    """Not with earlier weights, with demonstrations, or with a search of the real rules."""
-    plans = getattr(config.agent_settings, "needs_rules", False)  # The section may be unchecked.
-    return not (config.init_from or getattr(config, "demonstrations", None) or plans)
 
 
 def _tags(kind: str) -> tuple[str, ...]:

@@ -58,7 +58,7 @@ class RolloutTotals:
         self._totals.assign(_EMPTY)
         return totals
 
-    def scalars(self, taken: np.ndarray, starts_at_random: bool) -> dict[str, float]:
+    def scalars(self, taken: np.ndarray, with_untrained: bool) -> dict[str, float]:
         """From what each replica's `take` gave, `[replicas, ...]`."""
         negated_least, greatest = taken[:, :2].max(axis=0).tolist()
         rollouts, at_bounds, seconds, *sums = taken[:, 2:].sum(axis=0).tolist()
@@ -71,7 +71,7 @@ class RolloutTotals:
             found[tags.ENV_SECONDS] = seconds / len(taken)  # Replicas step side by side.
         for index, kind in enumerate(tags.EPISODE_KINDS):
             count, first, second = sums[3 * index : 3 * index + 3]
-            if kind != "untrained" or (count and starts_at_random):
+            if kind != "untrained" or (count and with_untrained):
                 mean, square = first / max(count, 1), second / max(count, 1)
                 found |= tags.Returns(count, mean, math.sqrt(max(square - mean * mean, 0))).tags(
                     kind

@@ -24,7 +24,7 @@ def test_the_main_job(tmp_path):
     assert said.startswith("Environment")
     assert "tensorflow" not in said.lower()
     assert "\r" not in said
-    assert f"rlapp eval {run_dir}" in said.replace("\\\n    ", "")
+    assert f"rlapp eval {run_dir}" in said
     assert said.rstrip().endswith(str(run_dir))  # No finding follows the commands.
     assert len(list(cache.glob("xla-*/*.pb"))) >= 3
 

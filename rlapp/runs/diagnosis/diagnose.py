@@ -1,5 +1,7 @@
 """Applies the rules to a run, and orders what they find: `rlapp.diagnose`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rlapp.runs.diagnosis import of_score, of_task, of_updates
@@ -23,30 +25,32 @@ def diagnose(run: str | Path) -> Diagnosis:
 def findings_of(run: History) -> list[Finding]:
     """The gravest first, and a cause before its symptom."""
     found = [of_updates.diverged(run)]
-    if run.is_early:
-        pass
-    elif no_signal := of_task.goal_never_reached(run) or of_task.constant_reward(run):
-        found += [no_signal, of_task.no_episode_ends(run)]  # All else would only follow from it.
-    else:
-        found += [of_task.no_episode_ends(run), *_of_learning(run)]
+    if not (found[0] or run.is_early):
+        no_signal = of_task.goal_never_reached(run) or of_task.constant_reward(run)
+        found = [no_signal, of_task.no_episode_ends(run)]
+        if not no_signal:  # Or else all the rest would only follow from it.
+            found += _of_learning(run)
     return [finding for finding in (*found, of_task.slow_environment(run)) if finding]
 
 
 def _of_learning(run: History) -> list[Finding | None]:
-    no_better, fell = of_score.no_better_than_random(run), of_score.score_fell(run)
+    symptoms = [of_score.no_better_than_random(run), of_score.score_fell(run)]
     cut_off = of_task.episodes_cut_off(run)
-    if not (no_better or fell):
+    if not any(symptoms):
         # A policy that does well may have no entropy, act at its bounds and have a poor critic.
-        return [cut_off, of_score.still_rising(run)]
-    return [
+        too_large = of_updates.updates_too_large(run, is_failing=False)
+        return [too_large, cut_off, of_score.still_rising(run)]
+    causes = [
         of_updates.updates_too_large(run),
         of_updates.entropy_collapsed(run),
         of_updates.actions_at_bounds(run),
         cut_off,
-        no_better,
-        fell,
-        of_updates.values_explain_nothing(run),
     ]
+    symptoms.append(of_updates.values_explain_nothing(run))
+    if cause := next(filter(None, causes), None):
+        mend = partial(replace, advice="Mend the likely cause first:", command=cause.command)
+        symptoms = [mend(symptom) for symptom in symptoms if symptom]
+    return [*causes, *symptoms]
 
 
 def _notes(run: History) -> list[str]:

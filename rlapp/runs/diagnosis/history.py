@@ -39,7 +39,7 @@ class History:
     @property
     def is_early(self) -> bool:
         has_begun = self.steps >= _EARLY * self.config.steps or len(self.rows) >= _ENOUGH_ROWS
-        return not self.rows or not (self.status or has_begun)
+        return not self.steps or not (self.status or has_begun)
 
     @property
     def is_self_play(self) -> bool:
@@ -50,7 +50,14 @@ class History:
     @property
     def is_old(self) -> bool:
         """Whether it began under a release that did not log the tags of `rollout_tags.py`."""
-        return bool(self.rows) and REWARD_MAX not in self.rows[0]
+        return any(REWARD_MAX not in row for row in self.part(0)[:1])
+
+    @property
+    def starts_at_random(self) -> bool:
+        """Not with earlier weights, with demonstrations, or with a search of the real rules."""
+        config = self.config
+        plans = getattr(config.agent_settings, "needs_rules", False)
+        return not (config.init_from or getattr(config, "demonstrations", None) or plans)
 
     def values(self, tag: str, start: float = 0.0) -> list[float]:
         return [row[tag] for row in self.part(start) if tag in row]
@@ -79,7 +86,7 @@ def read_history(path: str | Path) -> History:
         # The checkpoints come first, so that the log of a live run is never behind them.
         checkpoints, _ = open_all(folder / CHECKPOINTS)
         logged = read_metrics(folder) if (folder / METRICS).exists() else []
-    rows = [row for row in map(_numbers, logged) if row.get("step", 0) > 0]
+    rows = [row for row in map(_numbers, logged) if row.get("step", -1) >= 0]
     description, status = None, None
     if checkpoints:
         newest = checkpoints[-1]

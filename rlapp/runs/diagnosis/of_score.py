@@ -3,7 +3,14 @@
 from rlapp.runs.diagnosis import remedies
 from rlapp.runs.diagnosis.history import History
 from rlapp.runs.diagnosis.report import Finding
-from rlapp.runs.diagnosis.trends import Curve, Point, against_random, score_curve, training_curve
+from rlapp.runs.diagnosis.trends import (
+    Curve,
+    Point,
+    against_random,
+    score_curve,
+    since_the_start,
+    training_curve,
+)
 
 _FALL = 1 / 3  # Of the climb to the peak.
 _LEAST_FALL = 0.1  # Of the peak itself, for a run that began at the top.
@@ -42,6 +49,10 @@ def score_fell(run: History) -> Finding | None:
     curve = score_curve(run)
     if len(curve.points) < 2:
         curve = training_curve(run, parts=10)
+    return _fall(run, curve) or _fall(run, since_the_start(run))
+
+
+def _fall(run: History, curve: Curve) -> Finding | None:
     # While a run goes on, one bad evaluation may be a passing dip.
     held = 1 if run.status else 2
     if len(curve.points) <= held:
@@ -51,7 +62,6 @@ def score_fell(run: History) -> Finding | None:
     if curve.gain(last, peak) <= least or not curve.clear_gain(last, peak, errors=3):
         return None
     last = curve.points[-1]
-    kept = "Commands use the best checkpoint. " * bool(run.config.eval.episodes)
     changes = remedies.lower_rates(run)
     if run.config.optimizer.schedule == "constant":
         changes["optimizer.schedule"] = "linear"
@@ -60,7 +70,7 @@ def score_fell(run: History) -> Finding | None:
         "The score fell after its peak.",
         _from_to(curve, peak, last),
         {"peak": peak.value, "peak_step": peak.step, "last": last.value},
-        f"{kept}For a steadier run, lower the learning rate:",
+        "For a steadier run, lower the learning rate:",
         remedies.train_again(run, changes),
     )
 
@@ -70,19 +80,18 @@ def still_rising(run: History) -> Finding | None:
         return None
     scores, training = score_curve(run), training_curve(run, parts=5)
     # Training returns also rise as exploration ends, so the evaluations must agree.
-    curves = [curve for curve in (scores, training) if _last_fifth(run, curve)]
-    rises = [
-        _rise(run, curve, errors=1 if curves[index + 1 :] else 2)
-        for index, curve in enumerate(curves)
-    ]
-    if not rises or not all(rises) or _has_reached_its_top(run):
+    stretches = [(x, ends) for x in (scores, training) if (ends := _last_fifth(run, x))]
+    if not stretches or _has_reached_its_top(run):
         return None
-    assert rises[0]
-    before, last = rises[0]
+    if not all(x.gain(*ends) > _RISE * x.climb(ends[1]) for x, ends in stretches):
+        return None
+    if not any(x.clear_gain(*ends, errors=2) for x, ends in stretches):
+        return None
+    curve, (before, last) = stretches[0]
     return Finding(
         "still_rising",
         "The score was still improving at the end.",
-        _from_to(curves[0], before, last),
+        _from_to(curve, before, last),
         {"earlier": before.value, "earlier_step": before.step, "last": last.value},
         "Train it further:",
         remedies.train_further(run, 2 * max(run.steps, run.config.steps)),
@@ -95,13 +104,6 @@ def _last_fifth(run: History, curve: Curve) -> tuple[Point, Point] | None:
     if not earlier or curve.points[-1].step < run.steps:
         return None
     return curve.best(earlier), curve.points[-1]
-
-
-def _rise(run: History, curve: Curve, errors: float) -> tuple[Point, Point] | None:
-    if not (ends := _last_fifth(run, curve)):
-        return None
-    is_steep = curve.gain(*ends) > _RISE * curve.climb(ends[1])
-    return ends if is_steep and curve.clear_gain(*ends, errors) else None
 
 
 def _has_reached_its_top(run: History) -> bool:

@@ -1,6 +1,6 @@
 """Findings in what the environment gives: its rewards, its episodes and its speed."""
 
-from rlapp.core.rollout_tags import ENV_SECONDS, REWARD_MAX, REWARD_MIN, Returns, starts_at_random
+from rlapp.core.rollout_tags import ENV_SECONDS, REWARD_MAX, REWARD_MIN, Returns
 from rlapp.runs.diagnosis import remedies
 from rlapp.runs.diagnosis.history import RETURN, History
 from rlapp.runs.diagnosis.report import Finding
@@ -17,7 +17,7 @@ def constant_reward(run: History) -> Finding | None:
     reward, same = _only_reward(run), _only_return(run)
     if reward == 0:
         evidence, numbers = f"All {run.steps:,} steps paid 0.", {"reward": 0.0}
-    elif same is not None and starts_at_random(run.config):  # Or else it may have begun perfect.
+    elif same is not None and run.starts_at_random:  # Or else it may have begun perfect.
         evidence, numbers = f"Every training episode returned {same:,.4g}.", {"return": same}
     else:
         return None

@@ -9,6 +9,7 @@ from rlapp.runs.diagnosis.history import History
 from rlapp.runs.diagnosis.report import Finding
 
 _LARGE_KL = 0.1
+_RUINOUS_KL = 1.0  # For each element of an action.
 _ENTROPY_LEFT = 0.05  # Of a uniform choice's.
 _NARROW_ENTROPY = -2.5  # For each continuous element: a normal with a deviation of 0.02.
 _AT_BOUNDS = 0.8
@@ -31,16 +32,20 @@ def diverged(run: History) -> Finding | None:
     )
 
 
-def updates_too_large(run: History) -> Finding | None:
+def updates_too_large(run: History, is_failing: bool = True) -> Finding | None:
+    """Unless the run `is_failing`, only those that each replace the policy."""
     # A collapsed policy no longer moves, so the worst stretch counts, and not the last.
     kls = run.values("train/approx_kl")
     kl = max((median(kls[i : i + 5]) for i in range(max(len(kls) - 4, bool(kls)))), default=0.0)
     rate = max(remedies.learning_rates(run).values(), default=0.0)
     highest = remedies.sensible_rates(run).high
-    if kl > _LARGE_KL:
-        evidence = f"An update moved the policy by a KL of {kl:.3g}, where 0.01 to 0.05 is usual."
+    elements = (
+        len(run.description.choices) + run.description.continuous_size if run.description else 1
+    )
+    if kl > (_LARGE_KL if is_failing else _RUINOUS_KL * elements):
+        evidence = f"At worst, updates moved the policy by a KL of {kl:.3g}. Below 0.05 is usual."
         numbers = {"approx_kl": kl}
-    elif rate > 2 * highest and run.config.optimizer.name != "sgd":
+    elif is_failing and rate > 2 * highest and run.config.optimizer.name != "sgd":
         # The other optimizers move each weight by about the rate, whatever the gradient's size.
         evidence = f"The learning rate is {rate:g}, and tuning would try at most {highest:g}."
         numbers = {"learning_rate": rate}
@@ -109,7 +114,7 @@ def values_explain_nothing(run: History) -> Finding | None:
     return Finding(
         "values_explain_nothing",
         "The value estimates explain nothing.",
-        f"Their explained variance is {explained:.2f}, where 1 is perfect and a constant gets 0.",
+        f"Their explained variance is {explained:z.2f}, where 1 is perfect and a constant gets 0.",
         {"explained_variance": explained},
         "Check that the observation holds what the reward depends on, and help the critic:",
         remedies.train_again(run, remedies.better_values(run)),

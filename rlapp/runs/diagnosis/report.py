@@ -23,9 +23,8 @@ class Finding:
     command: str  # For a shell, or for Python if only Python can start such a run.
 
     def __str__(self) -> str:
-        parts = (f"{self.evidence} {self.advice}", "  "), (self.problem, "")
-        details, title = (paragraph(text, indent) for text, indent in parts)
-        return "\n".join([title, details, command_lines(self.command, "    ")])
+        details = _paragraph(f"{self.evidence} {self.advice}", "  ")
+        return "\n".join([_paragraph(self.problem), details, _command_lines(self.command, "    ")])
 
 
 @dataclass(frozen=True)
@@ -39,19 +38,19 @@ class Diagnosis:
 
     def __str__(self) -> str:
         findings = [str(finding) for finding in self.findings] or ["Found nothing wrong."]
-        return "\n\n".join([*findings, *map(paragraph, self.notes)])
+        return "\n\n".join([*findings, *map(_paragraph, self.notes)])
 
 
-def paragraph(text: str, indent: str = "") -> str:
+def _paragraph(text: str, indent: str = "") -> str:
     lines = textwrap.wrap(text, _WIDTH - len(indent), break_on_hyphens=False)
     return "\n".join(indent + _printable(line) for line in lines)
 
 
-def command_lines(command: str, indent: str) -> str:
+def _command_lines(command: str, indent: str) -> str:
     """Broken between arguments, so that it can be pasted. A longer path stays whole."""
+    first, *rest = _ARGUMENT.findall(_printable(command))
     if len(indent + command) <= _WIDTH:
         return indent + _printable(command)
-    first, *rest = _ARGUMENT.findall(_printable(command))
     lines = [indent + first]
     for word in rest:
         if len(f"{lines[-1]} {word} \\") <= _WIDTH:

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from rlapp.configs.schema import EARLIER
-from rlapp.core.rollout_tags import Returns, starts_at_random
+from rlapp.core.rollout_tags import Returns
 from rlapp.runs.diagnosis.history import RETURN, History
 from rlapp.runs.evaluation.report import AGAINST
 
@@ -90,6 +90,20 @@ def training_curve(run: History, parts: int) -> Curve:
     return Curve("training return", points, start=start.mean if start else None)
 
 
+def since_the_start(run: History) -> Curve:
+    """The first training episodes and the last: a head start may be lost before any evaluation."""
+    first, latest = Returns.logged(run.rows, "untrained"), training_curve(run, parts=10).points[-2:]
+    if run.starts_at_random or first.episodes < 2:
+        return Curve("training return", [])
+    if _evaluates_on_its_own_task(run) and latest:
+        # Exploring lowers the training return, and leaves the greedy policy as good as it was.
+        halfway = (first.mean + latest[-1].value) / 2
+        if any(x > halfway for x in run.values(_EVAL_RETURN)[-1:]):
+            return Curve("training return", [])
+    start = Point(0, first.mean, first.std / math.sqrt(first.episodes - 1))
+    return Curve("training return", [start, *latest])
+
+
 def against_random(run: History) -> Comparison | None:
     """None if the run holds no measure of random play."""
     if run.is_self_play:
@@ -128,7 +142,7 @@ def _games_against_random(run: History) -> Comparison | None:
 
 def _random_returns(run: History) -> Returns | None:
     """Those of the untrained policy. An old run has only its first row, if that came early."""
-    if not starts_at_random(run.config):
+    if not run.starts_at_random:
         return None
     if not run.is_old:
         found = Returns.logged(run.rows, "untrained")
