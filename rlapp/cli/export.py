@@ -75,11 +75,9 @@ def command(
     if outside:
         lines.append(("You apply", ", then ".join(outside)))
     source = "real" if result.real_observations else "random"
-    checked = (
-        f"in {FORMATS[format_name].runtime}, it matches policy.act on "
-        f"{agreement.matched} of {agreement.observations} {source} observations"
-    )
+    counts = f"{agreement.matched} of {agreement.observations} {source} observations"
+    checked = f"in {FORMATS[format_name].runtime}, it matches policy.act on {counts}"
     paths = [str(result.description_path), str(output)]
     click.echo(fill(f"Wrote {output} and {result.description_path}", keep=paths))
     for label, text in [*lines, ("Checked", checked)]:
-        click.echo(beside(f"  {label:<11}", text))
+        click.echo(beside(f"  {label:<11}", text, keep=[counts]))
