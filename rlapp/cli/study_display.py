@@ -37,7 +37,7 @@ class _Display:
         if not sys.stderr.isatty():
             news = (progress.stage, progress.finished)
             if self._pace.is_due(news, is_last=progress.finished >= progress.total):
-                share = f" ({done / progress.total:.0%})" if progress.partial else ""
+                share = f", {done / progress.total:.0%} of the steps" if progress.partial else ""
                 click.echo(f"{progress.stage}: {counts}{share}", err=True)
         else:
             if self._bar is None or self._stage != progress.stage:

@@ -246,6 +246,7 @@ def _draw_finals(
         values.append(show_figure(iqm))
     panel.set_yticks(range(len(groups)), values)
     panel.set_ylim(len(groups) - 0.4, -0.6)
+    panel.locator_params(axis="x", nbins=6)
     panel.grid(visible=False, axis="y")
     name = _axis_name(metric, groups).replace("\n", " ")
     panel.set_xlabel(f"{name}\nat the end of each finished run, as in the table")

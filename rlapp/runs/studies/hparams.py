@@ -16,7 +16,7 @@ from rlapp.runs.studies.jobs import Job
 from rlapp.runs.studies.names import show_value
 
 Status = Literal["completed", "pruned", "failed"]
-_SCORE = "hparams/score"
+_SCORE = "comparison/score"  # The tab starts with the first few tags of the alphabet.
 
 
 class HParamsTable:

@@ -17,14 +17,14 @@ def test_each_run_is_a_row_and_a_mended_one_is_no_longer_failed(rlapp):
     done, failed = (row for _, row in sorted(read_tab("s").items()))
     shared = {"env": "CartPole-v1", "agent": "ppo", "ppo.learning_rate": 1e-4}
     success = shared | {"status": "completed", "session": "STATUS_SUCCESS"}
-    assert done == success | {"seed": 0, "hparams/score": 80}
+    assert done == success | {"seed": 0, "comparison/score": 80}
     assert failed == shared | {"seed": 1, "status": "failed", "session": "STATUS_FAILURE"}
 
     (folder,) = Path("s").glob("*/seed-1")
     MetricsLog(folder, resume_step=0).close()  # As a real trainer does, when it is tried again.
     (folder / "mended").touch()
     rlapp(line)
-    assert read_tab(folder.parent)["seed-1"] == success | {"seed": 1, "hparams/score": 81}
+    assert read_tab(folder.parent)["seed-1"] == success | {"seed": 1, "comparison/score": 81}
 
 
 def test_a_row_outlasts_resuming_its_run_from_an_earlier_step(rlapp):

@@ -35,5 +35,5 @@ def test_a_killed_sweep_leaves_no_trainer_and_ends_as_one_left_alone(rlapp):
     assert first["weights_sha256"] == second["weights_sha256"]
     (row,) = read_tab("killed").values()
     assert row["status"] == "completed"
-    assert row["eval/mean_reward"] == row["hparams/score"] == resumed["iqm"]
+    assert row["eval/mean_reward"] == row["comparison/score"] == resumed["iqm"]
     rlapp("plot killed alone --output curves.png")

@@ -74,7 +74,7 @@ def test_a_poor_trial_is_pruned(tmp_path):
     rows = read_tab(tmp_path / "trials")
     assert [rows[name]["status"] for name in sorted(rows)] == ["completed"] * 4 + ["pruned"]
     assert rows["trial-004"]["ppo.learning_rate"] == 1e-7
-    assert "hparams/score" not in rows["trial-004"]
+    assert "comparison/score" not in rows["trial-004"]
 
 
 def interrupt(progress):
@@ -125,10 +125,10 @@ def test_a_failed_trial_does_not_end_the_study(tmp_path):
     rows = read_tab(tmp_path)
     failed, done = rows["trials/trial-000"], rows["trials/trial-001"]
     assert (failed["status"], failed["session"]) == ("failed", "STATUS_FAILURE")
-    assert done["hparams/score"] == pytest.approx(load_study(tmp_path / "study.db").best_value)
+    assert done["comparison/score"] == pytest.approx(load_study(tmp_path / "study.db").best_value)
     start = rows["finalists/start/seed-0"]
     assert start["ppo.learning_rate"] == resolve("cartpole").agent_settings.learning_rate
-    assert start["hparams/score"] == pytest.approx(
+    assert start["comparison/score"] == pytest.approx(
         next(finalist.score for finalist in result.finalists if finalist.trial is None)
     )
 
