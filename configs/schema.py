@@ -122,6 +122,15 @@ class PruningSettings(Section):
     """Share of the run by which the sparsity is reached."""
 
 
+class CloningSettings(Section):
+    updates: Count | Auto = "auto"
+    """Gradient steps on the demonstrations; `auto` is twenty passes, and at least 2,000."""
+    batch_size: Annotated[PositiveCount, Field(le=65_536)] = 256
+    """Steps in each of them."""
+    learning_rate: Positive = 3e-3
+    """Peak learning rate of Adam, which falls to 0."""
+
+
 class EvalSettings(Section):
     every: Count | Auto = "auto"
     """Steps between evaluations; 0 is only at the end, `auto` a tenth of the run."""
@@ -203,6 +212,8 @@ class Config(Section):
     """Decides all randomness."""
     init_from: str | None = None
     """A run folder or checkpoint whose weights this run starts from."""
+    demonstrations: Annotated[str, Field(min_length=1)] | None = None
+    """A Minari dataset to clone first: its folder, or its id in Minari's local store."""
     num_envs: Annotated[PositiveCount, Field(le=1_000_000)] = 8
     """Environments side by side, in each replica."""
     num_workers: Annotated[Count, Field(le=1024)] | Auto = "auto"
@@ -242,6 +253,7 @@ class Config(Section):
     normalize: NormalizeSettings = NormalizeSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     pruning: PruningSettings = PruningSettings()
+    cloning: CloningSettings = CloningSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     stop: StopSettings = StopSettings()

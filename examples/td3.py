@@ -91,6 +91,10 @@ class TD3(parts.Agent):
             action += noise * tf.where(warming_up, 1.0, self.settings.exploration_noise)
         return Decision({"continuous": tf.clip_by_value(action, -1.0, 1.0)})
 
+    def explain(self, observation: Tensors, carry: Nest) -> parts.Estimates:
+        action = self.actor(observation)
+        return parts.Estimates(value=self.critics(observation, action)[:, 0], mean=action)
+
     def draw_loss_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> tf.Tensor:
         limit = self.settings.target_noise_clip
         noise = self.settings.target_noise * self.draw_noise(key, shape)
@@ -115,7 +119,8 @@ class TD3(parts.Agent):
         target = self.reward_normalizer(batch.reward) + discount * next_value
         values = self.critics(batch.observation, batch.action["continuous"])
         errors = values - tf.stop_gradient(target)[:, None]
-        return Loss(tf.reduce_sum(tf.square(errors), axis=1), {"value": values[:, 0]})
+        metrics = {"value": values[:, 0], "value_target": target}
+        return Loss(tf.reduce_sum(tf.square(errors), axis=1), metrics)
 
     def actor_loss(self, batch: Transition, noise: tf.Tensor, progress: tf.Tensor) -> Loss:
         """Raises Q1(s, pi(s)). The gradient passes through the critic, and leaves it alone."""

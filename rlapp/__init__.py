@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from rlapp.runs.agent_checks.suite import check_agent
     from rlapp.runs.diagnosis.diagnose import diagnose
     from rlapp.runs.evaluation.evaluate import evaluate
-    from rlapp.runs.evaluation.report import EvalReport
+    from rlapp.runs.evaluation.report import Comparison, EvalReport
+    from rlapp.runs.explanation import Explanation
     from rlapp.runs.policy import Policy, load
     from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
     from rlapp.runs.training.launch import train
@@ -24,9 +25,11 @@ if TYPE_CHECKING:
 __all__ = [
     "Callback",
     "CheckpointError",
+    "Comparison",
     "CompiledEnv",
     "EnvError",
     "EvalReport",
+    "Explanation",
     "Policy",
     "RlappError",
     "RunState",
@@ -44,7 +47,9 @@ __all__ = [
 # Imported on first use, so that `rlapp --help` and environment workers start quickly.
 _HOMES = {
     "Callback": "training.callbacks",
+    "Comparison": "evaluation.report",
     "EvalReport": "evaluation.report",
+    "Explanation": "explanation",
     "Policy": "policy",
     "RunState": "training.callbacks",
     "TrainResult": "training.callbacks",

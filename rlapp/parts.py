@@ -41,7 +41,16 @@ if TYPE_CHECKING:
     from rlapp.core.networks import SubNetwork, chain, flattened
     from rlapp.core.off_policy import OffPolicyAgent
     from rlapp.core.randomness import subkey
-    from rlapp.core.records import Decision, Nest, Tensors, Transition, merge_axes, where_rows
+    from rlapp.core.records import (
+        Decision,
+        Demonstration,
+        Estimates,
+        Nest,
+        Tensors,
+        Transition,
+        merge_axes,
+        where_rows,
+    )
     from rlapp.core.returns import (
         discounted_returns,
         explained_variance,
@@ -50,6 +59,7 @@ if TYPE_CHECKING:
     )
     from rlapp.core.schedules import decay, piecewise
     from rlapp.core.search.loop import Expansion, Root, draw_search_noise, search
+    from rlapp.core.search.report import explain_search
     from rlapp.core.search.tree import best_action
     from rlapp.core.spaces import MASK, EnvDescription
     from rlapp.core.stages import Loss, Stage
@@ -73,7 +83,9 @@ __all__ = [
     "Config",
     "Count",
     "Decision",
+    "Demonstration",
     "EnvDescription",
+    "Estimates",
     "Expansion",
     "Fraction",
     "Loss",
@@ -105,6 +117,7 @@ __all__ = [
     "decay",
     "discounted_returns",
     "draw_search_noise",
+    "explain_search",
     "explained_variance",
     "flattened",
     "generalized_advantages",
@@ -135,7 +148,16 @@ _IN_CORE = {
     "networks": ("SubNetwork", "chain", "flattened"),
     "off_policy": ("OffPolicyAgent",),
     "randomness": ("subkey",),
-    "records": ("Decision", "Nest", "Tensors", "Transition", "merge_axes", "where_rows"),
+    "records": (
+        "Decision",
+        "Demonstration",
+        "Estimates",
+        "Nest",
+        "Tensors",
+        "Transition",
+        "merge_axes",
+        "where_rows",
+    ),
     "returns": (
         "discounted_returns",
         "explained_variance",
@@ -144,6 +166,7 @@ _IN_CORE = {
     ),
     "schedules": ("decay", "piecewise"),
     "search.loop": ("Expansion", "Root", "draw_search_noise", "search"),
+    "search.report": ("explain_search",),
     "search.tree": ("best_action",),
     "spaces": ("MASK", "EnvDescription"),
     "stages": ("Loss", "Stage"),

@@ -12,10 +12,13 @@ from rlapp.parts import (
     Buffer,
     Config,
     Decision,
+    Demonstration,
     EnvDescription,
+    Estimates,
     Expansion,
     Loss,
     Nest,
+    PolicyHead,
     Root,
     Stage,
     Targets,
@@ -23,6 +26,7 @@ from rlapp.parts import (
     best_action,
     chain,
     draw_search_noise,
+    explain_search,
     flattened,
     piecewise,
     saturation_warnings,
@@ -136,7 +140,29 @@ class AlphaZero(Agent):
         policy_loss = -tf.reduce_sum(batch["policy"] * tf.nn.log_softmax(logits), axis=-1)
         value_loss = -tf.reduce_sum(bins * tf.nn.log_softmax(value_logits), axis=-1)
         total = policy_loss + self.settings.value_weight * value_loss
-        return Loss(total, {"policy_loss": policy_loss, "value_loss": value_loss})
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss}
+        value = support_to_scalar(tf.nn.softmax(value_logits))
+        return Loss(total, metrics | {"value": value, "value_target": batch["value"]})
+
+    def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
+        policy = self.demonstration_extras(batch)["policy"]
+        value = self.reward_normalizer(batch.value)
+        samples = {"observation": batch.observation, "policy": policy, "value": value}
+        return self.loss(samples, (), tf.zeros([]))
+
+    def demonstration_extras(self, steps: Demonstration) -> Tensors:
+        chosen = tf.one_hot(steps.action["discrete"][:, 0], self.description.mask_size)
+        policy, is_random = chosen * steps.weight[:, None], tf.zeros_like(steps.terminated)
+        return {"policy": policy, "value": steps.value, "is_random": is_random}
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        state = self.rules.state_behind(observation) if self.rules else None
+        count = tf.nest.flatten(observation)[0].shape[0]
+        root = self._node(observation, (state, tf.zeros([count], tf.int64)))
+        if state is None or not self.settings.simulations:
+            prior = PolicyHead(self.description).probabilities(root.logits, root.legal)
+            return Estimates(prior, root.value)
+        return explain_search(root, self._expand, self.settings, lambda _, edge: _action(edge))
 
     def warnings(self, scalars: dict[str, float]) -> list[str]:
         return saturation_warnings(scalars, "alphazero", value=self.settings.value_support)

@@ -15,7 +15,9 @@ from rlapp.parts import (
     Batch,
     Config,
     Decision,
+    Demonstration,
     EnvDescription,
+    Estimates,
     Loss,
     Nest,
     OffPolicyAgent,
@@ -26,6 +28,8 @@ from rlapp.parts import (
     chain,
     subkey,
 )
+
+_CLONING_TEMPERATURE = 0.1  # About how far a cloned action's value rises above the others'.
 
 
 class DQN(OffPolicyAgent):
@@ -66,10 +70,12 @@ class DQN(OffPolicyAgent):
     def loss(self, batch: Batch, noise: Nest, progress: tf.Tensor) -> Loss:
         """The Huber loss: square within 1 of the target, and linear beyond."""
         value = self.value(self.network(batch.observation), batch.action["discrete"])
-        error = tf.abs(value - tf.stop_gradient(self.target(batch)))
+        target = tf.stop_gradient(self.target(batch))
+        error = tf.abs(value - target)
         near = tf.minimum(error, 1.0)
         huber = 0.5 * tf.square(near) + error - near
-        return Loss(batch.weight * huber, {"value": value, "epsilon": self.epsilon(progress)})
+        metrics = {"value": value, "value_target": target, "epsilon": self.epsilon(progress)}
+        return Loss(batch.weight * huber, metrics)
 
     def target(self, batch: Batch) -> tf.Tensor:
         """r + gamma Q'(s', argmax Q(s', .)), over the actions that are legal in s'."""
@@ -80,6 +86,30 @@ class DQN(OffPolicyAgent):
     def td_error(self, batch: Batch) -> tf.Tensor:
         value = self.value(self.network(batch.observation), batch.action["discrete"])
         return value - self.target(batch)
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        """A choice's Q-value is that of taking it, with the best choice of every other element."""
+        outputs = self.network(observation)
+        best, choices = self._best(outputs, observation), self.description.choices.tolist()
+        value, q_values, is_best = self.value(outputs, best), [], []
+        for index, advantages in enumerate(tf.split(outputs[:, 1:], choices, axis=1)):
+            is_best.append(tf.one_hot(best[:, index], choices[index]))
+            lead = advantages - tf.reduce_sum(is_best[-1] * advantages, axis=1, keepdims=True)
+            q_values.append(value[:, None] + lead)
+        uniform = self._head.probabilities(tf.zeros_like(outputs), observation.get(MASK))
+        epsilon = self.epsilon(tf.ones([]))
+        probabilities = (1.0 - epsilon) * tf.concat(is_best, 1) + epsilon * uniform
+        return Estimates(probabilities, value, tf.concat(q_values, 1))
+
+    def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
+        """The action is worth the return that followed it, and the others less."""
+        outputs, mask = self.network(batch.observation), batch.observation.get(MASK)
+        softened = self._head.distribution(outputs[:, 1:] / _CLONING_TEMPERATURE, None, mask)
+        error = self.value(outputs, batch.action["discrete"]) - self.reward_normalizer(batch.value)
+        return Loss(tf.square(error) - softened.log_prob(batch.action))
+
+    def demonstration_extras(self, steps: Demonstration) -> Tensors:
+        return {"explored": tf.zeros_like(steps.terminated)}
 
     def value(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """Q = V + the sum over elements of A(choice) - mean A, for actions `[B, E]`."""

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.agents.muzero.settings import MuZeroSettings
-from rlapp.parts import EnvDescription, Nest, PolicyHead, Tensors, is_bounded, merge_axes
+from rlapp.parts import EnvDescription, Estimates, Nest, PolicyHead, Tensors, is_bounded, merge_axes
 
 GAIN = 4.0  # One entry must be heard beside a state of many unit-variance entries.
 
@@ -43,6 +43,13 @@ class Choices:
     def log_probs(self, outputs: tf.Tensor, candidates: Nest) -> tf.Tensor:
         """`[N, width]`."""
         return tf.nn.log_softmax(outputs)
+
+    def only(self, action: Tensors) -> tuple[tf.Tensor, Nest]:
+        """The weights `[N, width]` and candidates of a policy that always takes `action`."""
+        return tf.one_hot(self.code(action), self.width), ()
+
+    def explain(self, searched: Estimates, outputs: tf.Tensor, candidates: Nest) -> Estimates:
+        return searched
 
 
 class Samples:
@@ -102,6 +109,18 @@ class Samples:
     def log_probs(self, outputs: tf.Tensor, candidates: Nest) -> tf.Tensor:
         policy = self._head.distribution(*self._parameters(outputs), None)
         return tf.reshape(policy.log_prob(merge_axes(candidates)), [-1, self.width])
+
+    def only(self, action: Tensors) -> tuple[tf.Tensor, Nest]:
+        candidates = {kind: tf.repeat(x[:, None], self.width, 1) for kind, x in action.items()}
+        return tf.fill(tf.nest.flatten(candidates)[0].shape[:2], 1.0 / self.width), candidates
+
+    def explain(self, searched: Estimates, outputs: tf.Tensor, candidates: Nest) -> Estimates:
+        """Adds the candidates, and the distribution that they were drawn from."""
+        searched = searched._replace(candidates=candidates)
+        if not (size := self._head.continuous_size):
+            return searched
+        parameters, log_std = (x[:: self.width] for x in self._parameters(outputs))
+        return searched._replace(mean=parameters[:, -size:], std=tf.exp(log_std))
 
     def _parameters(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """`[B * K, ...]` logits and means, and log deviations from `min_std` up to 1."""

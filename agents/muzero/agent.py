@@ -5,6 +5,7 @@ from functools import partial
 
 import tensorflow as tf
 
+from rlapp.agents.muzero.cloning import cloning_loss, recorded_search
 from rlapp.agents.muzero.loss import muzero_loss, prediction_histograms
 from rlapp.agents.muzero.model import Model
 from rlapp.agents.muzero.planning import Planner
@@ -17,7 +18,9 @@ from rlapp.parts import (
     Buffer,
     Config,
     Decision,
+    Demonstration,
     EnvDescription,
+    Estimates,
     Loss,
     Nest,
     Stage,
@@ -45,6 +48,7 @@ class MuZero(Agent):
         super().__init__(description, config)
         settings = self.settings
         self.model = Model(self)
+        self.cloning_steps = settings.unroll_steps + 1
         self.prioritized = settings.priority_alpha > 0
         self._planner = Planner(self.model, settings, description.players)
         self._updates = settings.updates_per_rollout(config.num_envs)
@@ -134,6 +138,20 @@ class MuZero(Agent):
 
     def loss(self, batch: Tensors, noise: Nest, progress: tf.Tensor) -> Loss:
         return muzero_loss(self.model, batch, noise, self.settings)
+
+    def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
+        reward, value = map(self.reward_normalizer, (batch.reward, batch.value))
+        noise = self.draw_loss_noise(key, batch.reward.shape[:1])
+        batch = batch._replace(reward=reward, value=value)
+        return cloning_loss(self.model, batch, noise, key, self.settings)
+
+    def demonstration_extras(self, steps: Demonstration) -> Nest:
+        policy, candidates = recorded_search(self.model, steps)
+        depth = tf.zeros_like(steps.value)
+        return {"policy": policy, "value": steps.value, "depth": depth, "candidates": candidates}
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        return self._planner.explain(self.model.represent(observation), observation.get(MASK))
 
     def histograms(self, batch: Tensors) -> Tensors:
         return prediction_histograms(self.model, batch, self.settings)

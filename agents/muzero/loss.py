@@ -108,7 +108,11 @@ def muzero_loss(model: Model, batch: Tensors, noise: Nest, settings: MuZeroSetti
         terms["afterstate_value_loss"] = over_steps(misvalued, tf.ones_like(masks.value))
         weights["afterstate_value_loss"] = settings.value_weight
     first, *others = (term * weights[k] if k in weights else term for k, term in terms.items())
-    return Loss(batch["importance"] * sum(others, first), terms)
+    fit = {
+        "value": support_to_scalar(tf.nn.softmax(predicted.value_logits[0])),
+        "value_target": batch["value"][:, 0],
+    }
+    return Loss(batch["importance"] * sum(others, first), terms | fit)
 
 
 def prediction_histograms(model: Model, batch: Tensors, settings: MuZeroSettings) -> Tensors:

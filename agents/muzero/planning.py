@@ -1,12 +1,22 @@
 """The learned model, as the root and the step function of a search."""
 
+from functools import partial
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from rlapp.agents.muzero.model import Model
 from rlapp.agents.muzero.settings import MuZeroSettings
-from rlapp.parts import Expansion, Nest, Root, support_to_scalar, where_rows
+from rlapp.parts import (
+    Estimates,
+    Expansion,
+    Nest,
+    Root,
+    Tensors,
+    explain_search,
+    support_to_scalar,
+    where_rows,
+)
 
 
 class Node(NamedTuple):
@@ -20,6 +30,7 @@ class Planner:
 
     def __init__(self, model: Model, settings: MuZeroSettings, players: int) -> None:
         self._model, self._actions = model, model.actions
+        self._settings = settings
         self._gamma, self._outcomes = settings.gamma, settings.chance_outcomes
         self._alternates = players == 2
         self.width = max(model.actions.width, settings.chance_outcomes)
@@ -39,8 +50,7 @@ class Planner:
 
     def step(self, noise: Nest, node: Node, edge: tf.Tensor) -> Expansion:
         model, actions = self._model, self._actions
-        action = actions.pick(node.candidates, tf.minimum(edge, actions.width - 1))
-        cause = actions.embed(actions.code(action))
+        cause = actions.embed(actions.code(self._action(node, edge)))
         if not self._outcomes:
             return self._next_state(node.state, cause, noise)
         # The trees of a batch stand at either kind of node, so both steps are taken.
@@ -59,6 +69,21 @@ class Planner:
         )
         either = where_rows(is_chance, undecided[:-1], decided[:-1])
         return Expansion(*either)._replace(is_chance=is_chance)
+
+    def explain(self, state: tf.Tensor, mask: tf.Tensor | None) -> Estimates:
+        root = self.root(state, mask, None)
+        if self._settings.simulations:
+            found = explain_search(root, partial(self.step, None), self._settings, self._action)
+        else:
+            logits = root.logits if root.legal is None else tf.where(root.legal, root.logits, -1e9)
+            found = Estimates(tf.nn.softmax(logits), root.value)
+        by_edge = {name: getattr(found, name) for name in ("probabilities", "q_values", "visits")}
+        width = self._actions.width
+        found = found._replace(**{k: x[:, :width] for k, x in by_edge.items() if x is not None})
+        return self._actions.explain(found, self._model.predict(state)[0], root.state.candidates)
+
+    def _action(self, node: Node, edge: tf.Tensor) -> Tensors:
+        return self._actions.pick(node.candidates, tf.minimum(edge, self._actions.width - 1))
 
     def _next_state(self, state: tf.Tensor, cause: tf.Tensor, noise: Nest) -> Expansion:
         state, reward_logits, again = self._model.advance(state, cause)

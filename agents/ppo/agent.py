@@ -11,7 +11,9 @@ from rlapp.parts import (
     Agent,
     Config,
     Decision,
+    Demonstration,
     EnvDescription,
+    Estimates,
     Loss,
     Nest,
     Stage,
@@ -49,6 +51,12 @@ class PPO(Agent):
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
         return self.model.act(observation, carry, noise)
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        return self.model.explain(observation, carry)
+
+    def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
+        return self.model.cloning_loss(batch)
 
     def targets(self, steps: Transition) -> Targets:
         value_t, value_tp1 = self.model.rollout_values(steps)

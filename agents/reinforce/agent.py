@@ -15,7 +15,9 @@ from rlapp.parts import (
     Buffer,
     Config,
     Decision,
+    Demonstration,
     EnvDescription,
+    Estimates,
     Loss,
     Nest,
     Stage,
@@ -43,6 +45,12 @@ class Reinforce(Agent):
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
         return self.model.act(observation, carry, noise)
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        return self.model.explain(observation, carry)
+
+    def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
+        return self.model.cloning_loss(batch)
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> tuple[Transition, tf.Tensor]:
         return buffer.latest(buffer.length), buffer.latest_written(buffer.length)
@@ -87,7 +95,9 @@ class Reinforce(Agent):
         total = policy_loss - self.settings.entropy_weight * entropy
         metrics = {"policy_gradient_loss": policy_loss, "entropy_loss": -entropy}
         if self.settings.baseline:
-            metrics["value_loss"] = tf.square(self.model.value(features) - batch["return"])
+            value = self.model.value(features)
+            metrics |= {"value": value, "value_target": batch["return"]}
+            metrics["value_loss"] = tf.square(value - batch["return"])
             total += self.settings.value_weight * metrics["value_loss"]
         return Loss(total, metrics, batch["weight"])
 

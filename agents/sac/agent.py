@@ -11,7 +11,9 @@ from rlapp.parts import (
     Batch,
     Config,
     Decision,
+    Demonstration,
     EnvDescription,
+    Estimates,
     Loss,
     Nest,
     OffPolicyAgent,
@@ -82,7 +84,7 @@ class SAC(OffPolicyAgent):
         target = tf.stop_gradient(self.target(batch, noise[:, 0]))
         values = self.critics(self.encode(batch.observation), batch.action["continuous"])
         errors = tf.reduce_sum(tf.square(values - target[:, None]), axis=1)
-        return Loss(0.5 * batch.weight * errors, {"value": values[:, 0]})
+        return Loss(0.5 * batch.weight * errors, {"value": values[:, 0], "value_target": target})
 
     def actor_loss(self, batch: Batch, noise: tf.Tensor, progress: tf.Tensor) -> Loss:
         """alpha log pi(a|s) - min Q(s, a), and beside it the temperature's own loss."""
@@ -105,6 +107,29 @@ class SAC(OffPolicyAgent):
     def td_error(self, batch: Batch) -> tf.Tensor:
         values = self.critics(self.encode(batch.observation), batch.action["continuous"])
         return tf.reduce_mean(tf.abs(values - self.target(batch, noise=0.0)[:, None]), axis=1)
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        features = self.encode(observation)
+        action, _ = self.policy(features, 0.0)
+        noise, weights = np.polynomial.hermite_e.hermegauss(32)  # Its spread has no closed form.
+        weights = (weights / weights.sum()).astype(np.float32)[:, None, None]
+        samples, _ = self.policy(features, noise.astype(np.float32)[:, None, None])
+        deviation = samples - tf.reduce_sum(weights * samples, axis=0)
+        std = tf.sqrt(tf.reduce_sum(weights * tf.square(deviation), axis=0))
+        value = tf.reduce_min(self.critics(features, action), axis=1)
+        return Estimates(value=value, mean=action, std=std)
+
+    def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
+        """The critics learn to peak at the action too, or they would soon lead the actor away."""
+        features, shown = self.encode(batch.observation), batch.action["continuous"]
+        offset = 0.5 * self.draw_noise(key, shown.shape[:1])
+        other = tf.clip_by_value(shown + offset, -self._reach, self._reach)
+        distance = tf.reduce_sum(tf.square(other - shown), axis=1)
+        value = self.reward_normalizer(batch.value)
+        errors = tf.square(self.critics(features, shown) - value[:, None])
+        errors += tf.square(self.critics(features, other) - (value - distance)[:, None])
+        miss = tf.reduce_sum(tf.square(self.policy(features, 0.0)[0] - shown), axis=1)
+        return Loss(miss + 0.5 * tf.reduce_sum(errors, axis=1))
 
     def _make_critics(self, network: SubNetwork) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
         """From features and actions to two estimates `[B, 2]` of their value."""

@@ -38,6 +38,7 @@ class EnvAdapter:
         self.env = env
         self.name = name
         self.info: Mapping[str, Any] = {}  # From the latest `reset` or `step`.
+        self.observation: Any = None  # Likewise, as the environment gave it.
         self.totals = InfoTotals()  # Of the numbers in `info`. Its owner may replace or share it.
         self.moves_again = False  # In a game, after a step: whether the mover has the turn still.
         self._to_play: Any = None
@@ -138,6 +139,7 @@ class EnvAdapter:
             if self.env.action_space is not self._action_space:
                 self.require_first_action_space()
             rows.write(row, observation)
+            self.observation = observation
             try:
                 reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
             except (TypeError, ValueError):
@@ -218,10 +220,10 @@ class EnvAdapter:
             result = self.env.reset(seed=None if seed is None else int(seed))
         is_pair = isinstance(result, tuple) and len(result) == 2
         if is_pair and isinstance(result[1], Mapping):
-            observation, self.info = result
+            self.observation, self.info = result
             self._to_play = copy.copy(self.info.get(TO_PLAY))
             self._reset_named_the_turn = self._to_play is not None
-            return observation
+            return self.observation
         if is_pair and not _fits(self.env.observation_space, result):
             raise ContractError(not_a_dict(result[1], "reset"))
         raise ContractError(f"`reset` did not return `(observation, info)`. {OLD_API}")

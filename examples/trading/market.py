@@ -1,7 +1,7 @@
 """Trading on a file of prices. In this folder:
 
 rlapp train trading.toml --run-dir runs/trading
-rlapp eval --checkpoint runs/trading --env-kwarg prices=test.csv
+rlapp eval runs/trading --env-kwarg prices=test.csv
 
 The prices are made up, with a pull toward their recent mean that real ones do not have.
 """

@@ -1,10 +1,10 @@
-"""`rlapp eval`: scores a checkpoint."""
+"""`rlapp eval`: scores a run or a baseline."""
 
 import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 from tqdm import tqdm
@@ -12,25 +12,39 @@ from tqdm import tqdm
 from rlapp.cli.options import COUNT, env_kwarg_option, json_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
-    checkpoint_option,
     device_option,
-    env_option,
     episode_seed_option,
     last_option,
+    run_argument,
     seed_option,
     simulations_option,
 )
+from rlapp.cli.wrapping import beside, fill
 
 if TYPE_CHECKING:
+    from rlapp.runs.evaluation.baselines import Baseline
     from rlapp.runs.evaluation.report import EvalReport
+    from rlapp.runs.policy import Policy
 
 _EPISODES = 100
 _MOST_SEEDS_SHOWN = 5
 
 
 @click.command("eval")
-@checkpoint_option
+@run_argument(required=False)
 @last_option
+@click.option(
+    "--policy",
+    "baseline",
+    metavar="random|MODULE:FUNCTION",
+    help="Score a baseline, in --env or in RUN's environment. The function takes an observation "
+    "and returns an action.",
+)
+@click.option(
+    "--against",
+    metavar="RUN|random|MODULE:FUNCTION",
+    help="Have this play the same episodes, and compare the two.",
+)
 @click.option(
     "--episodes",
     type=COUNT,
@@ -40,7 +54,9 @@ _MOST_SEEDS_SHOWN = 5
 @seed_option
 @episode_seed_option
 @click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the likeliest.")
-@env_option
+@click.option(
+    "--env", metavar="ID", help="Play another environment with the same spaces, or a baseline's."
+)
 @env_kwarg_option
 @click.option(
     "--max-episode-steps",
@@ -63,11 +79,20 @@ _MOST_SEEDS_SHOWN = 5
     metavar="FILE",
     help="Film the episodes in an .mp4 or .gif file.",
 )
+@click.option(
+    "--record",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write the episodes in a new folder, as a Minari dataset.",
+)
 @device_option()
 @json_option
 def command(
-    path: Path,
+    path: Path | None,
     last: bool,
+    baseline: str | None,
+    against: str | None,
+    record: Path | None,
     episodes: int | None,
     seed: int,
     stochastic: bool,
@@ -82,19 +107,37 @@ def command(
     device: str,
     as_json: bool,
 ) -> None:
-    """Score a checkpoint in its Gymnasium environment."""
+    """Score a policy in its Gymnasium environment.
+
+    RUN is a run folder, for its best checkpoint, or one checkpoint.
+    """
     from rlapp.configs.documents import parse_assignments
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.outputs import check_outputs
+    from rlapp.runs.evaluation.recorder import check_record_path
     from rlapp.runs.policy import load
 
     check_outputs(render, video)
+    if record:
+        check_record_path(record)
     arguments = parse_assignments(env_kwargs)
     episodes = episodes or (SHOWN_EPISODES if render or video else _EPISODES)
     episodes = episodes if episode_seed is None else 1
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
-        policy = load(path, last=last, env=env, simulations=simulations, device=device)
-        with tqdm(total=episodes, unit="episode", leave=False, disable=None) as bar:
+        policy: Policy | Baseline
+        if baseline is not None:
+            if last or simulations is not None:
+                raise click.UsageError("--last and --simulations are for a run, not for --policy.")
+            policy = _open_baseline(baseline, path, env, arguments)
+            name, age = policy.name, ""
+        elif path:
+            policy = load(path, last=last, env=env, simulations=simulations, device=device)
+            name, age = policy.config.agent, f" after {policy.steps:,} steps"
+        else:
+            raise click.UsageError("Give a RUN to score, or a baseline with --policy and --env.")
+        with tqdm(
+            total=episodes * (2 if against else 1), unit="episode", leave=False, disable=None
+        ) as bar:
 
             def show_progress(done: int) -> None:
                 if done > bar.n:
@@ -112,27 +155,53 @@ def command(
                 render=render,
                 video=video,
                 on_progress=show_progress,
+                against=against,
+                record=record,
             )
-    if video:
-        click.echo(f"Wrote {video}", err=True)
+    for written in filter(None, (video, record)):
+        click.echo(f"Wrote {written}", err=True)
     if as_json:
         click.echo(json.dumps(report.to_dict(), allow_nan=False))
         return
-    click.echo(
-        f"{policy.config.agent} on {report.env} after {policy.steps:,} steps: "
-        f"{report.episodes:,} {report.mode} episode{'s' * (report.episodes > 1)}"
-    )
-    for label, text in _summary(report, opponent or policy.config.eval.opponent).items():
-        click.echo(f"  {label:<13} {text}")
+    mode = "" if baseline else f"{report.mode} "
+    played = f"{report.episodes:,} {mode}episode{'s' * (report.episodes > 1)}"
+    click.echo(fill(f"{name} on {report.env}{age}: {played}", keep=[played]))
+    _show(_summary(report, opponent or policy.config.eval.opponent))
+    if comparison := report.against:
+        click.echo(f"\nAgainst {comparison.policy}, in the same episodes:")
+        difference = _with_interval(comparison.difference, comparison.ci95, comparison.differences)
+        theirs = comparison.report
+        _show({"Its mean": _with_interval(theirs.mean, theirs.ci95, theirs.returns)})
+        _show({"Difference": difference})
+        click.echo(f"\n{fill(comparison.verdict, keep=[comparison.policy])}")
+
+
+def _open_baseline(
+    name: str, run: Path | None, env: str | None, env_kwargs: dict[str, Any]
+) -> "Baseline":
+    from rlapp.runs.evaluation.baselines import Baseline
+    from rlapp.runs.storage.lookup import find_checkpoint
+
+    if run is None:
+        return Baseline.on(name, env, env_kwargs)
+    return Baseline(name, find_checkpoint(run).config, env, env_kwargs)
+
+
+def _show(lines: dict[str, str]) -> None:
+    for label, text in lines.items():
+        click.echo(beside(f"  {label:<13} ", text))
+
+
+def _with_interval(mean: float, interval: list[float], values: list[float]) -> str:
+    low, high = map(_number, interval)
+    return _number(mean) + f" (95% interval {low} to {high})" * (len(values) > 1)
 
 
 def _summary(report: "EvalReport", opponent: str) -> dict[str, str]:
     arguments = ", ".join(f"{key}={value!r}" for key, value in report.env_kwargs.items())
     lines = {"Arguments": arguments} if arguments else {}
-    lines["Mean return"] = _number(report.mean)
+    lines["Mean return"] = _with_interval(report.mean, report.ci95, report.returns)
     if report.episodes > 1:
-        low, high = map(_number, report.ci95)
-        lines["Mean return"] += f" (95% interval {low} to {high})"
         least, most = _number(min(report.returns)), _number(max(report.returns))
         spread = f"standard deviation {_number(report.std)}, from {least} to {most}"
         lines["Spread"] = spread if len(set(report.returns)) > 1 else "none"

@@ -11,6 +11,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from rlapp.cli.wrapping import format_message
 from rlapp.errors import RlappError
 from rlapp.system.gpus import allow_hiding_gpus
 from rlapp.system.streams import guard_streams
@@ -38,8 +39,7 @@ class _MessageHandler(logging.Handler):
     """Prints the library's messages on stderr, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        tqdm.write(format_message(record), file=sys.stderr)
 
 
 class _Commands(click.Group):

@@ -11,14 +11,6 @@ from rlapp.system.gpus import DEVICES
 
 SHOWN_EPISODES = 3
 
-checkpoint_option = click.option(
-    "--checkpoint",
-    "path",
-    type=click.Path(path_type=Path),
-    required=True,
-    metavar="PATH",
-    help="A run folder (its best checkpoint), or one checkpoint.",
-)
 last_option = click.option(
     "--last", is_flag=True, help="Take a run's newest checkpoint, not its best."
 )

@@ -65,8 +65,8 @@ def command(
     Close the window or press Esc to stop early.
     """
     from rlapp.configs.documents import parse_assignments
-    from rlapp.runs.evaluation.evaluate import Episodes, watch
     from rlapp.runs.evaluation.outputs import check_outputs
+    from rlapp.runs.evaluation.scoring import Episodes, watch
     from rlapp.runs.policy import load
 
     check_outputs(video is None, video)

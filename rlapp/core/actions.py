@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.records import Tensors
-from rlapp.core.spaces import EnvDescription, Leaf
+from rlapp.core.spaces import Arrays, EnvDescription, Leaf
 
 _WIDEST_SCALED_RANGE = 1e6  # Wider bounds mean "unbounded", as float32's maximum does.
 _LARGEST_VALUE = 1e30
@@ -36,17 +36,54 @@ def to_env(description: EnvDescription, action: Tensors) -> Tensors:
         if is_discrete:
             values += np.concatenate([leaf.bounds[0].astype(np.int64).ravel() for leaf in leaves])
         else:
-            values = _into_bounds(values, leaves)
+            values = continuous_to_env(description, values)
         columns = tf.split(values, [leaf.size for leaf in leaves], 1) if leaves[1:] else [values]
         for leaf, part in zip(leaves, columns, strict=True):
             parts[leaf.name] = tf.reshape(part, [-1, *leaf.shape])
     return {leaf.name: parts[leaf.name] for leaf in description.actions.leaves}
 
 
+def from_env(description: EnvDescription, leaves: Sequence[np.ndarray]) -> Arrays:
+    """The inverse of `to_env`, from one `[B, *leaf.shape]` array for each leaf."""
+    discrete, continuous = [], []
+    for leaf, values in zip(description.actions.leaves, leaves, strict=True):
+        if leaf.choices is None:
+            low, high = _bounds([leaf])
+            centre, scale = _centre_and_scale(low, high)
+            inside = np.clip(values.reshape(-1, leaf.size), low, high)
+            continuous.append(((inside - centre) / np.where(scale, scale, 1)).astype(np.float32))
+        else:
+            index = values.astype(np.int64) - leaf.bounds[0].astype(np.int64)
+            discrete.append(index.reshape(-1, leaf.size))
+    parts = {"discrete": discrete, "continuous": continuous}
+    return {kind: np.hstack(columns) for kind, columns in parts.items() if columns}
+
+
+def continuous_to_env(description: EnvDescription, values: tf.Tensor) -> tf.Tensor:
+    """As `to_env`, for the continuous elements `[B, C]` alone, which stay side by side."""
+    return _into_bounds(values, _continuous_leaves(description))
+
+
+def continuous_scale(description: EnvDescription) -> np.ndarray:
+    """For each continuous element, what one of the agent's units is in the environment's."""
+    return _centre_and_scale(*_bounds(_continuous_leaves(description)))[1]
+
+
 def is_bounded(description: EnvDescription) -> np.ndarray:
     """For each continuous element, whether [-1, 1] spans all its values."""
-    low, high = _bounds([leaf for leaf in description.actions.leaves if leaf.choices is None])
+    low, high = _bounds(_continuous_leaves(description))
     return high - low <= _WIDEST_SCALED_RANGE
+
+
+def _continuous_leaves(description: EnvDescription) -> list[Leaf]:
+    return [leaf for leaf in description.actions.leaves if leaf.choices is None]
+
+
+def _centre_and_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    bounded = high - low <= _WIDEST_SCALED_RANGE
+    inside = np.clip(0.0, low + 1.0, high - 1.0)
+    centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)
+    return centre, np.where(bounded, (high - low) / 2, 1.0).astype(np.float32)
 
 
 def _bounds(leaves: Sequence[Leaf]) -> np.ndarray:
@@ -61,9 +98,7 @@ def _into_bounds(value: tf.Tensor, leaves: Sequence[Leaf]) -> tf.Tensor:
     value = tf.where(tf.abs(value) < _LARGEST_VALUE, value, 0.0)
     low, high = _bounds(leaves)
     bounded = high - low <= _WIDEST_SCALED_RANGE
-    inside = np.clip(0.0, low + 1.0, high - 1.0)
-    centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)
-    scale = np.where(bounded, (high - low) / 2, 1.0).astype(np.float32)
+    centre, scale = _centre_and_scale(low, high)
     value = centre + scale * value
     # A lone bound reflects. Were it to clip, wide noise would push the mean out past it, to where
     # every sample gives the same action and no gradient leads back.

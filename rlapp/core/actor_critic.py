@@ -6,8 +6,18 @@ import tensorflow as tf
 from rlapp.core.agent import Agent
 from rlapp.core.distributions import PolicyHead, Product
 from rlapp.core.networks import SubNetwork, chain
-from rlapp.core.records import Decision, Nest, Tensors, Transition, merge_axes, repeated
+from rlapp.core.records import (
+    Decision,
+    Demonstration,
+    Estimates,
+    Nest,
+    Tensors,
+    Transition,
+    merge_axes,
+    repeated,
+)
 from rlapp.core.spaces import MASK
+from rlapp.core.stages import Loss
 
 
 class ActorCritic:
@@ -22,6 +32,8 @@ class ActorCritic:
         if self.carry_size:
             self._gru_input = encoder.dense("memory_input", self.carry_size, "tanh")
             self._gru_cell = encoder.add("memory", _gru_cell(encoder, self.carry_size))
+            agent.cloning_steps = agent.settings.rollout_steps
+        self._has_critic, self._normalize_reward = with_critic, agent.reward_normalizer
         self._actor = chain(
             actor.hidden("hidden"), actor.head("output", self.head.output_size, gain=0.01)
         )
@@ -86,6 +98,33 @@ class ActorCritic:
         if self.carry_size:
             extras |= {"carry": carry, "next_carry": next_carry}
         return Decision(action, next_carry, extras)
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        features, _ = self.features(observation, carry)
+        outputs = self._actor(features)
+        estimates = Estimates(
+            self.head.probabilities(outputs, observation.get(MASK)),
+            self.value(features) if self._has_critic else None,
+        )
+        if self._log_std is None:
+            return estimates
+        mean = outputs[:, -self.head.continuous_size :]
+        return estimates._replace(mean=mean, std=tf.exp(self._log_std) + tf.zeros_like(mean))
+
+    def cloning_loss(self, batch: Demonstration) -> Loss:
+        """-log pi(a|s), and the critic's error. The spread is left alone, to explore with later."""
+        if self.carry_size:
+            first_carry = repeated(self.initial_carry(), batch.reward.shape[0])
+            features = self.sequence_features(batch.observation, first_carry, batch.terminated)
+            batch = merge_axes(batch)
+        else:
+            features, _ = self.features(batch.observation)
+        log_std = None if self._log_std is None else tf.stop_gradient(self._log_std)
+        policy = self.head.distribution(self._actor(features), log_std, batch.observation.get(MASK))
+        total = -policy.log_prob(batch.action)
+        if self._has_critic:
+            total += 0.5 * tf.square(self.value(features) - self._normalize_reward(batch.value))
+        return Loss(total, weight=batch.weight)
 
     def rollout_values(self, rollout: Transition) -> tuple[tf.Tensor, tf.Tensor]:
         """The values `[T, B]` of each step's observation, and of its true successor."""

@@ -17,9 +17,9 @@ from rlapp.core.known_rules import KnownRules
 from rlapp.core.networks import SubNetwork
 from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer
 from rlapp.core.packing import Packing
-from rlapp.core.records import Decision, Nest, Tensors
+from rlapp.core.records import Decision, Demonstration, Estimates, Nest, Tensors
 from rlapp.core.spaces import EnvDescription
-from rlapp.core.stages import Stage
+from rlapp.core.stages import Loss, Stage
 from rlapp.core.state import find_variables
 from rlapp.core.vision import convolved_images
 from rlapp.errors import UsageError
@@ -46,6 +46,7 @@ class Agent(ABC):
     tracks_episodes = False  # Whether it needs `Buffer.sample_later`.
     standardize_advantages = False  # Of `samples["advantage"]`, by `samples["weight"]` if any.
     normalizes_rewards_by = "returns"  # Or "rewards": see `RewardNormalizer`.
+    cloning_steps: int | None = None  # The length of the windows that `cloning_loss` takes, if any.
     # If its settings say `needs_rules`: set after `__init__`, unless a saved policy has none.
     rules: KnownRules | None = None
 
@@ -141,7 +142,28 @@ class Agent(ABC):
     def stages(self) -> Sequence[Stage]:
         """What each gradient step does, in order."""
 
+    # Learning from demonstrations.
+
+    def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
+        """Trains all its networks before the run. By default, pulls `act` toward each action."""
+        if self.description.mask_size or tf.nest.flatten(self.initial_carry()):
+            raise UsageError(
+                f"To learn from demonstrations, {self.config.agent} needs a `cloning_loss`. The "
+                "default serves only continuous actions, and an agent with no carry."
+            )
+        action = self.act(batch.observation, (), None, tf.ones([])).action["continuous"]
+        distance = tf.reduce_sum(tf.square(action - batch.action["continuous"]), axis=1)
+        return Loss(batch.weight * distance)
+
+    def demonstration_extras(self, steps: Demonstration) -> Nest:
+        """For the replay: the `extras` that `act` would have given with these `[N]` steps."""
+        return ()
+
     # Reporting.
+
+    def explain(self, observation: Tensors, carry: Nest) -> Estimates:
+        """What lies behind the greedy action, for `Policy.explain`."""
+        return Estimates()
 
     def summary(self) -> dict[str, str]:
         """Labelled lines to show as the run starts."""

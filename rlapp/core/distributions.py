@@ -128,6 +128,14 @@ class PolicyHead:
         gaussian = Gaussian(means, tf.identity(log_std)) if self.continuous_size else None
         return Product(self._groups, choices, gaussian)
 
+    def probabilities(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor | None:
+        """`[B, choices]`, as a mask is laid out. None if no element is discrete."""
+        if not self._logit_count:
+            return None
+        logits = outputs[:, : self._logit_count]
+        logits = logits if mask is None else tf.where(mask, logits, ILLEGAL_LOGIT)
+        return tf.concat([tf.nn.softmax(x) for x in tf.split(logits, self._choices.tolist(), 1)], 1)
+
     def acting_distribution(
         self, outputs: tf.Tensor, log_std: tf.Tensor | None, mask: tf.Tensor | None
     ) -> Product:

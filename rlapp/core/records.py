@@ -39,6 +39,35 @@ class Transition(NamedTuple):
         return self.terminated | self.truncated
 
 
+class Estimates(NamedTuple):
+    """What an agent knows of a batch of observations. Values are of normalised rewards."""
+
+    probabilities: tf.Tensor | None = None  # [B, A] the choices of every element, side by side
+    value: tf.Tensor | None = None  # [B]
+    q_values: tf.Tensor | None = None  # [B, A]
+    mean: tf.Tensor | None = None  # [B, C] of the continuous elements, in the agent's units
+    std: tf.Tensor | None = None  # [B, C]
+    visits: tf.Tensor | None = None  # [B, A]
+    # The actions [B, L, ...] that a search expects, and which [B, L] of them are real.
+    best_line: tuple[Tensors, tf.Tensor] | None = None
+    # If it weighs sampled actions, those [B, A, ...]. Each `A` above then counts them.
+    candidates: Tensors | None = None
+
+
+class Demonstration(NamedTuple):
+    """Recorded steps to clone: `[N]` single ones, or `[N, L]` if the agent has `cloning_steps`."""
+
+    observation: Tensors
+    action: Tensors  # in the agent's units
+    reward: tf.Tensor  # raw
+    value: tf.Tensor  # the raw discounted return from here on, for the one who moves
+    next_observation: Tensors
+    terminated: tf.Tensor
+    moves_again: tf.Tensor  # bool: always true if there is one player
+    is_real: tf.Tensor  # float32: 0 after the episode's end, where its last step is repeated
+    weight: tf.Tensor  # float32: as `is_real`, and 0 for an opponent's move, not to be cloned
+
+
 def merge_axes(nest: Nest) -> Nest:
     """Every `[M, N, ...]` tensor of `nest` as `[M * N, ...]`."""
     return tf.nest.map_structure(

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.actions import to_env
+from rlapp.core.actions import continuous_scale, continuous_to_env, to_env
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced, uses_xla
 from rlapp.core.packing import Packing
 from rlapp.core.randomness import make_key
-from rlapp.core.records import Nest
+from rlapp.core.records import Nest, Tensors, merge_axes
 from rlapp.core.spaces import Arrays
 from rlapp.core.vision import convolved_images
 from rlapp.system.gpus import allowing_tf32
 
 _NOISE_BLOCK = 256  # Steps of noise drawn in one call.
+_MOST_ROWS, _MOST_BYTES = 4096, 2**24  # Of the observations in one compiled call.
 
 Leaves = list[np.ndarray]  # A nest, flattened: a call from Python pays for each level of nesting.
 
@@ -34,6 +35,7 @@ class Actor:
         self.first_carry: Leaves = [np.asarray(x) for x in tf.nest.flatten(self._carry_nest)]
         self._noise_nest: Nest = None  # Known once some has been drawn.
         self._functions: dict[Any, Any] = {}
+        self._estimates = traced(self._in_env_units, self._xla)
 
     def batch(self, stochastic: bool, width: int | None = None) -> "PolicyBatch":
         images = convolved_images(self.agent.description, self.agent.config).values()
@@ -54,14 +56,71 @@ class Actor:
             outputs = [x.numpy() for x in self._functions[signature](*map(tf.constant, inputs))]
         return outputs[len(carry) :], outputs[: len(carry)]
 
+    def act_on_rows(
+        self, observation: Arrays, carry: Leaves, seed: int | None
+    ) -> tuple[Leaves, Leaves]:
+        """As `act`, for any number of rows, and greedily without a `seed`.
+
+        XLA compiles for each size, so the rows are padded to a power of two.
+        """
+        count = len(next(iter(observation.values())))
+        if not count:
+            leaves = self.agent.description.actions.leaves
+            return [np.zeros((0, *leaf.shape), leaf.action_dtype) for leaf in leaves], carry
+        fitting = _MOST_BYTES // sum(x[0].nbytes for x in observation.values())
+        width = 1 << (min(count, _MOST_ROWS, max(fitting, 1)) - 1).bit_length()
+        pieces = []
+        for start in range(0, count, width):
+            rows, noise = np.minimum(start + np.arange(width), count - 1), None
+            if seed is not None:
+                noise = [x[0] for x in self._draw(make_key(seed, "act", start), (1, width))]
+            seen = {name: x[rows] for name, x in observation.items()}
+            pieces.append(self.act(seen, [x[rows] for x in carry], noise))
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *pieces)
+
+    def explain(self, observation: Arrays, carry: Leaves) -> tuple[Arrays, dict[str, Any]]:
+        """For one unbatched observation: the greedy action, and the fields of `Estimates`."""
+        observation, carry = tf.nest.map_structure(
+            lambda x: np.asarray(x)[None], (observation, carry)
+        )
+        leaves = self.agent.description.actions.leaves
+        action = zip(leaves, self.act(observation, carry, None)[0], strict=True)
+        with tf.device(self.device), allowing_tf32(self.agent.config.tf32):
+            found = self._estimates(self._packing.pack(observation), carry)
+        found = tf.nest.map_structure(lambda x: x.numpy()[0], found)
+        return {leaf.name: x[0] for leaf, x in action}, found
+
     def noise(self, seed: int) -> Iterator[Leaves]:
         """One episode's noise, step by step."""
         for block in itertools.count():
-            with tf.device(self.device):
-                drawn = self.agent.draw_noise(make_key(seed, "act", block), (_NOISE_BLOCK, 1))
-            self._noise_nest, arrays = drawn, [x.numpy() for x in tf.nest.flatten(drawn)]
+            arrays = self._draw(make_key(seed, "act", block), (_NOISE_BLOCK, 1))
             for step in range(_NOISE_BLOCK):
                 yield [values[step, 0] for values in arrays]
+
+    def _draw(self, key: tf.Tensor, shape: tuple[int, int]) -> Leaves:
+        with tf.device(self.device):
+            self._noise_nest = self.agent.draw_noise(key, shape)
+        return [x.numpy() for x in tf.nest.flatten(self._noise_nest)]
+
+    def _in_env_units(self, observation: Tensors, carry: list[tf.Tensor]) -> dict[str, Any]:
+        agent, description = self.agent, self.agent.description
+        found = agent.explain(observation, tf.nest.pack_sequence_as(self._carry_nest, carry))
+
+        def env_actions(actions: Tensors) -> Tensors:  # [1, L, ...]
+            return {name: x[None] for name, x in to_env(description, merge_axes(actions)).items()}
+
+        known = {name: x for name, x in found._asdict().items() if x is not None}
+        for name in known.keys() & {"value", "q_values"}:
+            known[name] *= agent.reward_normalizer.scale()
+        if found.mean is not None:
+            known["mean"] = continuous_to_env(description, found.mean)
+        if found.std is not None:
+            known["std"] = found.std * continuous_scale(description)
+        if found.candidates:
+            known["candidates"] = env_actions(found.candidates)
+        if found.best_line:
+            known["best_line"] = (env_actions(found.best_line[0]), found.best_line[1])
+        return known
 
     def _compile(self, fields: tuple[str, ...], greedy: bool, inputs: Leaves) -> Any:
         description = self.agent.description
@@ -95,6 +154,9 @@ class PolicyBatch:
         for carry, first in zip(self._carry, self._actor.first_carry, strict=True):
             carry[slot] = first
         self._noise[slot] = self._actor.noise(seed)
+
+    def carry_of(self, slot: int) -> Leaves:
+        return [carry[slot] for carry in self._carry]
 
     def act(self, observations: dict[int, Arrays]) -> dict[int, Arrays]:
         """The action of each slot that is given an observation. The others stand still."""

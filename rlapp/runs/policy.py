@@ -1,8 +1,6 @@
 """A trained policy: raw observations in, the environment's own actions out."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,15 +10,15 @@ import numpy as np
 from rlapp.configs.agent_lookup import agent_title, built_in_agents
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config, section_of
-from rlapp.core.spaces import MASK
+from rlapp.core.spaces import Arrays, Leaf
 from rlapp.core.stored_spaces import same_spaces
-from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.masks import flatten_mask
-from rlapp.envs.hosted.observations import ObservationRows
 from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
+from rlapp.runs.explanation import Explanation, explanation_of
+from rlapp.runs.policy_base import EnvFactory, PolicyBase
+from rlapp.runs.policy_inputs import has_one_of, many_observations, one_observation
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.system.gpus import device_kind
@@ -31,14 +29,13 @@ if TYPE_CHECKING:
     from rlapp.core.known_rules import KnownRules
     from rlapp.runs.acting import Actor, PolicyBatch
 
-EnvFactory = Callable[..., Any]  # Makes an environment of any kind.
 _SIMULATIONS, _PLAY_SIMULATIONS = "simulations", "play_simulations"
 
 logger = logging.getLogger(__name__)
 
 
-class Policy:
-    """Get one from `rlapp.load`. Only `act` and `reset` are public; the rest is internal."""
+class Policy(PolicyBase):
+    """Get one from `rlapp.load`. `act`, `act_batch`, `explain` and `reset` are public."""
 
     def __init__(
         self,
@@ -60,6 +57,7 @@ class Policy:
         self.device = device
         self._seeds = np.random.default_rng()
         self._episode: PolicyBatch | None = None
+        self._batch_carry: list[np.ndarray] = []  # Of the rows of `act_batch`.
         self._stand_ins: dict[str, Policy | None] = {}  # By the recipe whose rules each has.
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
@@ -71,30 +69,59 @@ class Policy:
                 with masks needs it, unless they are inside the observation.
             stochastic: Sample the action, instead of taking the likeliest.
         """
-        if self._episode is None:
-            self._episode = self._actor.batch(stochastic, width=1)
-            self._episode.start(0, int(self._seeds.integers(2**62)))
-        self._episode.stochastic = stochastic
-        action = self._episode.act({0: self._as_arrays(observation, mask)})[0]
-        layout = self.description.actions
-        return layout.unflatten([action[leaf.name] for leaf in layout.leaves])
+        arrays, episode = (
+            one_observation(self.description, observation, mask),
+            self._current_episode(),
+        )
+        episode.stochastic = stochastic
+        return self._as_action(episode.act({0: arrays})[0])
+
+    def act_batch(
+        self,
+        observations: Any,
+        masks: Any = None,
+        stochastic: bool = False,
+        episode_starts: Any = None,
+    ) -> Any:
+        """The actions for `N` observations: an array `[N, ...]`, or a dict or tuple of them.
+
+        Args:
+            observations: An array `[N, ...]`, or a dict or tuple of them, as a Gymnasium vector
+                environment gives. A list of single observations serves too.
+            masks: One mask for each observation, as for `act`.
+            stochastic: Sample the actions, instead of taking the likeliest.
+            episode_starts: `N` flags. A recurrent policy keeps a memory for each row from call to
+                call, and clears those of the rows that are flagged.
+        """
+        arrays = many_observations(self.description, observations, masks)
+        count, layout = len(next(iter(arrays.values()))), self.description.actions
+        carry = self._carry_of_rows(count, episode_starts)
+        seed = int(self._seeds.integers(2**62)) if stochastic else None
+        leaves, self._batch_carry = self._actor.act_on_rows(arrays, carry, seed)
+        if has_one_of(layout):
+            return layout.unflatten_batch(leaves)
+        return layout.nest(list(map(Leaf.declared_array, layout.leaves, leaves)))
+
+    def explain(self, observation: Any, mask: Any = None) -> Explanation:
+        """The action that `act` would take now, and all that the agent knows of it.
+
+        It takes what `act` takes, and leaves a recurrent policy's memory as it is.
+        """
+        arrays = one_observation(self.description, observation, mask)
+        carry = self._episode.carry_of(0) if self._episode else self._actor.first_carry
+        action, found = self._actor.explain(arrays, carry)
+        legal = self.description.mask_in(arrays)
+        return explanation_of(self.description, self._as_action(action), found, legal)
 
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode: clears a recurrent policy's memory. `seed` fixes its sampling."""
-        self._episode = None
+        self._episode, self._batch_carry = None, []
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
 
     def batch(self, stochastic: bool) -> "PolicyBatch":
         """Slots for several episodes side by side."""
         return self._actor.batch(stochastic)
-
-    @cached_property
-    def recipe(self) -> EnvRecipe:
-        return self.recipe_for(None, {})
-
-    def recipe_for(self, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]) -> EnvRecipe:
-        return EnvRecipe.for_evaluation(self.config, self.env if env is None else env, env_kwargs)
 
     def playing_in(self, recipe: EnvRecipe) -> "Policy":
         """Itself or, if it plans with other rules than `recipe`'s, a copy that has those."""
@@ -127,37 +154,37 @@ class Policy:
             other.agent.rules, other.recipe = env.known_rules(), recipe
         return other
 
-    @contextmanager
-    def opened_instances(self) -> Iterator[Instances]:
-        with nullcontext(self.instances) if self.instances else Instances() as instances:
-            instances.follow(self.config)
-            yield instances
-
     @cached_property
     def _actor(self) -> "Actor":
         from rlapp.runs.acting import Actor
 
         return Actor(self.agent, self.device)
 
-    def _as_arrays(self, observation: Any, mask: Any) -> dict[str, np.ndarray]:
-        fields = self.description.observation_fields
-        arrays = {name: np.ones((1, *shape), dtype) for name, (shape, dtype) in fields.items()}
-        rows = ObservationRows(self.description, list(arrays.values()))
-        try:
-            rows.write(0, observation)
-        except ContractError as error:
-            raise UsageError(f"The policy cannot act on this observation: {error}") from None
-        if fault := rows.find_fault():
-            raise UsageError(f"The policy cannot act on this observation: {fault[1]}")
-        unbatched = {name: array[0] for name, array in arrays.items()}
-        if mask is not None:
-            unbatched[MASK] = flatten_mask(self.description, mask)
-        elif self.description.masked:
-            raise UsageError(
-                "This policy was trained with action masks. Pass the legal actions, as in "
-                '`policy.act(observation, mask=info["action_mask"])`.'
-            )
-        return unbatched
+    def _carry_of_rows(self, count: int, episode_starts: Any) -> list[np.ndarray]:
+        carry = [np.repeat(first[None], count, axis=0) for first in self._actor.first_carry]
+        starts = (
+            np.zeros(count, bool) if episode_starts is None else np.asarray(episode_starts, bool)
+        )
+        if starts.shape != (count,):
+            raise UsageError(f"`episode_starts` should hold {count} flags, one for each row.")
+        for fresh, kept in zip(carry, self._batch_carry, strict=False):
+            if len(kept) != count:
+                raise UsageError(
+                    f"This policy remembers {len(kept)} episodes, and is given {count} "
+                    "observations. Call `policy.reset()` before a batch of another size."
+                )
+            fresh[~starts] = kept[~starts]
+        return carry
+
+    def _as_action(self, action: Arrays) -> Any:
+        layout = self.description.actions
+        return layout.unflatten([action[leaf.name] for leaf in layout.leaves])
+
+    def _current_episode(self) -> "PolicyBatch":
+        if self._episode is None:
+            self._episode = self._actor.batch(stochastic=False, width=1)
+            self._episode.start(0, int(self._seeds.integers(2**62)))
+        return self._episode
 
 
 def load(

@@ -6,6 +6,7 @@ _PLUMBING = (
     "importlib",
     "rlapp.core",
     "rlapp.system",
+    "rlapp.runs.evaluation.baselines",
     "rlapp.envs.hosted",
     "rlapp.envs.batched",
     "rlapp.envs.compiled",

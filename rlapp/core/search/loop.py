@@ -78,14 +78,21 @@ def search(
     `temperature`, which may be 0. A node with no legal action, such as a finished game, is searched
     as if all were legal.
     """
+    rule = rule_for(root, settings, noise, temperature)
+    return conclude(grow(root, step, rule, settings.simulations), rule)
+
+
+def rule_for(
+    root: Root, settings: SearchSettings, noise: Tensors | None, temperature: tf.Tensor | float
+) -> Puct | Gumbel:
     legal = tf.ones_like(root.logits, tf.bool) if root.legal is None else _opened(root.legal)
-    rule = (
-        Puct(settings, legal, noise, temperature)
-        if settings.search == "puct"
-        else Gumbel(settings, legal, noise)
-    )
-    tree = grow(root, step, rule, settings.simulations)
-    searched = trees.read(tree, tf.zeros_like(root.value, tf.int32))
+    if settings.search == "puct":
+        return Puct(settings, legal, noise, temperature)
+    return Gumbel(settings, legal, noise)
+
+
+def conclude(tree: trees.Tree, rule: Puct | Gumbel) -> SearchResult:
+    searched = trees.read(tree, tf.zeros_like(tree.links[0, :, 0]))
     action, policy = rule.conclude(searched)
     depth = tf.cast(trees.deepest(tree), tf.float32)
     q = tf.where(searched.visits > 0, searched.q, searched.value)

@@ -94,6 +94,21 @@ def state_of(tree: Tree, node: tf.Tensor) -> Nest:
     return tf.nest.map_structure(lambda table: _gather(table, node), tree.states)
 
 
+def child(tree: Tree, node: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """The node [B] that this edge leads to, or the root if it is untried."""
+    leads_there = (tree.links[..., 0] == node) & (tree.links[..., 1] == action)
+    return tf.argmax(tf.cast(leads_there, tf.float32), 0, tf.int32)
+
+
+def is_chance(tree: Tree, node: tf.Tensor) -> tf.Tensor:
+    return _gather(tree.outputs, node)[:, -1] > 0
+
+
+def is_end(tree: Tree, node: tf.Tensor) -> tf.Tensor:
+    """Whether nothing counts after the step into `node` [B]. The root's discount is 0 too."""
+    return _gather(tree.outputs, node)[:, -2] == 0
+
+
 def deepest(tree: Tree) -> tf.Tensor:
     return tf.reduce_max(tree.links[..., 2], 0)
 

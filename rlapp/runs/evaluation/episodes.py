@@ -66,6 +66,7 @@ class Episode:
     turn: Turn | None = None  # If there are several agents, which decide one after another.
     success: float = math.nan
     ended: bool = False
+    last_step: tuple[Arrays, float, bool, bool] | None = None  # Action, reward and the two ends.
 
     @property
     def length(self) -> int:
@@ -79,6 +80,7 @@ class Episode:
         self.observation, reward, terminated, truncated, success, moves_again = result
         self.total += -float(reward) if self.opponent_to_move else float(reward)
         self.decisions += 1
+        self.last_step = (action, float(reward), terminated, truncated)
         self.ended = terminated or truncated
         if not math.isnan(success):
             self.success = float(success)

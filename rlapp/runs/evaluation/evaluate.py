@@ -1,76 +1,38 @@
-"""Scores or shows a policy in the real Gymnasium environment."""
+"""`rlapp.evaluate`: opens a policy or a baseline, scores it, and compares it with another."""
 
-import itertools
-from collections.abc import Callable, Container, Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+import copy
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rlapp.configs.schema import EARLIER, Config, EvalSettings
-from rlapp.core.info_numbers import InfoTotals
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.restarts import Restarts
-from rlapp.envs.hosted.slots import Slots
-from rlapp.errors import UsageError
-from rlapp.runs.evaluation.episodes import (
-    Episode,
-    EpisodeError,
-    HistoryMattersError,
-    Match,
-    Player,
-    PolicyPlayer,
-    Result,
-    episode_seed,
-)
-from rlapp.runs.evaluation.frames import prepare_to_render
-from rlapp.runs.evaluation.opponents import choose_opponent, make_opponent
-from rlapp.runs.evaluation.outputs import WindowClosedError, check_outputs, open_outputs
-from rlapp.runs.evaluation.report import EvalReport, missing_metric
+from rlapp.core.stored_spaces import describe, same_spaces
+from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.errors import CheckpointError, UsageError
+from rlapp.runs.evaluation.baselines import RANDOM, Baseline, Rule, name_of, names_a_baseline
+from rlapp.runs.evaluation.outputs import check_outputs
+from rlapp.runs.evaluation.recorder import Recorder, check_record_path
+from rlapp.runs.evaluation.report import Comparison, EvalReport
+from rlapp.runs.evaluation.scoring import Episodes, PlayOptions, score
 from rlapp.runs.policy import Policy, load
+from rlapp.runs.policy_base import EnvFactory
+from rlapp.runs.storage.lookup import CHECKPOINTS, find_checkpoint
 
-EnvSource = str | Callable[..., Any]
+logger = logging.getLogger(__name__)
 
-
-@dataclass
-class Episodes:
-    """Which episodes to play: the first `count` of those that `seed` decides."""
-
-    count: int
-    seed: int
-    alone: bool = False  # Whether `seed` is that of one episode.
-    dropped: list[int] = field(default_factory=list)  # The numbers of those that have failed.
-
-    def seeds(self, players: int, done: Container[int] = ()) -> dict[int, int]:
-        """Of those that are not `done`, by their numbers."""
-        numbers = (number for number in itertools.count() if number not in self.dropped)
-        return {
-            number: int(self.seed) if self.alone else episode_seed(int(self.seed), number, players)
-            for number in itertools.islice(numbers, self.count)
-            if number not in done
-        }
-
-
-class PlayOptions(NamedTuple):
-    """As the arguments of `evaluate`."""
-
-    stochastic: bool = False
-    max_episode_steps: int | None = None
-    opponent: str | Path | Policy | None = None
-    render: bool = False
-    video: str | Path | None = None
+_SHARED_WITH_A_RIVAL = ("eval", "exclusive", "num_workers", "env_timeout", "recovery")
 
 
 def evaluate(
-    policy: "Policy | str | Path",
+    policy: Policy | Baseline | str | Path | Rule,
     episodes: int = 100,
     *,
     seed: int = 0,
     stochastic: bool = False,
-    env: EnvSource | None = None,
+    env: str | EnvFactory | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     episode_seed: int | None = None,
     max_episode_steps: int | None = None,
@@ -78,11 +40,14 @@ def evaluate(
     render: bool = False,
     video: str | Path | None = None,
     on_progress: Callable[[int], None] | None = None,
+    against: Policy | str | Path | Rule | None = None,
+    record: str | Path | None = None,
 ) -> EvalReport:
     """Plays `episodes` episodes, each fixed by `seed` and its number, and reports how they went.
 
     Args:
-        policy: A policy, or the path of a run folder or checkpoint.
+        policy: A policy, or the path of a run folder or checkpoint. Or a baseline, which needs
+            `env`: "random", or a function from an observation to an action, or "module:function".
         episodes: How many to play.
         seed: Decides the episodes, and any sampling in them.
         stochastic: Sample actions, instead of taking the likeliest.
@@ -97,6 +62,9 @@ def evaluate(
         video: Film the episodes in this .mp4 or .gif file.
         on_progress: Called after each step with the number of episodes done. It may raise to
             abandon the evaluation.
+        against: Another policy, path or baseline. It plays the same episodes afterwards, and
+            `report.against` compares the two.
+        record: Write the policy's episodes in this new folder, as a Minari dataset.
     """
     _require_whole("episodes", episodes, least=1)
     _require_whole("seed", seed, least=0)
@@ -110,144 +78,97 @@ def evaluate(
             "Pass an id, or a function that makes a new one."
         )
     check_outputs(render, video)
-    if isinstance(policy, str | Path):
-        policy, env = load(policy, env=env), None
-    elif not hasattr(policy, "batch"):
-        raise UsageError(
-            f"Cannot evaluate a {type(policy).__name__}. Pass a policy from `rlapp.load`, or a "
-            "run's folder, such as `result.run_dir`."
-        )
-    recipe = policy.recipe_for(env, env_kwargs or {})
+    if record is not None:
+        check_record_path(record)
+    arguments, name = env_kwargs or {}, _name_of(policy)
+    player, env = _open(policy, env, arguments)
+    recipe = player.recipe_for(env, arguments)
+    rival = None if against is None else _open_rival(against, player, recipe, env, arguments)
     plan = (
         Episodes(1, episode_seed, alone=True)
         if episode_seed is not None
         else Episodes(episodes, seed)
     )
-    options = PlayOptions(stochastic, max_episode_steps, opponent, render, video)
-    return score(policy, recipe, plan, options, on_progress)
-
-
-def score(
-    policy: Policy,
-    recipe: EnvRecipe,
-    episodes: Episodes,
-    options: PlayOptions,
-    on_progress: Callable[[int], None] | None = None,
-) -> EvalReport:
-    """After a fault, it goes on with another episode while the run's restarts last."""
-    results: dict[int, Result] = {}
-    with _stage(policy, recipe, options, stop_on_close=False) as (match, on_state, slots, restarts):
-        before = len(episodes.dropped)
-
-        def progress() -> None:
-            if on_progress:
-                on_progress(len(results))
-
-        while seeds := episodes.seeds(policy.description.players, done=results):
-            try:
-                for result in match.play(seeds, on_state, progress):
-                    results[result.number] = result
-            except HistoryMattersError:
-                results.clear()
-                slots.close()
-            except EpisodeError as error:
-                episodes.dropped += error.numbers
-                if episodes.alone or not restarts.spend(str(error)):
-                    raise
-        played = [results[number] for number in sorted(results)]
-        return _report(played, policy, options, slots, len(episodes.dropped) - before)
-
-
-def watch(
-    policy: Policy, recipe: EnvRecipe, episodes: Episodes, video: Path | None
-) -> Generator[Result, None, None]:
-    """Yields episodes as they are filmed, or shown until the viewer closes the window."""
-    options = PlayOptions(render=video is None, video=video)
-    with (
-        suppress(WindowClosedError),
-        _stage(policy, recipe, options, stop_on_close=True) as (match, on_state, _, _),
-    ):
-        yield from match.play(episodes.seeds(policy.description.players), on_state)
-
-
-def check_eval_settings(config: Config, description: EnvDescription) -> None:
-    """Refuses, before training, an `eval.opponent` or `eval.metric` that does not fit."""
-    if description.players == 2:
-        for name in {config.eval.opponent} | (set(config.eval.opponents or ()) - {EARLIER}):
-            choose_opponent(name, config.eval.env or config.env, description)
-    elif config.eval.opponents:
-        raise _no_opponent(config.env, "eval.opponents")
-    elif config.eval.metric == "win_rate":
-        raise missing_metric("win_rate")
-    elif config.eval.opponent != EvalSettings().opponent:
-        raise _no_opponent(config.env, "eval.opponent")
-
-
-@contextmanager
-def _stage(
-    policy: Policy, recipe: EnvRecipe, options: PlayOptions, stop_on_close: bool
-) -> Iterator[tuple[Match, Callable[[Episode], None] | None, Slots, Restarts]]:
-    settings, description = policy.config.eval, policy.description
-    players: list[Player] = [PolicyPlayer(policy, options.stochastic, recipe)]
-    if isinstance(options.opponent, Policy):
-        players.append(PolicyPlayer(options.opponent, options.stochastic, recipe))
-    elif description.players == 2:
-        name = settings.opponent if options.opponent is None else _opponent_name(options.opponent)
-        players.append(make_opponent(name, recipe, policy, options.stochastic))
-    elif options.opponent is not None:
-        raise _no_opponent(recipe.name, "the opponent")
-    shows = options.render or options.video is not None
-    if shows:
-        prepare_to_render(recipe)
-    with (
-        policy.opened_instances() as instances,
-        open_outputs(recipe.name, options.render, options.video, stop_on_close) as on_state,
-        instances.slots(recipe, description, "rgb_array" if shows else None) as slots,
-    ):
-        if slots.is_stateful:
-            slots.close()  # So that every evaluation starts at the same place in its data.
-        cap = options.max_episode_steps or settings.max_episode_steps
-        yield Match(slots, description, players, cap), on_state, slots, instances.restarts
-
-
-def _report(
-    results: list[Result], policy: Policy, options: PlayOptions, slots: Slots, dropped: int
-) -> EvalReport:
-    is_game, info = policy.description.players == 2, InfoTotals()
-    for result in results:
-        info.add(result.info)
-    returns = [result.total for result in results]
-    of_agents = [result.agent_returns for result in results if result.agent_returns]
-    by_agent = {
-        name: float(np.mean([x[name] for x in of_agents])) for name in next(iter(of_agents), ())
-    }
-    successes = np.array([result.success for result in results])
-    return EvalReport(
-        returns=returns,
-        lengths=[result.length for result in results],
-        mode="stochastic" if options.stochastic else "greedy",
-        capped=sum(result.capped for result in results),
-        # Many environments mention success only when it happens, so silence is a failure.
-        success_rate=None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean()),
-        wins=sum(total > 0 for total in returns) if is_game else None,
-        draws=sum(total == 0 for total in returns) if is_game else None,
-        losses=sum(total < 0 for total in returns) if is_game else None,
-        seeds=[result.seed for result in results],
-        env=slots.name,
-        env_kwargs=slots.arguments(),
-        info=info.means(),
-        dropped=dropped or None,
-        agent_returns=by_agent or None,
+    options = PlayOptions(stochastic, max_episode_steps, opponent)
+    recorder = None if record is None else Recorder(record, player.description, name)
+    shown = options._replace(render=render, video=video, recorder=recorder)
+    report = score(player, recipe, plan, shown, on_progress)
+    if rival is None:
+        return report
+    progress = on_progress and (lambda done: on_progress(report.episodes + done))
+    theirs = score(*rival, plan, options, progress)
+    return dataclasses.replace(
+        report, against=Comparison.between(report, theirs, _name_of(against))
     )
 
 
-def _opponent_name(opponent: str | Path) -> str:
-    # A Path always means a folder, even one named `random`.
-    return str(opponent.expanduser().absolute()) if isinstance(opponent, Path) else str(opponent)
+def _open(
+    source: Any, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]
+) -> tuple[Policy | Baseline, str | EnvFactory | None]:
+    """Also returns `env`, unless it has become the player's own."""
+    if isinstance(source, Policy | Baseline):
+        return source, env
+    # A run's folder may be named `random`.
+    is_a_run = source == RANDOM and Path(RANDOM, CHECKPOINTS).is_dir()
+    if names_a_baseline(source) and not is_a_run:
+        return Baseline.on(source, env, env_kwargs), None
+    return load(_as_path(source), env=env), None
 
 
-def _no_opponent(env: str, setting: str) -> UsageError:
-    return UsageError(f"{env} is not a two-player game, so it has no opponent. Drop {setting}.")
+def _open_rival(
+    source: Any,
+    first: Policy | Baseline,
+    recipe: EnvRecipe,
+    env: str | EnvFactory | None,
+    env_kwargs: Mapping[str, Any],
+) -> tuple[Policy | Baseline, EnvRecipe]:
+    """It gets the first's environment, cap and opponent, and keeps its own way of seeing."""
+    rival: Policy | Baseline
+    env = first.env if env is None else env
+    if names_a_baseline(source):
+        rival = Baseline(source, first.config, env, env_kwargs, first.instances)
+    elif isinstance(source, Policy):
+        rival = copy.copy(source)
+    else:
+        is_factory = find_checkpoint(_as_path(source)).config.env == FACTORY_ENV
+        device = "gpu" if "GPU" in first.device else "cpu"
+        rival = load(source, env=(env or recipe.env) if is_factory else None, device=device)
+    seeing = {name: getattr(rival.config, name) for name in ("wrappers", "frame_stack")}
+    if seeing["wrappers"] != first.config.wrappers:
+        logger.warning(
+            "%s has other wrappers, and plays with its own. The returns compare only if no wrapper "
+            "changes the rewards or where episodes end.",
+            _name_of(source),
+        )
+    own_recipe = EnvRecipe.for_evaluation(first.config.model_copy(update=seeing), env, env_kwargs)
+    shared = {name: getattr(first.config, name) for name in _SHARED_WITH_A_RIVAL}
+    rival.config, rival.instances = rival.config.model_copy(update=shared), first.instances
+    with rival.opened_instances() as instances:  # Refused now, not after the first has played.
+        found = instances.check(own_recipe).description
+    if not same_spaces(rival.description, found):
+        raise CheckpointError(
+            f"{_name_of(source)} is for other spaces than those of {recipe.name}.\n"
+            f"  policy:      {describe(rival.description)}\n"
+            f"  environment: {describe(found)}"
+        )
+    return rival, own_recipe
+
+
+def _as_path(source: Any) -> str | Path:
+    if not isinstance(source, str | Path):
+        raise UsageError(
+            f"Cannot evaluate a {type(source).__name__}. Pass a policy from `rlapp.load`, or a "
+            "run's folder, such as `result.run_dir`."
+        )
+    return source
+
+
+def _name_of(source: Any) -> str:
+    if isinstance(source, Policy):
+        return f"{source.config.agent} after {source.steps:,} steps"
+    if isinstance(source, Baseline):
+        return source.name
+    return str(source) if isinstance(source, Path) else name_of(source)
 
 
 def _require_whole(name: str, value: object, least: int) -> None:

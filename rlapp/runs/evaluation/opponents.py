@@ -19,6 +19,7 @@ from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
+from rlapp.runs.policy_base import PolicyBase
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 
@@ -102,7 +103,7 @@ def choose_opponent(name: str, env: str, description: EnvDescription) -> _Script
     return MinimaxOpponent(int(depth) if colon else _DEFAULT_DEPTH)
 
 
-def make_opponent(name: str, recipe: EnvRecipe, against: "Policy", stochastic: bool) -> Player:
+def make_opponent(name: str, recipe: EnvRecipe, against: PolicyBase, stochastic: bool) -> Player:
     opponent = choose_opponent(name, recipe.name, against.description)
     if isinstance(opponent, Checkpoint):
         device = "gpu" if "GPU" in against.device else "cpu"

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rlapp.errors import UsageError
+from rlapp.errors import EnvError, UsageError
 
 AGAINST = "eval/against/"  # Before an opponent's name, the tag of the win rate against it.
+# Equal differences have an interval of no width. By the sign test, so many of them are not luck.
+_FEWEST_WITHOUT_SPREAD = 6
 _OPTIONAL = ("success_rate", "wins", "draws", "losses", "dropped")
 _NEEDS = {
     "success_rate": "an environment that reports `success` or `is_success` in its info",
@@ -36,6 +38,7 @@ class EvalReport:
     dropped: int | None = None  # Episodes that failed and were replaced; None if none did.
     # With several agents: each one's mean return. Each of `returns` is a mean over them.
     agent_returns: dict[str, float] | None = None
+    against: "Comparison | None" = None
 
     @property
     def episodes(self) -> int:
@@ -59,13 +62,17 @@ class EvalReport:
         shown = {
             k: v for k, v in self.to_dict().items() if k not in ("returns", "lengths", "seeds")
         }
+        shown |= {"against": self.against.verdict} if self.against else {}
         return f"EvalReport({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
 
     def to_dict(self) -> dict[str, Any]:
         """What `rlapp eval --json` prints."""
         names = ("episodes", "returns", "lengths", "mean", "std", "ci95", "mode", "capped")
         values = {name: getattr(self, name) for name in (*names, *_OPTIONAL)}
-        values |= {"agent_returns": self.agent_returns}
+        values |= {
+            "agent_returns": self.agent_returns,
+            "against": self.against and self.against.to_dict(),
+        }
         values |= {"seeds": self.seeds, "env": self.env, "env_kwargs": self.env_kwargs}
         return {name: value for name, value in values.items() if value is not None} | self.info
 
@@ -104,6 +111,62 @@ class EvalReport:
         if self.wins is None or self.draws is None:
             return None
         return (self.wins + self.draws / 2) / self.episodes
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How a policy did beside another, in the same episodes."""
+
+    policy: str  # The other's name.
+    report: EvalReport  # The other's.
+    differences: list[float] = field(repr=False)  # In each episode: our return less the other's.
+
+    @classmethod
+    def between(cls, own: EvalReport, other: EvalReport, name: str) -> "Comparison":
+        """An episode that failed for either is left out."""
+        theirs = dict(zip(other.seeds, other.returns, strict=True))
+        ours = zip(own.seeds, own.returns, strict=True)
+        differences = [total - theirs[seed] for seed, total in ours if seed in theirs]
+        if not differences:
+            raise EnvError(f"No episode ended without a fault both for the policy and for {name}.")
+        return cls(name, other, differences)
+
+    @property
+    def difference(self) -> float:
+        return float(np.mean(self.differences))
+
+    @property
+    def ci95(self) -> list[float]:
+        """Student's 95% interval of the mean difference, `[low, high]`."""
+        return confidence_interval(self.differences)
+
+    @property
+    def significant(self) -> bool:
+        """Whether the difference is more than noise."""
+        low, high = self.ci95
+        return (low > 0 or high < 0) and not self._has_too_few
+
+    @property
+    def verdict(self) -> str:
+        if not any(self.differences):
+            return f"It scores the same as {self.policy} in every episode."
+        if self._has_too_few:
+            return (
+                f"These episodes are too few to tell it from {self.policy}. "
+                f"Play at least {_FEWEST_WITHOUT_SPREAD}."
+            )
+        if not self.significant:
+            return f"The difference from {self.policy} may be noise. More episodes would narrow it."
+        side = "better" if self.difference > 0 else "worse"
+        return f"It is {side} than {self.policy}, by more than noise."
+
+    @property
+    def _has_too_few(self) -> bool:
+        return len(set(self.differences)) == 1 and len(self.differences) < _FEWEST_WITHOUT_SPREAD
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("policy", "difference", "ci95", "significant", "verdict", "differences")
+        return {name: getattr(self, name) for name in names} | {"report": self.report.to_dict()}
 
 
 def missing_metric(name: str) -> UsageError:

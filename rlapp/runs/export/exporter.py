@@ -21,7 +21,8 @@ from rlapp.runs.export.check import Agreement, MismatchError, compare
 from rlapp.runs.export.formats import FORMATS, Format
 from rlapp.runs.export.samples import gather
 from rlapp.runs.export.signature import Signature
-from rlapp.runs.policy import EnvFactory, Policy, restore, simulations_of, with_simulations
+from rlapp.runs.policy import Policy, restore, simulations_of, with_simulations
+from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.files import TEMPORARY_PREFIX, reason
 from rlapp.system.tf_import import import_tensorflow, silenced_stderr

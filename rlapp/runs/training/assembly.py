@@ -25,6 +25,8 @@ from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import RunState
+from rlapp.runs.training.cloning import learn_from
+from rlapp.runs.training.demonstrations import read_demonstrations
 from rlapp.runs.training.devices import describe_devices
 from rlapp.runs.training.evaluator import Evaluator
 from rlapp.runs.training.fit import evaluation_recipe
@@ -114,6 +116,12 @@ def _build_learner(
     set_weights(learner, source.weights() if source else read_weights(learner))
     if group.from_chief(plan.resumed is not None):
         restore_training(learner, training)
+    elif config.demonstrations:
+        data = plan.demonstrations or read_demonstrations(config, description)
+        plan.demonstrations = None  # They may be large.
+        learn_from(data, learner, request.signals.check if group.workers == 1 else lambda: None)
+        # Due at step 0, so that the clone is kept as the best if learning only makes it worse.
+        plan.state.evaluated = plan.state.logged = -1
     return learner
 
 

@@ -9,8 +9,8 @@ from rlapp.core.randomness import derive_seed
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import RlappError
-from rlapp.runs.evaluation.evaluate import Episodes, PlayOptions, score
 from rlapp.runs.evaluation.report import EvalReport
+from rlapp.runs.evaluation.scoring import Episodes, PlayOptions, score
 from rlapp.runs.training.callbacks import RunState
 from rlapp.runs.training.ladder import Ladder, Standing
 from rlapp.runs.training.signals import StopSignals

@@ -17,9 +17,9 @@ from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
-from rlapp.runs.evaluation.evaluate import check_eval_settings
 from rlapp.runs.evaluation.frames import prepare_to_render
-from rlapp.runs.policy import EnvFactory
+from rlapp.runs.evaluation.scoring import check_eval_settings
+from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.training.memory import check_memory
 from rlapp.system.gpus import device_kind, split_cpu
 from rlapp.system.tf_import import if_imported
@@ -147,7 +147,7 @@ def check_fit(config: Config, description: EnvDescription) -> None:
             f"{title} cannot learn {config.env}, which {cause}. "
             + (f"Use {others}." if others else "No built-in agent can.")
         )
-    if config.steps < settings.steps_before_learning():
+    if config.steps < settings.steps_before_learning() and not config.demonstrations:
         logger.warning(
             "The run ends before %s.learning_starts, so it will learn nothing.",
             section_of(config.agent),

@@ -16,8 +16,8 @@ from gymnasium import spaces
 from rlapp.configs.schema import EARLIER, EVEN_MATCH
 from rlapp.core.agent import make_agent
 from rlapp.core.state import assign_variables
-from rlapp.runs.evaluation.evaluate import PlayOptions
 from rlapp.runs.evaluation.report import AGAINST, EvalReport
+from rlapp.runs.evaluation.scoring import PlayOptions
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.lookup import CHECKPOINTS, best_of, open_all
 from rlapp.runs.training.rules import evaluates_compiled

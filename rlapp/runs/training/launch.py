@@ -2,21 +2,24 @@
 
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from rlapp.envs.hosted.instances import Instances
+from rlapp.errors import RlappError
 from rlapp.runs.cpu_tuning import prefer_fast_convolutions
-from rlapp.runs.policy import EnvFactory
+from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.agreement import agree_on_plan
 from rlapp.runs.training.callbacks import Callback, TrainResult
 from rlapp.runs.training.cluster import read_cluster
+from rlapp.runs.training.demonstrations import read_demonstrations
 from rlapp.runs.training.fit import check_env, check_fit, check_held_out, with_whole_batches
 from rlapp.runs.training.plan import plan_new_run, plan_resume
 from rlapp.runs.training.release import release_memory
 from rlapp.runs.training.request import Request
+from rlapp.runs.training.signals import StopRequestedError
 from rlapp.system.tf_import import import_tensorflow, is_verbose
 
 
@@ -32,6 +35,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     resume: str | Path | None = None,
     init_from: str | Path | None = None,
+    demonstrations: str | Path | None = None,
 ) -> TrainResult:
     """Trains a policy, as `rlapp train` does.
 
@@ -49,12 +53,14 @@ def train(
         callbacks: Instances of `rlapp.Callback`.
         resume: A run folder to go on with. Give `target` too only if it was a function.
         init_from: A run folder or checkpoint whose weights the new run starts from.
+        demonstrations: A Minari dataset to clone first: its folder, or a local id.
     """
     named = {
         "agent": agent,
         "steps": steps,
         "seed": seed,
         "init_from": None if init_from is None else str(init_from),
+        "demonstrations": None if demonstrations is None else str(demonstrations),
     }
     overrides = {
         **(settings or {}),
@@ -97,6 +103,8 @@ def launch(request: Request) -> TrainResult:
         instances.follow(plan.config)
         check_fit(plan.config, found.description)
         check_held_out(plan.config, request.factory, instances)
+        if plan.config.demonstrations and request.resume is None:
+            plan.demonstrations = read_demonstrations(plan.config, found.description)
         request.can_watch = found.renders
 
         resources.enter_context(request.signals)
@@ -111,4 +119,7 @@ def launch(request: Request) -> TrainResult:
         group = resources.enter_context(
             open_devices(plan.config, found.description, cluster, request.signals)
         )
-        return build_trainer(request, plan, instances, group, resources).train()
+        with suppress(StopRequestedError):  # From cloning: a trainer saves its run, and returns.
+            return build_trainer(request, plan, instances, group, resources).train()
+    signal.raise_signal(request.signals.number)
+    raise RlappError("Stopped while cloning the demonstrations, before there was a run to save.")

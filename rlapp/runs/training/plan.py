@@ -16,6 +16,7 @@ from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import RunFolder, read_run_config
 from rlapp.runs.training.callbacks import TrainResult
+from rlapp.runs.training.demonstrations import Demonstrations
 from rlapp.runs.training.fit import agent_chooser, traits_finder
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
@@ -40,6 +41,7 @@ class Plan:
     folder: RunFolder | None = None  # If the run has one already.
     resumed: Checkpoint | None = None
     state: TrainerState = field(default_factory=TrainerState)
+    demonstrations: Demonstrations | None = None  # On every worker, if the run is to clone them.
 
     def earlier_result(self) -> TrainResult | None:
         """How the run ended, if it has nothing left to do."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlapp.errors import UsageError
-from rlapp.runs.policy import EnvFactory
+from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.training.callbacks import Callback, RunState
 from rlapp.runs.training.signals import StopSignals
 

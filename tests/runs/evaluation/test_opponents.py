@@ -8,7 +8,8 @@ from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from rlapp.runs.evaluation import opponents
 from rlapp.runs.evaluation.episodes import Episode
-from rlapp.runs.evaluation.evaluate import check_eval_settings, evaluate
+from rlapp.runs.evaluation.evaluate import evaluate
+from rlapp.runs.evaluation.scoring import check_eval_settings
 from rlapp.runs.storage.checkpoints import write_checkpoint
 from tests.runs.evaluation.fakes import CONNECT4, TICTACTOE, Corridor, FakePolicy, Nim
 from tests.runs.storage.samples import snapshot

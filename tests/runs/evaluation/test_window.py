@@ -10,7 +10,8 @@ from PIL import ImageGrab
 
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation import window as window_module
-from rlapp.runs.evaluation.evaluate import Episodes, evaluate, watch
+from rlapp.runs.evaluation.evaluate import evaluate
+from rlapp.runs.evaluation.scoring import Episodes, watch
 from rlapp.runs.evaluation.window import Window
 from tests.runs.evaluation.fakes import Corridor, FakePolicy
 

@@ -1,0 +1,183 @@
+"""What a policy is measured against: random actions, or a function that a user wrote."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlapp.configs.loader import resolve
+from rlapp.configs.schema import Config
+from rlapp.core.spaces import Arrays, EnvDescription, Leaf
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.foreign import named_parameters
+from rlapp.envs.hosted.instances import Instances
+from rlapp.envs.hosted.masks import element_offsets
+from rlapp.envs.hosted.probe import random_action
+from rlapp.envs.hosted.recipe import FACTORY_ENV
+from rlapp.errors import RlappError, UsageError
+from rlapp.runs.evaluation.episodes import Episode, Player
+from rlapp.runs.policy_base import EnvFactory, PolicyBase
+from rlapp.system.tracebacks import user_traceback
+from rlapp.system.user_imports import import_user_object
+
+RANDOM = "random"
+Rule = Callable[..., Any]  # From an observation to an action.
+
+
+def names_a_baseline(source: Any) -> bool:
+    """A `Path` always means a folder, even one named `random`."""
+    if not isinstance(source, str):
+        return callable(source)
+    is_function = re.fullmatch(r".+:[^\W\d][\w.]*", source.strip()) and not _is_folder(source)
+    return source.strip().lower() == RANDOM or bool(is_function)
+
+
+def _is_folder(name: str) -> bool:
+    return len(name) < 256 and Path(name).expanduser().is_dir()
+
+
+def find_rule(source: str | Rule) -> Rule | None:
+    """None for random actions."""
+    if isinstance(source, str) and source.strip().lower() == RANDOM:
+        return None
+    name = name_of(source)
+    if isinstance(source, str) and not names_a_baseline(source):
+        raise UsageError(f"`{source}` is not a baseline. Give `random`, or `module:function`.")
+    rule = import_user_object(name) if isinstance(source, str) else source
+    if isinstance(rule, type) or not callable(rule):
+        raise UsageError(
+            f"`{name}` is not a function. Give one that takes an observation and returns an action."
+        )
+    try:
+        inspect.signature(rule).bind(None, **dict.fromkeys({"mask"} & set(named_parameters(rule))))
+    except TypeError as error:
+        raise UsageError(f"`{name}` must take one argument, the observation: {error}.") from None
+    return rule
+
+
+def name_of(source: str | Rule) -> str:
+    if isinstance(source, str):
+        return source.strip()
+    return getattr(source, "__name__", type(source).__name__)
+
+
+class Baseline(PolicyBase):
+    """It sees the environment with a config's wrappers, one frame at a time."""
+
+    def __init__(
+        self,
+        source: str | Rule,
+        config: Config,
+        env: str | EnvFactory | None,
+        env_kwargs: Mapping[str, Any],
+        instances: Instances | None = None,
+    ) -> None:
+        self.instances = instances
+        self.name, self.rule = name_of(source), find_rule(source)
+        self.config, self.env = config.model_copy(update={"frame_stack": 1}), env
+        with self.opened_instances() as opened:
+            self.description = opened.check(self.recipe_for(None, env_kwargs)).description
+
+    @classmethod
+    def on(
+        cls, source: str | Rule, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]
+    ) -> "Baseline":
+        """`env` is anything that `train` takes, and is set up as for training."""
+        if env is None:
+            raise UsageError(
+                f"A baseline such as `{name_of(source)}` has no environment of its own. Give one "
+                "with `--env`, or `env=` in Python."
+            )
+        factory = env if callable(env) else None
+        return cls(source, resolve(FACTORY_ENV if callable(env) else env), factory, env_kwargs)
+
+    def player(self) -> Player:
+        return _RandomPlayer() if self.rule is None else _RulePlayer(self.name, self.rule)
+
+
+class _RandomPlayer:
+    width = 16
+
+    def __init__(self) -> None:
+        self._generators: dict[int, np.random.Generator] = {}
+
+    def start(self, slot: int, seed: int) -> None:
+        self._generators[slot] = np.random.default_rng(seed)
+
+    def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
+        return {
+            slot: random_action(
+                x.description, x.description.mask_in(x.observation), self._generators[slot]
+            )
+            for slot, x in episodes.items()
+        }
+
+
+class _RulePlayer:
+    width = 1  # One episode after another, as a rule may remember what it has seen.
+
+    def __init__(self, name: str, rule: Rule) -> None:
+        self._name, self._rule = name, rule
+        self._takes_mask = "mask" in named_parameters(rule)
+
+    def start(self, slot: int, seed: int) -> None:
+        if callable(reset := getattr(self._rule, "reset", None)):
+            self._call(reset, "as an episode began")
+
+    def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
+        ((slot, episode),) = episodes.items()
+        description, observation = episode.description, episode.apply(raw_observation)
+        mask = description.mask_in(episode.observation)
+        moment = f"at step {episode.length} of the episode with seed {episode.seed}"
+        more = {"mask": mask} if self._takes_mask else {}
+        value = self._call(lambda: self._rule(observation, **more), moment)
+        try:
+            action = _as_arrays(description, value)
+        except (TypeError, ValueError, KeyError, IndexError):
+            raise UsageError(
+                f"`{self._name}` returned {value!r:.100} {moment}, which is not an action of "
+                f"{description.action_space}."
+            ) from None
+        if mask is not None and not _is_legal(description, action, mask):
+            raise UsageError(
+                f"`{self._name}` returned {value!r:.100} {moment}, which the action mask forbids. "
+                "If it has an argument named `mask`, it is given the legal choices."
+            )
+        return {slot: action}
+
+    def _call(self, function: Callable[[], Any], moment: str) -> Any:
+        try:
+            return function()
+        except Exception as error:
+            raise RlappError(f"`{self._name}` failed {moment}:\n{user_traceback(error)}") from error
+
+
+def raw_observation(game: EnvAdapter) -> Any:
+    """As the environment gave it: the agents' arrays have lost float64's precision."""
+    return game.observation
+
+
+def _as_arrays(description: EnvDescription, value: Any) -> Arrays:
+    layout = description.actions
+    parts = zip(layout.leaves, layout.flatten(value), strict=True)
+    return {leaf.name: _as_leaf(leaf, part) for leaf, part in parts}
+
+
+def _as_leaf(leaf: Leaf, part: Any) -> np.ndarray:
+    """A continuous value past its bounds is clipped later, as a policy's is."""
+    array = np.asarray(part).reshape(leaf.shape)
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError("not finite numbers")
+    low, high = leaf.bounds
+    if leaf.choices is not None and not np.array_equal(array, np.clip(array + 0, low, high) // 1):
+        raise ValueError("not one of the choices")
+    return array.astype(np.float64 if leaf.choices is None else np.int64)
+
+
+def _is_legal(description: EnvDescription, action: Arrays, mask: np.ndarray) -> bool:
+    leaves = (leaf for leaf in description.actions.leaves if leaf.choices is not None)
+    picks = np.concatenate([np.ravel(action[leaf.name] - leaf.bounds[0]) for leaf in leaves])
+    return bool(mask[element_offsets(description).astype(np.int64) + picks].all())

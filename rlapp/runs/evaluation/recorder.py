@@ -1,0 +1,124 @@
+"""Writes episodes as a Minari dataset, each as soon as it ends."""
+
+import contextlib
+import copy
+import re
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from rlapp.core.spaces import MASK, TO_PLAY, EnvDescription, Layout
+from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.errors import UsageError
+from rlapp.runs.evaluation.baselines import raw_observation
+from rlapp.runs.evaluation.episodes import Episode
+from rlapp.runs.policy_inputs import has_one_of
+from rlapp.runs.storage import files
+from rlapp.system.extras import needs_extra
+from rlapp.version import __version__
+
+OPPONENT_TO_MOVE = "opponent_to_move"  # In a game's `infos`: whose moves are not the player's own.
+
+
+def import_minari(needed_by: str) -> ModuleType:
+    try:
+        import minari
+        import minari.dataset._storages.hdf5_storage
+    except ImportError:
+        raise UsageError(needs_extra(needed_by, "minari", '"minari[hdf5]"')) from None
+    return minari
+
+
+def check_record_path(path: str | Path) -> Path:
+    import_minari("--record")
+    path = Path(path).expanduser().absolute()
+    with files.as_usage_error(f"Cannot record in {path}"):
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise UsageError(
+                f"{path} is not an empty folder, and a recording never overwrites. Choose another."
+            )
+        tempfile.TemporaryFile(dir=next(x for x in (path, *path.parents) if x.exists())).close()
+    return path
+
+
+class Recorder:
+    """Call it with each state of one episode after another. One that fails is left out."""
+
+    def __init__(self, path: str | Path, description: EnvDescription, player: str) -> None:
+        self._path = check_record_path(path)
+        self._description, self._player = description, player
+        for layout in (description.observations, description.actions):
+            if has_one_of(layout):
+                raise UsageError(f"Minari cannot store a OneOf space, as in {layout.space}.")
+        self._storage: Any = None
+        self._states: list[tuple[list[Any], dict[str, Any]]] = []
+        self._steps: list[Any] = []
+
+    def __call__(self, episode: Episode) -> None:
+        if episode.turn:
+            raise UsageError("A Minari dataset holds one agent's episodes, and this has several.")
+        if not episode.decisions:
+            self._states, self._steps = [], []
+        else:
+            self._steps.append(episode.last_step)
+        parts = self._description.observations.flatten(episode.apply(raw_observation))
+        info: dict[str, Any] = {MASK: episode.observation[MASK]} if self._description.masked else {}
+        if self._description.players == 2:
+            info[OPPONENT_TO_MOVE] = episode.opponent_to_move
+            info[TO_PLAY] = int(episode.opponent_to_move != episode.seed % 2)
+        self._states.append((copy.deepcopy(parts), info))  # Its arrays may be used again.
+        if episode.over:
+            with files.as_usage_error(f"Cannot record in {self._path}"):
+                self._write(episode)
+
+    def _write(self, episode: Episode) -> None:
+        from minari.data_collector import EpisodeBuffer
+
+        observations, infos = zip(*self._states, strict=True)
+        actions, rewards, terminations, truncations = map(list, zip(*self._steps, strict=True))
+        truncations[-1] |= not episode.ended
+        layout = self._description.actions
+        taken = [[leaf.declared(x[leaf.name]) for leaf in layout.leaves] for x in actions]
+        stored = EpisodeBuffer(
+            seed=episode.seed,
+            observations=_stacked(self._description.observations, observations),
+            actions=_stacked(layout, taken),
+            rewards=rewards,
+            terminations=terminations,
+            truncations=truncations,
+            infos={key: np.array([info[key] for info in infos]) for key in infos[0]},
+        )
+        self._storage = self._storage or self._new_storage(episode.apply(_spec_as_json))
+        self._storage.update_episodes([stored])
+
+    def _new_storage(self, spec: str | None) -> Any:
+        import minari
+        from minari.dataset.minari_storage import MinariStorage
+
+        self._path.mkdir(parents=True, exist_ok=True)
+        spaces = (self._description.observation_space, self._description.action_space)
+        storage = MinariStorage.new(self._path / "data", *spaces, jpeg_encoding=False)
+        name = re.sub(r"[^-\w]", "_", self._path.name)
+        metadata = {
+            "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
+            "minari_version": minari.__version__,
+            "algorithm_name": self._player,
+            "description": f"Recorded by rlapp {__version__}.",
+        }
+        storage.update_metadata(metadata | ({"env_spec": spec} if spec else {}))
+        return storage
+
+
+def _stacked(layout: Layout, rows: Any) -> Any:
+    columns = zip(layout.leaves, zip(*rows, strict=True), strict=True)
+    return layout.nest([np.array(column, leaf.space.dtype) for leaf, column in columns])
+
+
+def _spec_as_json(game: EnvAdapter) -> str | None:
+    """With it, Minari can make the environment again. Not every one has a spec that is JSON."""
+    with contextlib.suppress(TypeError, ValueError):
+        return game.env.spec.to_json() if game.env.spec else None
+    return None
