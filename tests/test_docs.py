@@ -1,6 +1,8 @@
 """The examples in the docs run, and their links lead somewhere."""
 
+import json
 import re
+import shlex
 import shutil
 
 import pytest
@@ -69,3 +71,24 @@ def test_the_compiled_page_leads_to_a_copy_that_agrees_and_learns(tmp_path, monk
     assert "It agrees with the original" in CliRunner().invoke(main, check).output
     assert CliRunner().invoke(main, [*train, "--run-dir", "run"]).exit_code == 0
     assert rlapp.evaluate("run", 1, env_kwargs={"current": 0}).mean == pytest.approx(0.4)
+
+
+def test_the_tutorial(tmp_path, monkeypatch, capsys):
+    environment, explain, run_the_model = blocks("tutorial.md", "python")
+    (tmp_path / "room.py").write_text(environment)
+    monkeypatch.chdir(tmp_path)
+    commands = [shlex.split(block)[1:] for block in blocks("tutorial.md", "sh")]
+    results = [CliRunner().invoke(main, [*command, "--json"]) for command in commands]
+    assert [result.exit_code for result in results] == [0] * len(commands)
+    _, baseline, failed, diagnosis, _, final, _ = (json.loads(x.stdout) for x in results)
+    assert baseline["mean"] == pytest.approx(-33, abs=1)
+    assert failed["eval_return"] < baseline["against"]["report"]["mean"]
+    gravest = diagnosis["findings"][0]
+    assert gravest["kind"] == "updates_too_large"
+    assert shlex.split(gravest["command"])[1:] == commands[4][:-2]
+    assert rlapp.diagnose("runs/second").findings == []
+    assert final["against"]["significant"] and final["against"]["difference"] > 5
+    capsys.readouterr()
+    exec(explain + run_the_model, {})
+    why, actions = capsys.readouterr().out.splitlines()
+    assert why.startswith("0 ") and actions == "[0 1]"
