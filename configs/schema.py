@@ -232,6 +232,8 @@ class Config(Section):
     """Train on compiled code where there is any. Or the name of a compiled copy of `env`."""
     env_timeout: Positive = 300.0
     """Seconds to wait for a worker's step before calling it hung."""
+    overlap: bool = False
+    """Collect the next rollout while the update runs, with weights that are one update old."""
     clip_rewards: bool = False
     """Learn from the sign of each reward. Logged returns stay raw."""
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"

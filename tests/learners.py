@@ -10,6 +10,7 @@ from rlapp.configs.loader import resolve
 from rlapp.core.agent import make_agent
 from rlapp.core.environment import Environment, Outcome
 from rlapp.core.learner import Learner
+from rlapp.core.overlap import OverlappedLearner
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.compiled.registry import find_twin
@@ -67,7 +68,8 @@ def make_config(agent="ppo", **more):
 def make_learner(config, env=None, group=None):
     group = group or ReplicaGroup(["/CPU:0"])
     envs = [env or find_twin(task_for(config.agent), {}, config.num_envs) for _ in group.devices]
-    return Learner(lambda: make_agent(envs[0].description, config), envs, group)
+    kind = OverlappedLearner if config.overlap else Learner
+    return kind(lambda: make_agent(envs[0].description, config), envs, group)
 
 
 def two_replicas():

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.agent import Agent, Targets
+from rlapp.core.collector import Rollout
 from rlapp.core.compilation import traced, without_graph_optimizer
 from rlapp.core.environment import Environment
 from rlapp.core.records import Nest
@@ -62,9 +63,7 @@ class Learner:
             self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
             self._learning_starts = self.agent.settings.steps_before_learning()
             self._learns_from = tf.Variable(self._learning_starts, dtype=tf.int64, trainable=False)
-            self.iterate = traced(self._iterate, xla=False).get_concrete_function(
-                tf.TensorSpec([], tf.int64)
-            )
+            self._trace()
         self._check_divergence = traced(self._has_diverged, xla=False)
         self._histograms = traced(self._first_replicas_histograms, xla=False)
 
@@ -74,7 +73,7 @@ class Learner:
 
         def iterate() -> list[tf.Tensor]:
             with tf.device(self.group.devices[0]), options():
-                return self.iterate(tf.constant(iterations, tf.int64))
+                return self._run(iterations)
 
         for replica in self.replicas:
             if (restarted := replica.env.take_back()).any():
@@ -95,10 +94,8 @@ class Learner:
         group, written = self.group, np.zeros(self.group.size, np.int64)
         everything = self.env_steps.numpy() // (self._config.num_envs * group.size)
         for replica in self.replicas:
-            # A buffer that each write fills is not saved, and has lost nothing.
-            is_saved = replica.buffer.outlasts_a_write
             written[replica.index] = (
-                replica.buffer.steps_written.numpy() if is_saved else everything
+                replica.buffer.steps_written.numpy() if replica.saves_buffer else everything
             )
         collected = group.sum_over_workers(written).min() * self._config.num_envs * group.size
         self._learns_from.assign(self.env_steps + max(self._learning_starts - int(collected), 0))
@@ -137,37 +134,45 @@ class Learner:
         with_untrained = not self.agent.settings.needs_rules
         return scalars | self.replicas[0].collector.totals.scalars(totals, with_untrained)
 
-    def _progress(self) -> tf.Tensor:
-        return tf.cast(tf.minimum(self.env_steps / self._config.steps, 1.0), tf.float32)
+    def _trace(self) -> None:
+        count = tf.TensorSpec([], tf.int64)
+        self.iterate = traced(self._iterate, xla=False).get_concrete_function(count)
+
+    def _run(self, iterations: int) -> Nest:
+        """The seconds in each phase, and then the `_report`."""
+        return self.iterate(tf.constant(iterations, tf.int64))
+
+    def _moment(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The iteration, and the share of the run that is done."""
+        progress = tf.cast(tf.minimum(self.env_steps / self._config.steps, 1.0), tf.float32)
+        return tf.identity(self.iteration), progress
 
     def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
-        """Returns all that `advance` reports: each separate read from Python would cost more."""
         _, seconds = tf.while_loop(
             lambda done, _: done < count,
             lambda done, seconds: (done + 1, seconds + self._iteration()),
             (tf.zeros_like(count), tf.zeros([len(PHASES)], tf.float64)),
             parallel_iterations=1,
         )
+        return [seconds, *self._report()]
+
+    def _report(self) -> list[tf.Tensor]:
+        """All that `advance` reports: each separate read from Python would cost more."""
         rollouts = self._each(Replica.take_rollout_sums)
         step_counts = self.engine.step_counts()
         self._count_tags = list(step_counts)
         diverged = tf.cast(self._has_diverged(), tf.int64)
         counters = tf.stack([self.env_steps, diverged, *step_counts.values()])
-        return [seconds, tf.stack(rollouts), self.replicas[0].averages.latest(), counters]
+        return [tf.stack(rollouts), self.replicas[0].averages.latest(), counters]
 
     def _iteration(self) -> tf.Tensor:
-        moment = (tf.identity(self.iteration), self._progress())
+        moment = self._moment()
         started = _time_when_ready(moment)
         iteration, progress = _usable_after(started, moment)
-        untrained_rollouts = max(1, -(-self._learning_starts // self.steps_per_iteration))
-        untrained_steps = (untrained_rollouts - iteration) * self.agent.settings.rollout_steps
-        shared = (iteration, progress, tf.cast(untrained_steps, tf.float32))
-        collected, rollouts = self._clock(self._each(Replica.collect, shared=shared))
+        collected, rollouts = self._clock(self._collect(iteration, progress))
         # No variable moves until every rollout is whole, so a failed one leaves no trace.
         with tf.control_dependencies([collected]):
-            self._normalize(self._each(Replica.store, rollouts))
-            self.iteration.assign_add(1)
-            env_steps = tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
+            env_steps = self._store(rollouts)
 
         def learn() -> tf.Tensor:
             prepared, minibatches = self._clock(self.minibatches(iteration, progress, env_steps))
@@ -180,6 +185,18 @@ class Learner:
         else:
             later = learn()
         return tf.stack([collected - started, later[0] - collected, later[1] - later[0]])
+
+    def _collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> list[Rollout]:
+        untrained_rollouts = max(1, -(-self._learning_starts // self.steps_per_iteration))
+        untrained_steps = (untrained_rollouts - iteration) * self.agent.settings.rollout_steps
+        shared = (iteration, progress, tf.cast(untrained_steps, tf.float32))
+        return self._each(Replica.collect, shared=shared)
+
+    def _store(self, rollouts: list[Rollout]) -> tf.Tensor:
+        """Returns the steps that the run has then taken."""
+        self._normalize(self._each(Replica.store, rollouts))
+        self.iteration.assign_add(1)
+        return tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 
     def _update_normalizers(self, rollouts: list[Nest]) -> None:
         self._each(Replica.update_statistics, self.group.sum(self._each(Replica.measure, rollouts)))
@@ -232,7 +249,7 @@ class Learner:
 
     def _first_replicas_histograms(self) -> Nest:
         with tf.device(self.group.devices[0]):
-            return self.replicas[0].histograms(tf.identity(self.iteration), self._progress())
+            return self.replicas[0].histograms(*self._moment())
 
     def _clock(self, per_replica: list[Nest]) -> tuple[tf.Tensor, list[Nest]]:
         """The time at which all are ready, and each again, on its own device and only from then."""

@@ -49,12 +49,13 @@ class Replica:
         with tf.device(device):
             self.agent = agent = make_agent()
             config, settings = agent.config, agent.settings
+            self._actor = make_agent() if config.overlap else agent
             if settings.needs_rules:
-                agent.rules = env.known_rules()
+                agent.rules = self._actor.rules = env.known_rules()
             self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
             self.collector = Collector(
                 env,
-                agent,
+                self._actor,
                 settings.rollout_steps,
                 self._key("reset", 0),
                 xla=uses_xla(agent.description, config, device, learning=False),
@@ -72,6 +73,14 @@ class Replica:
             self.targets = traced(agent.targets, self.learns_in_xla)
         self.averages = Averages(device)
         self._replays = isinstance(settings, ReplaySettings)
+        # Otherwise its steps have been learned from, and the next write replaces them all.
+        self.saves_buffer = self.buffer.outlasts_a_write or config.overlap
+
+    def copy_weights_to_actor(self) -> None:
+        tf.nest.map_structure(_assign, self._actor.variables, self.agent.variables)
+
+    def copy_weights_from_actor(self) -> None:
+        tf.nest.map_structure(_assign, self.agent.variables, self._actor.variables)
 
     def collect(
         self, iteration: tf.Tensor, progress: tf.Tensor, untrained_steps: tf.Tensor
@@ -181,3 +190,7 @@ class Replica:
 
     def _key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
         return make_key(self.agent.config.seed, f"replica{self.index}/{purpose}", counter)
+
+
+def _assign(variable: tf.Variable, source: tf.Variable) -> None:
+    variable.assign(source)

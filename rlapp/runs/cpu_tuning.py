@@ -45,7 +45,7 @@ def set_threads(
     threading = import_tensorflow().config.threading
     with contextlib.suppress(RuntimeError):
         threading.set_intra_op_parallelism_threads(threads)
-        threading.set_inter_op_parallelism_threads(config.replicas + in_cluster)
+        threading.set_inter_op_parallelism_threads(config.replicas + in_cluster + config.overlap)
 
 
 def tune_xla() -> None:

@@ -11,6 +11,7 @@ from rlapp.configs.loader import differences
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import make_agent
 from rlapp.core.learner import Learner
+from rlapp.core.overlap import OverlappedLearner
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.stored_spaces import decode_description, encode_description
@@ -100,19 +101,21 @@ def _build_learner(
     description = description.read_as(decode_description(group.from_chief(trained_on)))
     training = plan.resumed.training() if plan.resumed else {}
     was_hosted = group.from_chief(has_hosted_episodes(training))
+    # Other replicas, or an update, would be left halfway.
+    may_break_off = group.size == 1 and not config.overlap
     envs = [
         open_environment(
             recipe,
             instances,
             stream=group.first_index + index,
             cores=max(1, available_cores() // len(group.devices)),
-            # Several replicas stop only together, at a rollout's end.
-            before_step=request.signals.check if group.size == 1 else lambda: None,
+            before_step=request.signals.check if may_break_off else lambda: None,
             was_hosted=was_hosted,
         )
         for index in range(len(group.devices))
     ]
-    learner = Learner(lambda: make_agent(description, config), envs, group)
+    kind = OverlappedLearner if config.overlap else Learner
+    learner = kind(lambda: make_agent(description, config), envs, group)
     set_weights(learner, source.weights() if source else read_weights(learner))
     if group.from_chief(plan.resumed is not None):
         restore_training(learner, training)

@@ -23,7 +23,7 @@ def read_training(learner: Learner) -> Arrays:
     for replica in learner.replicas:
         own = {
             "collector": read_variables(replica.collector.state()),
-            "buffer": replica.buffer.snapshot() if replica.buffer.outlasts_a_write else {},
+            "buffer": replica.buffer.snapshot() if replica.saves_buffer else {},
             "episodes": replica.env.snapshot(),
         }
         arrays |= named_leaves(own, f"replicas/{replica.index}")
@@ -67,7 +67,7 @@ def _start_afresh(replica: Replica, common: Arrays) -> int:
 def _restore_replica(replica: Replica, own: Arrays) -> int:
     """Returns how many of its environments had to start afresh."""
     assign_variables(replica.collector.state(), under(own, "collector"))
-    if replica.buffer.outlasts_a_write:
+    if replica.saves_buffer:
         replica.buffer.restore(under(own, "buffer"))
     restarted = replica.env.restore(under(own, "episodes"))
     if restarted.any():
