@@ -1,6 +1,5 @@
 """`rlapp train`."""
 
-import dataclasses
 import json
 import logging
 import sys
@@ -146,10 +145,7 @@ def _findings(result: "TrainResult") -> "list[Finding]":
         from rlapp.runs.diagnosis.diagnose import findings_of
         from rlapp.runs.diagnosis.history import read_history
 
-        history = read_history(result.run_dir)
-        if result.status == "diverged":
-            history = dataclasses.replace(history, status=result.status)
-        return findings_of(history)
+        return findings_of(read_history(result.run_dir))
     except Exception as error:  # The run is saved, and its result must still be printed.
         logger.warning("The run could not be diagnosed: %r", error)
         return []

@@ -17,9 +17,7 @@ from rlapp.runs.storage.metrics import METRICS, read_metrics
 
 Rows = Sequence[dict[str, float]]
 RETURN = "rollout/ep_rew_mean"
-_EARLY = (
-    0.1  # Before this share of its steps, a run that goes on may simply not have begun to learn.
-)
+_EARLY = 0.1  # Before this share of its steps, a live run may not have begun to learn.
 _ENOUGH_ROWS = 20  # Or before this many rows, which a very long run has sooner.
 _LARGEST = 1e100  # No float32 gets there, and squares stay finite.
 
@@ -57,7 +55,7 @@ class History:
         """Not with earlier weights, with demonstrations, or with a search of the real rules."""
         config = self.config
         plans = getattr(config.agent_settings, "needs_rules", False)
-        return not (config.init_from or getattr(config, "demonstrations", None) or plans)
+        return not (config.init_from or config.demonstrations or plans)
 
     def values(self, tag: str, start: float = 0.0) -> list[float]:
         return [row[tag] for row in self.part(start) if tag in row]

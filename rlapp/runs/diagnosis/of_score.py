@@ -46,20 +46,20 @@ def no_better_than_random(run: History) -> Finding | None:
 
 
 def score_fell(run: History) -> Finding | None:
-    curve = score_curve(run)
-    if len(curve.points) < 2:
-        curve = training_curve(run, parts=10)
-    return _fall(run, curve) or _fall(run, since_the_start(run))
+    curve, found = score_curve(run), _fall(run, training_curve(run, parts=10))
+    if len(curve.points) >= 2:  # A few noisy episodes are enough, if training's many agree.
+        found = _fall(run, curve, errors=1 if found else 3)
+    return found or _fall(run, since_the_start(run))
 
 
-def _fall(run: History, curve: Curve) -> Finding | None:
+def _fall(run: History, curve: Curve, errors: float = 3) -> Finding | None:
     # While a run goes on, one bad evaluation may be a passing dip.
     held = 1 if run.status else 2
     if len(curve.points) <= held:
         return None
     peak, last = curve.best(curve.points[:-held]), curve.best(curve.points[-held:])
     least = max(_FALL * curve.climb(peak), _LEAST_FALL * abs(peak.value))
-    if curve.gain(last, peak) <= least or not curve.clear_gain(last, peak, errors=3):
+    if curve.gain(last, peak) <= least or not curve.clear_gain(last, peak, errors):
         return None
     last = curve.points[-1]
     changes = remedies.lower_rates(run)

@@ -143,6 +143,8 @@ class Trainer:
         self.on_progress(self.run)
         diverged = self._diverged
         if diverged and not self._roll_back("diverged"):
+            self.run.log("train/diverged", 1)  # No checkpoint will say so.
+            self.logbook.write_row(self._seconds())
             return "diverged"
         status = "completed" if self.run.steps >= self._config.steps else None
         self._evaluate(ending=status is not None)

@@ -167,7 +167,9 @@ def test_divergence_rolls_back_and_then_ends_with_nothing_bad_saved(train, fresh
 
 def test_gradients_that_stay_non_finite_are_divergence(train):
     settings = {"optimizer__name": "sgd", "optimizer__max_grad_norm": 0, "ppo__learning_rate": 1e30}
-    assert train(steps=6400, **settings).status == "diverged"
+    result = train(steps=6400, **settings)
+    assert result.status == "diverged"
+    assert [finding.kind for finding in rlapp.diagnose(result.run_dir).findings] == ["diverged"]
 
 
 @pytest.mark.parametrize(
