@@ -33,6 +33,7 @@ class Traits(NamedTuple):
 
     one_choice: bool  # Whether an action is a single discrete choice.
     large_images: bool  # Whether it sees pictures, as opposed to boards.
+    discrete_observations: bool  # Whether it sees only choices, such as a state's number.
 
 
 class AgentSettings(Section):

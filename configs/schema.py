@@ -129,6 +129,8 @@ class CloningSettings(Section):
     """Steps in each of them."""
     learning_rate: Positive = 3e-3
     """Peak learning rate of Adam, which falls to 0."""
+    label_smoothing: Annotated[Fraction, Field(lt=1)] = 0.1
+    """The share of a cloned policy that is spread over all legal choices, to explore with."""
 
 
 class EvalSettings(Section):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rlapp.runs.evaluation.report import Comparison, EvalReport
     from rlapp.runs.explanation import Explanation
     from rlapp.runs.policy import Policy, load
+    from rlapp.runs.studies.figure import plot
     from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
     from rlapp.runs.training.launch import train
 
@@ -41,6 +42,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "load",
+    "plot",
     "train",
 ]
 
@@ -57,6 +59,7 @@ _HOMES = {
     "diagnose": "diagnosis.diagnose",
     "evaluate": "evaluation.evaluate",
     "load": "policy",
+    "plot": "studies.figure",
     "train": "training.launch",
 }
 

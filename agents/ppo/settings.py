@@ -1,6 +1,7 @@
 """PPO's settings."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -13,6 +14,7 @@ from rlapp.parts import (
     Range,
     Schedule,
     Sizes,
+    Traits,
     must_divide,
 )
 
@@ -59,6 +61,15 @@ class PPOSettings(AgentSettings):
         "clip_range": Range(0.1, 0.3),
         "entropy_weight": Range(1e-5, 5e-2, log=True),
     }
+
+    @classmethod
+    def defaults_for(cls, traits: Traits) -> Mapping[str, Any]:
+        if not traits.discrete_observations:
+            return {}
+        # What is learned in one state says nothing of the next. So each needs its own tries and
+        # more gradient steps, and its value is soon a better guide than a long, noisy trace.
+        own = {"entropy_weight": 0.05, "learning_rate": 2e-3, "minibatches": 8, "gae_lambda": 0.8}
+        return {f"ppo.{name}": value for name, value in own.items()}
 
     def minibatch_size(self, num_envs: int) -> int:
         return num_envs * self.rollout_steps // self.minibatches

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
+from rlapp.configs.catalog import preset_named
 from rlapp.envs.hosted import atari
 from rlapp.envs.hosted.faults import OLD_API, foreign_interface, require_space
 from rlapp.envs.hosted.foreign import (
@@ -77,6 +78,8 @@ class EnvRecipe:
         env_kwargs: Mapping[str, Any],
     ) -> "EnvRecipe":
         """The run's environment, or `env` in its place, with `env_kwargs` on top."""
+        if isinstance(env, str) and (preset := preset_named(env)):
+            env = preset.env
         if env is None or env == config.env:
             own = cls.from_config(config)
             return dataclasses.replace(own, env_kwargs={**own.env_kwargs, **env_kwargs})

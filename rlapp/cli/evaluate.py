@@ -112,6 +112,7 @@ def command(
     RUN is a run folder, for its best checkpoint, or one checkpoint.
     """
     from rlapp.configs.documents import parse_assignments
+    from rlapp.runs.evaluation.baselines import names_a_baseline
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.outputs import check_outputs
     from rlapp.runs.evaluation.recorder import check_record_path
@@ -130,6 +131,8 @@ def command(
                 raise click.UsageError("--last and --simulations are for a run, not for --policy.")
             policy = _open_baseline(baseline, path, env, arguments)
             name, age = policy.name, ""
+        elif path and names_a_baseline(str(path)) and not path.exists():
+            raise click.UsageError(f"There is no run {path}. For a baseline, give --policy {path}.")
         elif path:
             policy = load(path, last=last, env=env, simulations=simulations, device=device)
             name, age = policy.config.agent, f" after {policy.steps:,} steps"

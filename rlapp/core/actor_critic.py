@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from rlapp.core.agent import Agent
-from rlapp.core.distributions import PolicyHead, Product
+from rlapp.core.distributions import Gaussian, PolicyHead, Product
 from rlapp.core.networks import SubNetwork, chain
 from rlapp.core.records import (
     Decision,
@@ -34,6 +34,7 @@ class ActorCritic:
             self._gru_cell = encoder.add("memory", _gru_cell(encoder, self.carry_size))
             agent.cloning_steps = agent.settings.rollout_steps
         self._has_critic, self._normalize_reward = with_critic, agent.reward_normalizer
+        self._label_smoothing = agent.config.cloning.label_smoothing
         self._actor = chain(
             actor.hidden("hidden"), actor.head("output", self.head.output_size, gain=0.01)
         )
@@ -119,9 +120,15 @@ class ActorCritic:
             batch = merge_axes(batch)
         else:
             features, _ = self.features(batch.observation)
-        log_std = None if self._log_std is None else tf.stop_gradient(self._log_std)
-        policy = self.head.distribution(self._actor(features), log_std, batch.observation.get(MASK))
-        total = -policy.log_prob(batch.action)
+        outputs, mask, total = self._actor(features), batch.observation.get(MASK), 0.0
+        if "discrete" in batch.action:
+            wanted = self.head.smoothed(batch.action["discrete"], mask, self._label_smoothing)
+            log_probs = tf.math.log(self.head.probabilities(outputs, mask) + 1e-20)
+            total -= tf.reduce_sum(wanted * log_probs, axis=1)
+        if "continuous" in batch.action:
+            mean = outputs[:, -self.head.continuous_size :]
+            spread = tf.stop_gradient(self._log_std)
+            total -= Gaussian(mean, spread).log_prob(batch.action["continuous"])
         if self._has_critic:
             total += 0.5 * tf.square(self.value(features) - self._normalize_reward(batch.value))
         return Loss(total, weight=batch.weight)

@@ -128,13 +128,19 @@ class PolicyHead:
         gaussian = Gaussian(means, tf.identity(log_std)) if self.continuous_size else None
         return Product(self._groups, choices, gaussian)
 
-    def probabilities(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor | None:
+    def probabilities(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Nest:
         """`[B, choices]`, as a mask is laid out. None if no element is discrete."""
         if not self._logit_count:
             return None
         logits = outputs[:, : self._logit_count]
         logits = logits if mask is None else tf.where(mask, logits, ILLEGAL_LOGIT)
         return tf.concat([tf.nn.softmax(x) for x in tf.split(logits, self._choices.tolist(), 1)], 1)
+
+    def smoothed(self, discrete: tf.Tensor, mask: tf.Tensor | None, share: float) -> tf.Tensor:
+        """As `probabilities`: the choices `[B, E]`, with `share` spread over all legal ones."""
+        one_hots = [tf.one_hot(discrete[:, i], n) for i, n in enumerate(self._choices.tolist())]
+        chosen = tf.concat(one_hots, axis=1)
+        return (1.0 - share) * chosen + share * self.probabilities(tf.zeros_like(chosen), mask)
 
     def acting_distribution(
         self, outputs: tf.Tensor, log_std: tf.Tensor | None, mask: tf.Tensor | None

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 REWARD_MIN, REWARD_MAX = "rollout/reward_min", "rollout/reward_max"
 AT_BOUNDS = "rollout/actions_at_bounds"
 ENV_SECONDS = "time/env_seconds"
+ENV_CHANGES = "env/changes"
 # An episode is one of the first two, and `untrained` too if it began before the first update.
 EPISODE_KINDS = ("terminated", "truncated", "untrained")
 

@@ -108,6 +108,8 @@ class Layout:
         self.space = space
         self.leaves = tuple(_leaves(space, name))
         self.nested = _children(space) is not None
+        # Its values then differ in shape, so a batch of them is a sequence.
+        self.has_one_of = any(leaf.in_one_of for leaf in self.leaves)
         names = [leaf.name for leaf in self.leaves]
         if not names or len(set(names)) < len(names):
             raise UsageError(

@@ -18,7 +18,7 @@ from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.explanation import Explanation, explanation_of
 from rlapp.runs.policy_base import EnvFactory, PolicyBase
-from rlapp.runs.policy_inputs import has_one_of, many_observations, one_observation
+from rlapp.runs.policy_inputs import many_observations, one_observation
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.system.gpus import device_kind
@@ -98,7 +98,7 @@ class Policy(PolicyBase):
         carry = self._carry_of_rows(count, episode_starts)
         seed = int(self._seeds.integers(2**62)) if stochastic else None
         leaves, self._batch_carry = self._actor.act_on_rows(arrays, carry, seed)
-        if has_one_of(layout):
+        if layout.has_one_of:
             return layout.unflatten_batch(leaves)
         return layout.nest(list(map(Leaf.declared_array, layout.leaves, leaves)))
 
@@ -167,7 +167,7 @@ class Policy(PolicyBase):
         )
         if starts.shape != (count,):
             raise UsageError(f"`episode_starts` should hold {count} flags, one for each row.")
-        for fresh, kept in zip(carry, self._batch_carry, strict=False):
+        for fresh, kept in zip(carry, [] if starts.all() else self._batch_carry, strict=False):
             if len(kept) != count:
                 raise UsageError(
                     f"This policy remembers {len(kept)} episodes, and is given {count} "

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlapp.core.spaces import MASK, Arrays, EnvDescription, Layout
+from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.masks import flatten_mask
 from rlapp.envs.hosted.observations import ObservationRows, as_leaf_array, split
@@ -31,7 +31,7 @@ def one_observation(description: EnvDescription, observation: Any, mask: Any) ->
 def many_observations(description: EnvDescription, observations: Any, masks: Any) -> Arrays:
     """`[N, ...]`, from a list of observations or a batch as a Gymnasium vector gives it."""
     try:
-        if isinstance(observations, list) or has_one_of(description.observations):
+        if isinstance(observations, list) or description.observations.has_one_of:
             arrays = _from_list(description, observations)
         else:
             arrays = _from_batch(description, observations)
@@ -54,11 +54,6 @@ def many_observations(description: EnvDescription, observations: Any, masks: Any
     return arrays
 
 
-def has_one_of(layout: Layout) -> bool:
-    """Values of such a space differ in shape, so a batch of them is a sequence."""
-    return any(leaf.in_one_of for leaf in layout.leaves)
-
-
 def _blank(description: EnvDescription, count: int) -> Arrays:
     fields = description.observation_fields
     return {name: np.ones((count, *shape), dtype) for name, (shape, dtype) in fields.items()}
@@ -74,6 +69,8 @@ def _from_list(description: EnvDescription, observations: Any) -> Arrays:
 
 def _from_batch(description: EnvDescription, batch: Any) -> Arrays:
     parts = split(description.observations, batch)
+    if getattr(parts[0], "shape", None) == (first := description.observations.leaves[0]).shape:
+        raise ContractError(f"`{first.name}` has the shape of a single one")
     count = sum(1 for _ in parts[0]) if np.iterable(parts[0]) else 1
     checked = {
         leaf.name: as_leaf_array(leaf, part, (count,)).astype(leaf.observation_dtype, copy=False)

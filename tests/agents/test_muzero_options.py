@@ -125,7 +125,9 @@ def test_defaults_follow_the_environment_and_yield_to_the_user():
             "Any-v0", overrides={"agent": "muzero", "muzero": own}, traits=lambda _: traits
         )
 
-    assert config(Traits(one_choice=True, large_images=False)) == config(None)
-    assert config(Traits(False, False)).muzero.search == "gumbel"
-    on_images = config(Traits(True, True), batch_size=8).muzero
+    assert config(
+        Traits(one_choice=True, large_images=False, discrete_observations=False)
+    ) == config(None)
+    assert config(Traits(False, False, False)).muzero.search == "gumbel"
+    on_images = config(Traits(True, True, False), batch_size=8).muzero
     assert (on_images.bootstrap, on_images.batch_size) == ("search", 8)

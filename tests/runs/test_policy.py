@@ -73,6 +73,8 @@ def test_each_row_has_its_own_memory_and_explain_leaves_it_alone():
     ]
     with pytest.raises(rlapp.UsageError, match="remembers 3 episodes"):
         policy.act_batch(steps[0, :2])
+    anew = policy.act_batch(steps[0, :2], episode_starts=[True, True])
+    np.testing.assert_allclose(anew, together[0][:2], atol=1e-5)
     for row in range(3):
         for t in range(4):
             if t == 0 or new_episode[t, row]:
@@ -88,7 +90,7 @@ def test_a_bad_batch_is_refused():
     spoilt = np.array(observations)
     spoilt[1, 2] = np.nan
     for arguments, message in [
-        ((observations[0], masks), "first axis for the batch"),
+        ((observations[0], masks), "shape of a single one. Give each array a first axis"),
         ((None, masks), "first axis for the batch"),
         ((spoilt, masks), r"observation 1: `observation\[2\]` is NaN"),
         ((observations,), "masks="),

@@ -8,6 +8,7 @@ from rlapp.runs.diagnosis import of_score, of_task, of_updates
 from rlapp.runs.diagnosis.history import History, read_history
 from rlapp.runs.diagnosis.report import Diagnosis, Finding
 from rlapp.runs.diagnosis.trends import against_random
+from rlapp.runs.storage.metrics import METRICS
 
 
 def diagnose(run: str | Path) -> Diagnosis:
@@ -19,7 +20,7 @@ def diagnose(run: str | Path) -> Diagnosis:
         run: A run folder, or a checkpoint inside one.
     """
     history = read_history(run)
-    return Diagnosis(findings_of(history), _notes(history))
+    return Diagnosis(findings_of(history), _notes(history), is_judged=not history.is_early)
 
 
 def findings_of(run: History) -> list[Finding]:
@@ -48,12 +49,15 @@ def _of_learning(run: History) -> list[Finding | None]:
     ]
     symptoms.append(of_updates.values_explain_nothing(run))
     if cause := next(filter(None, causes), None):
-        mend = partial(replace, advice="Mend the likely cause first:", command=cause.command)
+        advice = f"Mend the likely cause first. {cause.advice}"
+        mend = partial(replace, advice=advice, command=cause.command)
         symptoms = [mend(symptom) for symptom in symptoms if symptom]
     return [*causes, *symptoms]
 
 
 def _notes(run: History) -> list[str]:
+    if run.status and not run.rows:
+        return [f"This run cannot be judged: it has logged nothing, or lost its {METRICS}."]
     if run.is_early:
         return [f"It is too early to judge the learning: {run.steps:,} steps are logged."]
     notes = []

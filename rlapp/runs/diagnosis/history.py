@@ -7,7 +7,7 @@ from typing import Any
 
 from rlapp.configs.loader import read_config
 from rlapp.configs.schema import Config, section_of
-from rlapp.core.rollout_tags import REWARD_MAX, Returns
+from rlapp.core.rollout_tags import ENV_CHANGES, REWARD_MAX, Returns
 from rlapp.core.spaces import EnvDescription
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
@@ -56,6 +56,11 @@ class History:
         config = self.config
         plans = getattr(config.agent_settings, "needs_rules", False)
         return not (config.init_from or config.demonstrations or plans)
+
+    @property
+    def task_changed(self) -> bool:
+        """By a callback, as in a curriculum. Its training returns then do not compare."""
+        return bool(self.values(ENV_CHANGES))
 
     def values(self, tag: str, start: float = 0.0) -> list[float]:
         return [row[tag] for row in self.part(start) if tag in row]

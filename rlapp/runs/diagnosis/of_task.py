@@ -91,7 +91,7 @@ def episodes_cut_off(run: History) -> Finding | None:
         "Most episodes are cut off before they end.",
         evidence,
         numbers,
-        "Give them more time:",
+        "Give them more time. If `step` sets `truncated` itself, raise the limit there. Otherwise:",
         remedies.train_again(
             run,
             remedies.time_limit(4 * max(run.values("rollout/ep_len_mean"), default=_LONG_EPISODE)),

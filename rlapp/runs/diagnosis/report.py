@@ -31,13 +31,15 @@ class Finding:
 class Diagnosis:
     findings: list[Finding]  # The gravest first.
     notes: list[str]  # What could not be judged, and why.
+    is_judged: bool  # Whether there was enough to go by.
 
     def to_dict(self) -> dict[str, Any]:
         """What `rlapp diagnose --json` prints."""
-        return {"findings": [dataclasses.asdict(finding) for finding in self.findings]}
+        findings = [dataclasses.asdict(finding) for finding in self.findings]
+        return {"findings": findings} | ({"notes": self.notes} if self.notes else {})
 
     def __str__(self) -> str:
-        findings = [str(finding) for finding in self.findings] or ["Found nothing wrong."]
+        findings = list(map(str, self.findings)) or ["Found nothing wrong."] * self.is_judged
         return "\n\n".join([*findings, *map(_paragraph, self.notes)])
 
 

@@ -80,9 +80,9 @@ def score_curve(run: History) -> Curve:
 
 
 def training_curve(run: History, parts: int) -> Curve:
-    """The training return in equal parts of the run. It is empty in self-play."""
+    """The training return in equal parts of the run. Empty in self-play and a curriculum."""
     points = []
-    for index in range(0 if run.is_self_play else parts):
+    for index in range(0 if run.is_self_play or run.task_changed else parts):
         if (found := run.returns(index / parts, (index + 1) / parts)).episodes >= 2:
             step = run.steps * (index + 1) // parts
             points.append(Point(step, found.mean, found.std / math.sqrt(found.episodes - 1)))
@@ -93,7 +93,7 @@ def training_curve(run: History, parts: int) -> Curve:
 def since_the_start(run: History) -> Curve:
     """The first training episodes and the last: a head start may be lost before any evaluation."""
     first, latest = Returns.logged(run.rows, "untrained"), training_curve(run, parts=10).points[-2:]
-    if run.starts_at_random or first.episodes < 2:
+    if run.starts_at_random or run.task_changed or first.episodes < 2:
         return Curve("training return", [])
     if _evaluates_on_its_own_task(run) and latest:
         # Exploring lowers the training return, and leaves the greedy policy as good as it was.
@@ -142,7 +142,7 @@ def _games_against_random(run: History) -> Comparison | None:
 
 def _random_returns(run: History) -> Returns | None:
     """Those of the untrained policy. An old run has only its first row, if that came early."""
-    if not run.starts_at_random:
+    if not run.starts_at_random or run.task_changed:
         return None
     if not run.is_old:
         found = Returns.logged(run.rows, "untrained")

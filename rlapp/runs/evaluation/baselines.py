@@ -55,6 +55,8 @@ def find_rule(source: str | Rule) -> Rule | None:
         inspect.signature(rule).bind(None, **dict.fromkeys({"mask"} & set(named_parameters(rule))))
     except TypeError as error:
         raise UsageError(f"`{name}` must take one argument, the observation: {error}.") from None
+    except ValueError:
+        pass  # Native code may have no signature to check.
     return rule
 
 
@@ -124,7 +126,8 @@ class _RulePlayer:
         self._takes_mask = "mask" in named_parameters(rule)
 
     def start(self, slot: int, seed: int) -> None:
-        if callable(reset := getattr(self._rule, "reset", None)):
+        owner = self._rule.__self__ if inspect.ismethod(self._rule) else self._rule
+        if callable(reset := getattr(owner, "reset", None)):
             self._call(reset, "as an episode began")
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:

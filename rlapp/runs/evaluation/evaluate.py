@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import logging
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -129,6 +130,11 @@ def _open_rival(
         rival = Baseline(source, first.config, env, env_kwargs, first.instances)
     elif isinstance(source, Policy):
         rival = copy.copy(source)
+    elif not os.path.exists(os.path.expanduser(_as_path(source))):  # noqa: PTH110, PTH111
+        raise UsageError(
+            f"There is no run {source} to compare with. Give a run's folder, `random`, or a "
+            "function as `module:function`."
+        )
     else:
         is_factory = find_checkpoint(_as_path(source)).config.env == FACTORY_ENV
         device = "gpu" if "GPU" in first.device else "cpu"

@@ -9,13 +9,13 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from rlapp.core.spaces import MASK, TO_PLAY, EnvDescription, Layout
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation.baselines import raw_observation
 from rlapp.runs.evaluation.episodes import Episode
-from rlapp.runs.policy_inputs import has_one_of
 from rlapp.runs.storage import files
 from rlapp.system.extras import needs_extra
 from rlapp.version import __version__
@@ -51,8 +51,9 @@ class Recorder:
         self._path = check_record_path(path)
         self._description, self._player = description, player
         for layout in (description.observations, description.actions):
-            if has_one_of(layout):
+            if layout.has_one_of:
                 raise UsageError(f"Minari cannot store a OneOf space, as in {layout.space}.")
+            _require_plain_keys(layout.space)
         self._storage: Any = None
         self._states: list[tuple[list[Any], dict[str, Any]]] = []
         self._steps: list[Any] = []
@@ -99,8 +100,8 @@ class Recorder:
         from minari.dataset.minari_storage import MinariStorage
 
         self._path.mkdir(parents=True, exist_ok=True)
-        spaces = (self._description.observation_space, self._description.action_space)
-        storage = MinariStorage.new(self._path / "data", *spaces, jpeg_encoding=False)
+        both = (self._description.observation_space, self._description.action_space)
+        storage = MinariStorage.new(self._path / "data", *both, jpeg_encoding=False)
         name = re.sub(r"[^-\w]", "_", self._path.name)
         metadata = {
             "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
@@ -110,6 +111,21 @@ class Recorder:
         }
         storage.update_metadata(metadata | ({"env_spec": spec} if spec else {}))
         return storage
+
+
+def _require_plain_keys(space: spaces.Space) -> None:
+    """Each key names a group in an HDF5 file."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            if not isinstance(key, str) or "/" in key or key in ("", "."):
+                raise UsageError(
+                    f"Minari cannot store the key {key!r} of a Dict space. Rename it in a wrapper, "
+                    "to a word with no slash."
+                )
+            _require_plain_keys(part)
+    elif isinstance(space, spaces.Tuple):
+        for part in space:
+            _require_plain_keys(part)
 
 
 def _stacked(layout: Layout, rows: Any) -> Any:

@@ -26,6 +26,8 @@ from rlapp.runs.training.replication import read_weights, set_weights
 logger = logging.getLogger(__name__)
 
 _PASSES, _LEAST_UPDATES = 20, 2000
+# The data counts as this many observations, or the first rollouts would shift the clone's inputs.
+_LEAST_COUNT = 100_000
 _STEPS_AT_ONCE = 1024  # Bounds the memory that a pass over the data takes.
 
 
@@ -115,9 +117,11 @@ def _pieces(count: int, size: int) -> Iterator[np.ndarray]:
 
 def _update_normalizers(steps: RecordedSteps, agent: Agent) -> None:
     observations, rewards = agent.observation_normalizer, agent.reward_normalizer
+    weight = max(1.0, _LEAST_COUNT / steps.count)
     for piece in _pieces(steps.count, _STEPS_AT_ONCE):
         batch = steps.at(piece)
-        observations.update(observations.measure(batch.observation))
+        sums = observations.measure(batch.observation)
+        observations.update(tf.nest.map_structure(lambda x: weight * x, sums))
         rewards.update(rewards.measure(batch.reward, tf.constant(steps.return_so_far[piece])))
     observations.refresh()
 

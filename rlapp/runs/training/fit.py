@@ -93,7 +93,11 @@ def traits_finder(
         except RlappError:
             return None
         images = convolved_images(description, config).values()
-        return Traits(description.is_one_choice, any(image.large for image in images))
+        return Traits(
+            description.is_one_choice,
+            any(image.large for image in images),
+            all(leaf.observation_dtype == "int64" for leaf in description.observations.leaves),
+        )
 
     return find
 

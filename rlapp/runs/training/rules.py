@@ -48,6 +48,7 @@ class TrainerState:
     stale_evaluations: int = 0
     rollbacks: int = 0
     env_restarts: int = 0
+    env_changes: int = 0
     # The numbers of the evaluation's episodes that have failed, and are not played again.
     dropped_episodes: list[int] = dataclasses.field(default_factory=list)
     first_gradient_norm: float | None = None

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from rlapp.core.env_call import CallError
 from rlapp.core.learner import Learner
+from rlapp.core.rollout_tags import ENV_CHANGES
 from rlapp.envs.hosted.restarts import Restarts
 from rlapp.errors import EnvError, RlappError
 from rlapp.runs.storage.checkpoints import Snapshot, weights_sha256
@@ -51,7 +52,7 @@ class Trainer:
     def __post_init__(self) -> None:
         self._config = self.learner.agent.config
         self._timetable = Timetable(self._config)
-        self._earlier_restarts = self.state.env_restarts
+        self._earlier = dataclasses.replace(self.state)
         self._score: float | None = None  # Of the current weights, if they have been evaluated.
         self._diverged = False
         self._iterations_per_call = 1
@@ -103,11 +104,8 @@ class Trainer:
         self._note_steps(stats.env_steps)
         seconds = time.monotonic() - started
         self._iterations_per_call = max(1, int(count * _CALL_SECONDS / max(seconds, 1e-4)))
-        scalars, info = (
-            stats.scalars,
-            [replica.collector.take_info() for replica in self.learner.replicas],
-        )
-        scalars |= self._restart_count()
+        info = [replica.collector.take_info() for replica in self.learner.replicas]
+        scalars = stats.scalars | self._env_counts()
         self.logbook.note_update(
             scalars, self.run.steps - before, seconds, stats.phase_seconds, info
         )
@@ -123,9 +121,15 @@ class Trainer:
     def _note_steps(self, steps: int) -> None:
         self.run.steps = self.run.policy.steps = steps
 
-    def _restart_count(self) -> dict[str, float]:
-        self.state.env_restarts = count = self._earlier_restarts + self.restarts.count
-        return {"env/restarts": count} if count or self.restarts.allowed else {}
+    def _env_counts(self) -> dict[str, float]:
+        """Over all resumes."""
+        state = self.state
+        state.env_restarts = self._earlier.env_restarts + self.restarts.count
+        state.env_changes = self._earlier.env_changes + self._env_changes()
+        counts: dict[str, float] = {ENV_CHANGES: state.env_changes} if state.env_changes else {}
+        if state.env_restarts or self.restarts.allowed:
+            counts["env/restarts"] = state.env_restarts
+        return counts
 
     def _follow_folder(self) -> None:
         if self.folder:
@@ -191,7 +195,7 @@ class Trainer:
                 self._score = score
                 state.note_score(score, self._config.eval.minimize)
             self.logbook.note_evaluation(
-                report.scalars() | standings | self._restart_count(),
+                report.scalars() | standings | self._env_counts(),
                 self.learner.histograms(),
                 time.monotonic() - started,
             )
@@ -239,6 +243,7 @@ class Trainer:
         self._follow_folder()
         self.state.saved = self.state.saved if for_safety else self.run.steps
         self.state.seconds = self._seconds()
+        self._env_counts()
         self.state.update = {k: v for k, v in self.logbook.update.items() if math.isfinite(v)}
         if self.folder:
             self.logbook.sync()
@@ -261,7 +266,7 @@ class Trainer:
         self._last_save = time.monotonic()
 
     def _env_changes(self) -> int:
-        return sum(replica.env.changes_made for replica in self.learner.replicas)
+        return max(replica.env.changes_made for replica in self.learner.replicas)
 
     def _rescue(self, cause: Exception) -> None:
         """Saves what was learned before a fault, and which episode is to be dropped."""

@@ -193,6 +193,21 @@ def test_a_high_rate_of_one_network_is_the_one_lowered(tmp_path):
     assert config["optimizer.networks.critic.learning_rate"] == config["ppo.learning_rate"] == 1e-3
 
 
+@pytest.mark.parametrize("changes", [None, 3])
+def test_training_returns_may_fall_as_a_curriculum_gets_harder(tmp_path, changes):
+    tags = {"env/changes": changes, "eval/mean_reward": lambda x: min(200 * x, 50)}
+    folder = write_run(tmp_path, lambda x: 200 - 150 * x, tags)
+    kinds = [finding.kind for finding in rlapp.diagnose(folder).findings]
+    assert kinds == ([] if changes else ["no_better_than_random"])
+
+
+def test_a_run_with_no_log_is_not_called_healthy(tmp_path):
+    (write_run(tmp_path) / "metrics.jsonl").unlink()
+    diagnosis = rlapp.diagnose(tmp_path)
+    assert "logged nothing" in diagnosis.to_dict()["notes"][0]
+    assert "nothing wrong" not in str(diagnosis)
+
+
 def test_a_run_from_a_factory_gets_a_python_call(tmp_path):
     folder = write_run(tmp_path, rises, settings={"env": "<python factory>"})
     [finding] = rlapp.diagnose(folder).findings

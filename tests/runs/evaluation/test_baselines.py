@@ -1,6 +1,8 @@
 """Baselines, and comparisons in the same episodes."""
 
 import json
+import operator
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -69,7 +71,8 @@ def test_a_function_gets_the_observation_as_the_environment_gave_it():
     assert rlapp.evaluate(rule, 2, env=Precise).returns == [1, 1]
 
 
-def test_a_rule_with_a_memory_plays_one_episode_at_a_time_and_is_reset():
+@pytest.mark.parametrize("as_method", [False, True])
+def test_a_rule_with_a_memory_plays_one_episode_at_a_time_and_is_reset(as_method):
     class Counter:
         def __init__(self):
             self.counts = []
@@ -82,7 +85,30 @@ def test_a_rule_with_a_memory_plays_one_episode_at_a_time_and_is_reset():
             return 0
 
     counter = Counter()
-    assert rlapp.evaluate(counter, 9, env=Corridor).lengths == counter.counts
+    rule = counter.__call__ if as_method else counter
+    assert rlapp.evaluate(rule, 9, env=Corridor).lengths == counter.counts
+
+
+def test_a_preset_names_its_environment_beside_a_run_too():
+    run_dir = Path(__file__).parents[2] / "fixtures/format-1/ppo"
+    report = json.loads(
+        run(run_dir, "--policy", "random", "--env", "acrobot", "--episodes", 1, "--json").stdout
+    )
+    assert report["env"] == "Acrobot-v1"
+
+
+def test_a_rule_with_no_signature_plays():
+    native, plain = (
+        rlapp.evaluate(rule, 2, env="Pendulum-v1").returns
+        for rule in (operator.itemgetter(0), lambda seen: seen[0])
+    )
+    assert native == plain
+
+
+@pytest.mark.parametrize("name", ["randm", "rules.balance"])
+def test_a_misspelt_rival_is_told_what_can_be_named(name):
+    with pytest.raises(rlapp.UsageError, match="`random`, or a function as `module:function`"):
+        rlapp.evaluate("random", 1, env=Corridor, against=name)
 
 
 def test_a_function_may_ask_for_the_mask_and_is_held_to_it():
@@ -118,6 +144,7 @@ def test_a_function_that_raises_is_blamed_and_not_the_environment():
             "one argument",
         ),
         (["--policy", "random", "--env", "cartpole", "--last"], "are for a run"),
+        (["random", "--env", "cartpole"], "give --policy random"),
         (["--policy", "random", "--env", "cartpole", "--against", "nowhere"], "nowhere"),
     ],
 )

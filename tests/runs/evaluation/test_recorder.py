@@ -2,9 +2,11 @@
 
 import sys
 
+import gymnasium
 import minari
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import rlapp
 from examples.environments import river_team
@@ -87,3 +89,15 @@ def test_what_cannot_be_recorded_is_refused_and_leaves_nothing(tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "minari", None)
     with pytest.raises(rlapp.UsageError, match="needs the minari extra"):
         rlapp.evaluate("random", 1, env=Corridor, record=tmp_path / "new")
+
+
+@pytest.mark.parametrize("key", ["arm/position", 0, "."])
+def test_a_key_that_minari_could_not_read_back_is_refused(tmp_path, key):
+    def keyed():
+        env = Corridor()
+        space = spaces.Tuple([spaces.Dict({key: env.observation_space})])
+        return gymnasium.wrappers.TransformObservation(env, lambda x: ({key: x},), space)
+
+    with pytest.raises(rlapp.UsageError, match=f"cannot store the key {key!r}"):
+        rlapp.evaluate("random", 1, env=keyed, record=tmp_path / "new")
+    assert not list(tmp_path.iterdir())

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rlapp import plot
 from rlapp.configs.loader import resolve, to_toml
 from rlapp.errors import UsageError
 from rlapp.runs.studies.curves import common_band, find_runs, group_runs
-from rlapp.runs.studies.figure import draw, plot
+from rlapp.runs.studies.figure import draw
 from rlapp.runs.studies.fonts import fonts_for
 
 EVAL = "eval/mean_reward"

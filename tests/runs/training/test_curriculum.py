@@ -4,6 +4,7 @@ import pytest
 
 import rlapp
 from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.runs.storage.metrics import read_metrics
 from tests.test_docs import blocks
 
 LEVELS = "tests.toy_envs.levels:Levels-v0"
@@ -65,6 +66,7 @@ def test_a_method_that_raises_saves_the_run_and_a_new_replica_gets_the_level(
     rest = Curriculum()
     rlapp.train(resume=tmp_path / "run", callbacks=[rest], settings={"replicas": 2})
     assert (rest.first_levels, rest.last_levels) == ([5] * 8, [6] * 8)
+    assert read_metrics(tmp_path / "run")[-1]["env/changes"] > 1
 
 
 def test_the_page(tmp_path, monkeypatch, capsys):

@@ -60,7 +60,8 @@ def test_twenty_episodes_of_a_rule_and_1k_steps_score_450(recorded, tmp_path):
 def test_each_agent_acts_as_the_rule_did_and_learns_on(agent, recorded):
     task = task_for(agent)
     data = read(recorded[task], task)
-    learner = make_learner(make_config(agent, cloning__updates=400, cloning__learning_rate=0.02))
+    quick = {"updates": 600, "learning_rate": 0.02, "label_smoothing": 0}
+    learner = make_learner(make_config(agent, cloning=quick))
     cloning.learn_from(data, learner, lambda: None)
     seen = data.observation["observation"][::7]
     learner.agent.rules, rules = None, learner.agent.rules  # They could improve on the rule.
@@ -72,6 +73,16 @@ def test_each_agent_acts_as_the_rule_did_and_learns_on(agent, recorded):
         assert np.abs(actions[:, 0] - list(map(brake, seen))).mean() < 0.1
     stats = learner.advance(1)  # With no wait for `learning_starts`.
     assert stats.scalars["train/n_updates"] > 0 and not stats.diverged
+
+
+def test_the_first_rollout_hardly_moves_the_statistics_that_the_clone_learned_with(recorded):
+    data = read(recorded["CartPole-v1"], "CartPole-v1")
+    learner = make_learner(make_config("ppo", cloning__updates=0, num_envs=64))
+    cloning.learn_from(data, learner, lambda: None)
+    learner.advance(1)  # At random, and so far from what the rule saw.
+    seen = data.observation["observation"]
+    standardized = learner.agent.observation_normalizer({"observation": seen})["observation"]
+    assert np.std(standardized, axis=0).min() > 0.4
 
 
 def test_a_recurrent_policy_clones_what_needs_a_memory(tmp_path):
@@ -249,3 +260,31 @@ def test_what_is_no_dataset_is_refused(tmp_path, monkeypatch):
     del metadata["action_space"]
     file.write_text(json.dumps(metadata))
     refuses("does not say what its spaces are")
+
+
+def test_a_clone_of_a_poor_rule_still_explores_and_finds_what_pays_more(tmp_path):
+    class Levers(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+        action_space = gymnasium.spaces.Discrete(3)
+
+        def reset(self, **options):
+            return np.zeros(1, np.float32), {"action_mask": np.array([1, 1, 0], np.int8)}
+
+        def step(self, action):
+            return self.reset()[0], 1.0 + action, True, False, self.reset()[1]
+
+    class NoteTheClone(rlapp.Callback):
+        def on_start(self, run):
+            self.clone = run.policy.explain([0.0], mask=[1, 1, 0])
+
+    rlapp.evaluate(lambda seen: 0, 20, env=Levers, record=tmp_path / "data")
+    result = rlapp.train(
+        Levers,
+        steps=3000,
+        settings=small_settings("ppo", cloning__updates=500, ppo__learning_rate=0.01),
+        demonstrations=tmp_path / "data",
+        run_dir=tmp_path / "run",
+        callbacks=[noted := NoteTheClone()],
+    )
+    np.testing.assert_allclose(noted.clone.probabilities, [0.95, 0.05, 0], atol=0.01)
+    assert result.eval_return == 2
