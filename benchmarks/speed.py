@@ -1,16 +1,19 @@
 """Speed beside Stable-Baselines3, SBX and rejax: `python -m benchmarks.speed [PART...]`.
 
-Run it while nothing else runs. Each peer gets the best of its thread and process settings.
+Run it while nothing else runs. Each peer gets the best of its thread and process settings. Every
+side is timed from outside, as a whole process.
 Figures are medians over the rounds, and ratios are taken within each round.
 """
 
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,25 +31,41 @@ EQUAL |= ONLY_AT_THE_END | {"network.hidden": [64, 64], "eval.max_episode_steps"
 CARTPOLE_MULTIPLY_ADDS = 3 * (2 * 64 * 64 + 3 * 64) + 2 * (2 * 4 * 64)
 
 
+def rate(run: Callable[[int], object], short: int, long: int) -> Measure:
+    """Steps a second, from the difference between a long and a short process."""
+    return lambda: (long - short) / (seconds_of(run, long) - seconds_of(run, short))
+
+
+def seconds_of(run: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    run(*arguments)
+    return time.perf_counter() - started
+
+
+def ours(target: str, folder: Path, settings: dict, short: int, long: int) -> Measure:
+    def run(steps: int) -> Run:
+        return fresh_run(target, folder, settings | {"steps": steps})
+
+    run(short)  # So that both find the compile cache warm.
+    return rate(run, short, long)
+
+
 def sb3(**job) -> dict:
     return run_peer("sb3", "sb3_ppo.py", json.dumps(job))
 
 
-def rejax(env: str, envs: int, steps: int) -> Measure:
-    return lambda: run_peer("rejax", "rejax_ppo.py", env, envs, steps)["steps_per_second"]
+def rejax(env: str, envs: int, short: int, long: int) -> Measure:
+    return rate(lambda steps: run_peer("rejax", "rejax_ppo.py", env, envs, steps), short, long)
 
 
-def quickest_sb3(env: str, envs: int, steps: int, choices: list[tuple[int, bool]]) -> Measure:
+def quickest_sb3(env: str, envs: int, long: int, choices: list[tuple[int, bool]]) -> Measure:
     """Tries each choice of threads and subprocesses once, and keeps the best."""
 
-    def speed(threads: int, subprocesses: bool) -> float:
-        job = {"env": env, "envs": envs, "steps": steps}
-        return sb3(job="speed", threads=threads, subprocesses=subprocesses, **job)[
-            "steps_per_second"
-        ]
+    def measure(threads: int, subprocesses: bool) -> Measure:
+        job = {"env": env, "envs": envs, "threads": threads, "subprocesses": subprocesses}
+        return rate(lambda steps: sb3(job="speed", steps=steps, **job), 128 * envs, long)
 
-    best = max(choices, key=lambda choice: speed(*choice))
-    return lambda: speed(*best)
+    return max((measure(*choice) for choice in choices), key=lambda each: each())
 
 
 def in_turns(**measures: Measure) -> dict[str, list[float]]:
@@ -76,24 +95,23 @@ def matrix_multiply_rate() -> float:
 
 
 def cartpole(folder: Path, envs: int = 8) -> None:
-    steps, work, update_rates = 2**20, f"PPO CartPole, {envs} envs", []
+    settings, work = EQUAL | {"num_envs": envs}, f"PPO CartPole, {envs} envs"
 
-    def ours() -> float:
-        run = fresh_run("cartpole", folder, EQUAL | {"num_envs": envs, "steps": steps})
-        rows = run.rows[len(run.rows) // 5 :]
+    def update_rate() -> float:
+        rows = fresh_run("cartpole", folder, settings | {"steps": 2**19}).rows
         seconds = sum(row["time/update_seconds"] for row in rows[1:])
         samples = EQUAL["ppo.epochs"] * (rows[-1]["step"] - rows[0]["step"])
-        update_rates.append(2 * CARTPOLE_MULTIPLY_ADDS * samples / seconds / 1e9)
-        return run.speed()
+        return 2 * CARTPOLE_MULTIPLY_ADDS * samples / seconds / 1e9
 
-    peers = {"rejax": rejax("CartPole-v1", envs, steps)}
+    peers = {"rejax": rejax("CartPole-v1", envs, 2**16, 2**20 + 2**19)}
     if envs == 8:
-        peers["SB3"] = quickest_sb3("CartPole-v1", envs, 30_000, [(1, False), (CORES, False)])
-    found = in_turns(ours=ours, **peers, peak=matrix_multiply_rate)
+        peers["SB3"] = quickest_sb3("CartPole-v1", envs, 2**16, [(1, False), (CORES, False)])
+    own = ours("cartpole", folder, settings, 2**18, 3 * 2**20)
+    found = in_turns(ours=own, **peers, update=update_rate, peak=matrix_multiply_rate)
     for peer in peers:
         compare(work, found["ours"], peer, found[peer], "steps/s")
     work = "its update, beside large matrix products on all cores"
-    compare(work, update_rates, "NumPy", found["peak"], "GFLOP/s")
+    compare(work, found["update"], "NumPy", found["peak"], "GFLOP/s")
 
 
 def cartpole_64(folder: Path) -> None:
@@ -101,29 +119,23 @@ def cartpole_64(folder: Path) -> None:
 
 
 def own_cartpole(folder: Path) -> None:
-    settings = EQUAL | {"num_envs": 8, "steps": 2**19, "log.every": 2**14}
+    settings = EQUAL | {"num_envs": 8, "log.every": 2**14}
     kinds = {
         "twin": "CartPole-v1",
         "a user's, in TensorFlow": "examples/environments/cartpole_tensorflow.py",
         "phys2d/CartPole-v1, in JAX": "phys2d/CartPole-v1",
     }
-
-    def ours(target: str) -> Measure:
-        return lambda: fresh_run(target, folder, settings).speed()
-
-    found = in_turns(**{name: ours(target) for name, target in kinds.items()})
+    found = in_turns(**{name: ours(x, folder, settings, 2**15, 2**21) for name, x in kinds.items()})
     for name in list(kinds)[1:]:
         compare(f"PPO CartPole: {name}", found[name], "our twin", found["twin"], "steps/s")
 
 
 def minatar(folder: Path, envs: int = 8) -> None:
-    steps = 2**19
-    settings = EQUAL | {"num_envs": envs, "steps": steps, "network.activation": "tanh"}
-    settings |= {"log.every": 2**15}
+    settings = EQUAL | {"num_envs": envs, "network.activation": "tanh", "log.every": 2**15}
     found = in_turns(
-        ours=lambda: fresh_run("minatar-breakout", folder, settings).speed(),
-        rejax=rejax("Breakout-MinAtar", envs, steps // 2),
-        SB3=quickest_sb3("MinAtar/Breakout-v1", envs, 40_000, [(1, False), (CORES, False)]),
+        ours=ours("minatar-breakout", folder, settings, 2**15, 2**19),
+        rejax=rejax("Breakout-MinAtar", envs, 2**15, 2**19),
+        SB3=quickest_sb3("MinAtar/Breakout-v1", envs, 2**16, [(1, False), (CORES, False)]),
     )
     for peer in ("rejax", "SB3"):
         compare(f"PPO MinAtar Breakout, {envs} envs", found["ours"], peer, found[peer], "steps/s")
@@ -134,60 +146,80 @@ def minatar_64(folder: Path) -> None:
 
 
 def lunarlander(folder: Path) -> None:
-    settings = EQUAL | {"num_envs": 16, "steps": 100_000}
+    settings, work = EQUAL | {"num_envs": 16}, "PPO LunarLander-v3, 16 envs"
     found = in_turns(
-        ours=lambda: fresh_run("lunarlander", folder, settings).speed(),
-        sb3=quickest_sb3("LunarLander-v3", 16, 50_000, [(1, False), (CORES, False), (1, True)]),
+        ours=ours("lunarlander", folder, settings, 2**12, 2**18),
+        overlap=ours("lunarlander", folder, settings | {"overlap": True}, 2**12, 2**18),
+        sb3=quickest_sb3("LunarLander-v3", 16, 2**16, [(1, False), (CORES, False), (1, True)]),
     )
-    compare("PPO LunarLander-v3, 16 envs", found["ours"], "SB3", found["sb3"], "steps/s")
+    compare(work, found["ours"], "SB3", found["sb3"], "steps/s")
+    compare("the same with overlap=true", found["overlap"], "without", found["ours"], "steps/s")
 
 
 def pong(folder: Path) -> None:
-    settings = EQUAL | {"steps": 7 * 1024, "log.every": 1024, "network.hidden": []}
+    """An early game takes about 900 steps, so each environment finishes one."""
+    settings, long = EQUAL | {"log.every": 1024, "network.hidden": []}, 9 * 1024
     found = in_turns(
-        ours=lambda: fresh_run("pong", folder, settings).speed(),
-        sb3=quickest_sb3("ALE/Pong-v5", 8, 5 * 1024, [(CORES, False), (CORES, True)]),
+        ours=ours("pong", folder, settings, 1024, long),
+        sb3=quickest_sb3("ALE/Pong-v5", 8, long, [(CORES, False), (CORES, True)]),
     )
     compare("PPO Pong, 8 envs", found["ours"], "SB3", found["sb3"], "steps/s")
 
 
-def off_policy(folder: Path, agent: str, env: str, steps: int) -> None:
+def off_policy(folder: Path, agent: str, env: str, long: int) -> None:
     """With one update a step, so that steps a second are gradient steps a second."""
-    own = {"batch_size": 256, "updates_per_step": 1, "rollout_steps": 8}
+    own = {"batch_size": 256, "updates_per_step": 1, "rollout_steps": 8, "learning_starts": 1000}
     settings = {f"{agent}.{name}": value for name, value in own.items()} | ONLY_AT_THE_END
-    settings |= {"agent": agent, "network.hidden": [256, 256], "num_envs": 4, "steps": 2 * steps}
+    settings |= {"agent": agent, "network.hidden": [256, 256], "num_envs": 4}
     settings |= {"eval.max_episode_steps": 10}
+    short = 1088  # Every side has then compiled its update.
 
     def peer(name: str, library: str, envs: int, rollout_steps: int) -> Measure:
-        job = {"library": library, "agent": agent, "env": env, "steps": steps, "threads": CORES}
+        job = {"library": library, "agent": agent, "env": env, "threads": CORES}
         job |= {"envs": envs, "rollout_steps": rollout_steps}
-        return lambda: run_peer(name, "sb3_off_policy.py", json.dumps(job))["steps_per_second"]
+
+        def run(steps: int) -> dict:
+            return run_peer(name, "sb3_off_policy.py", json.dumps(job | {"steps": steps}))
+
+        return rate(run, short, long)
 
     peers = {
         "SB3": peer("sb3", "stable_baselines3", 4, 8),
         "SBX": peer("sbx", "sbx", 4, 8),
         "SBX, an update after each step": peer("sbx", "sbx", 1, 1),
     }
-    found = in_turns(ours=lambda: fresh_run(env, folder, settings).speed(start=0.4), **peers)
+    found = in_turns(ours=ours(env, folder, settings, short, long), **peers)
     for name in peers:
         compare(f"{agent.upper()} {env}", found["ours"], name, found[name], "updates/s")
 
 
 def sac(folder: Path) -> None:
-    off_policy(folder, "sac", "Pendulum-v1", 2500)
+    off_policy(folder, "sac", "Pendulum-v1", 2688)
 
 
 def dqn(folder: Path) -> None:
-    off_policy(folder, "dqn", "CartPole-v1", 4000)
+    off_policy(folder, "dqn", "CartPole-v1", 5888)
+
+
+def start_up(folder: Path) -> None:
+    run_dir = fresh_run("cartpole", folder, {}).result["run_dir"]
+    evaluate(run_dir, "--episodes", 1)  # The cache is now warm for both.
+    bare = partial(subprocess.run, check=True, capture_output=True)
+    found = in_turns(
+        train=lambda: fresh_run("cartpole", folder, {}).seconds,
+        bare=lambda: seconds_of(bare, [sys.executable, "-c", "import tensorflow"]),
+        eval=lambda: seconds_of(evaluate, run_dir, "--episodes", 1),
+    )
+    for name, work in (("train", "train cartpole"), ("eval", "eval --episodes 1")):
+        compare(f"`rlapp {work}`", found[name], "importing TensorFlow", found["bare"], "s")
 
 
 def whole_process(folder: Path) -> None:
     cache, scores = folder / "cache", []
 
     def sb3_seconds(threads: int, until_solved: bool = False) -> float:
-        started, save = time.perf_counter(), str(folder / "sb3")
-        sb3(job="tuned_cartpole", threads=threads, until_solved=until_solved, save=save)
-        return time.perf_counter() - started
+        job = {"threads": threads, "until_solved": until_solved, "save": str(folder / "sb3")}
+        return seconds_of(partial(sb3, job="tuned_cartpole", **job))
 
     def our_seconds(settings: dict, cold: bool = False) -> float:
         if cold:
@@ -223,6 +255,7 @@ if __name__ == "__main__":
         pong,
         sac,
         dqn,
+        start_up,
         whole_process,
     )
     parts = {function.__name__: function for function in functions}

@@ -130,7 +130,7 @@ class CloningSettings(Section):
     learning_rate: Positive = 3e-3
     """Peak learning rate of Adam, which falls to 0."""
     label_smoothing: Annotated[Fraction, Field(lt=1)] = 0.1
-    """The share of a cloned policy that is spread over all legal choices, to explore with."""
+    """The share of an actor's cloned choice that is spread over all legal ones, to explore."""
 
 
 class EvalSettings(Section):

@@ -151,11 +151,7 @@ class AlphaZero(Agent):
         return self.loss(samples, (), tf.zeros([]))
 
     def demonstration_extras(self, steps: Demonstration) -> Tensors:
-        chosen = PolicyHead(self.description).smoothed(
-            steps.action["discrete"],
-            steps.observation.get(MASK),
-            self.config.cloning.label_smoothing,
-        )
+        chosen = tf.one_hot(steps.action["discrete"][:, 0], self.description.mask_size)
         policy, is_random = chosen * steps.weight[:, None], tf.zeros_like(steps.terminated)
         return {"policy": policy, "value": steps.value, "is_random": is_random}
 

@@ -1,8 +1,7 @@
-"""rejax's PPO on a gymnax task, without compiling or evaluation. Prints its speed as JSON."""
+"""rejax's PPO on a gymnax task, without evaluation."""
 
 import json
 import sys
-import time
 
 import jax
 from rejax import PPO
@@ -19,7 +18,5 @@ algorithm = PPO.create(
     skip_initial_evaluation=True,
     agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
 ).replace(eval_callback=lambda *_: ())
-train = jax.jit(algorithm.train).lower(jax.random.PRNGKey(0)).compile()
-started = time.perf_counter()
-jax.block_until_ready(train(jax.random.PRNGKey(0)))
-print(json.dumps({"steps_per_second": steps / (time.perf_counter() - started)}))
+jax.block_until_ready(jax.jit(algorithm.train)(jax.random.PRNGKey(0)))
+print(json.dumps({"steps": steps}))

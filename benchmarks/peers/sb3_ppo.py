@@ -1,8 +1,7 @@
-"""Stable-Baselines3's PPO. Takes a job as JSON, and prints what it measured as JSON."""
+"""Stable-Baselines3's PPO. Takes a job as JSON, and prints its result as JSON."""
 
 import json
 import sys
-import time
 
 import gymnasium
 import torch
@@ -14,15 +13,10 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
 
-class Clock(BaseCallback):
-    """Notes when each rollout starts, and ends training once `is_done` says so."""
-
-    def __init__(self, is_done=lambda steps: False):
+class StopWhen(BaseCallback):
+    def __init__(self, is_done):
         super().__init__()
-        self.marks, self.is_done = [], is_done
-
-    def _on_rollout_start(self):
-        self.marks.append((self.num_timesteps, time.perf_counter()))
+        self.is_done = is_done
 
     def _on_step(self):
         return not self.is_done(self.num_timesteps)
@@ -58,10 +52,7 @@ def speed(job):
         env = make_vec_env(job["env"], job["envs"], vec_env_cls=vector)
     policy = "CnnPolicy" if pixels else "MlpPolicy"
     model = PPO(policy, env, n_steps=128, n_epochs=4, batch_size=job["envs"] * 32, device="cpu")
-    clock = Clock()
-    model.learn(job["steps"], callback=clock)
-    (first, started), (last, ended) = clock.marks[1], clock.marks[-1]
-    return {"steps_per_second": (last - first) / (ended - started)}
+    return {"steps": model.learn(job["steps"]).num_timesteps}
 
 
 def tuned_cartpole(job):
@@ -83,7 +74,7 @@ def tuned_cartpole(job):
     def is_solved(steps):
         return job["until_solved"] and steps % 2048 == 0 and score(model, "CartPole-v1", 10) >= 475
 
-    model.learn(100_000, callback=Clock(is_solved))
+    model.learn(100_000, callback=StopWhen(is_solved))
     model.save(job["save"])
     return {"steps": model.num_timesteps}
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from rlapp.configs.catalog import preset_named
 from rlapp.envs.hosted import atari
 from rlapp.envs.hosted.faults import OLD_API, foreign_interface, require_space
 from rlapp.envs.hosted.foreign import (
@@ -78,6 +77,8 @@ class EnvRecipe:
         env_kwargs: Mapping[str, Any],
     ) -> "EnvRecipe":
         """The run's environment, or `env` in its place, with `env_kwargs` on top."""
+        from rlapp.configs.catalog import preset_named  # As `Config` above.
+
         if isinstance(env, str) and (preset := preset_named(env)):
             env = preset.env
         if env is None or env == config.env:
