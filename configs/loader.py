@@ -5,7 +5,6 @@ Later wins: the schema's defaults, the agent's defaults, the preset, the file, t
 
 import difflib
 import logging
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +22,7 @@ from rlapp.configs.layers import Layer, LayerReader, named_agent
 from rlapp.configs.schema import Config, section_of
 from rlapp.configs.validation import check_together
 from rlapp.errors import UsageError
+from rlapp.system import paths
 
 logger = logging.getLogger(__name__)
 
@@ -92,15 +92,14 @@ def target_file(target: str | Path) -> Path | None:
     name = str(target)
     if isinstance(target, str) and catalog.preset_named(name.strip()):
         return None
-    # Unlike Path's, these tests answer False for a name that is too long to be a path.
-    if os.path.isfile(Path(name, "config.toml")) and not _is_versioned(name):  # noqa: PTH113
+    if paths.is_file(Path(name, "config.toml")) and not _is_versioned(name):
         raise UsageError(
             f"{name} is a run folder. Go on with it by `rlapp train --resume {name}`, "
             f"or start a new run from {Path(name, 'config.toml')}."
         )
-    is_file = os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112
+    is_file = paths.exists(name) and not paths.is_folder(name)  # A pipe too.
     if isinstance(target, Path) or looks_like_file(name) or (is_file and not _is_env_name(name)):
-        return Path(os.path.expanduser(name))  # noqa: PTH111
+        return paths.expanded(name)
     return None
 
 

@@ -10,7 +10,8 @@ from rlapp.configs.schema import Config
 from rlapp.envs.batched.pool import BatchPool, trains_as_batch
 from rlapp.envs.hosted.checks import Finding
 from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.probe import Probe, opened, random_action
+from rlapp.envs.hosted.probe import Probe, opened
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import RlappError
 from rlapp.system.tf_import import import_tensorflow

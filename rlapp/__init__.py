@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rlapp.envs.compiled.environment import CompiledEnv, Step
     from rlapp.runs.agent_checks.suite import check_agent
     from rlapp.runs.diagnosis.diagnose import diagnose
+    from rlapp.runs.diagnosis.report import Diagnosis, Finding
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.report import Comparison, EvalReport
     from rlapp.runs.explanation import Explanation
@@ -28,9 +29,11 @@ __all__ = [
     "CheckpointError",
     "Comparison",
     "CompiledEnv",
+    "Diagnosis",
     "EnvError",
     "EvalReport",
     "Explanation",
+    "Finding",
     "Policy",
     "RlappError",
     "RunState",
@@ -50,8 +53,10 @@ __all__ = [
 _HOMES = {
     "Callback": "training.callbacks",
     "Comparison": "evaluation.report",
+    "Diagnosis": "diagnosis.report",
     "EvalReport": "evaluation.report",
     "Explanation": "explanation",
+    "Finding": "diagnosis.report",
     "Policy": "policy",
     "RunState": "training.callbacks",
     "TrainResult": "training.callbacks",

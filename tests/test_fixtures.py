@@ -36,6 +36,26 @@ def test_format_1(agent, tmp_path):
     assert newest.config.eval.opponents == (() if agent == "muzero" else None)
 
 
+@pytest.mark.parametrize("agent", ["sac", "dqn", "alphazero", "td3", "muzero", "ppo"])
+def test_format_2(agent, tmp_path):
+    """They also hold stacked frames, priorities, sampled actions, a memory and an overlap."""
+    stored = FIXTURES / "format-2" / agent
+    policy = rlapp.load(stored)
+    assert policy.checkpoint.format_version == 2
+    for line in stored.with_suffix(".jsonl").read_text().splitlines():
+        step = json.loads(line)
+        action = policy.act(step["observation"], step["mask"])
+        np.testing.assert_allclose(action, step["action"], atol=1e-4)
+        value = policy.explain(step["observation"], step["mask"]).value
+        assert value == pytest.approx(step["value"], rel=1e-3, abs=1e-4)
+
+    run_dir = shutil.copytree(stored, tmp_path / "run")
+    assert rlapp.train(resume=run_dir, steps=1344).steps == 1344
+    *_, before, after = read_metrics(run_dir)
+    assert (before["step"], after["step"]) == (1280, 1344)
+    assert after["train/n_updates"] > before["train/n_updates"]  # It waits for no new replay.
+
+
 def test_format_1_keeps_its_reading_of_many_keys_and_uneven_choices(tmp_path):
     stored, env = FIXTURES / "format-1-spaces" / "reinforce", ManyKeys()
     policy, (observation, _) = rlapp.load(stored), env.reset(seed=0)

@@ -91,14 +91,11 @@ class DQN(OffPolicyAgent):
         """A choice's Q-value is that of taking it, with the best choice of every other element."""
         outputs = self.network(observation)
         best, choices = self._best(outputs, observation), self.description.choices.tolist()
-        value, q_values, is_best = self.value(outputs, best), [], []
+        value, q_values = self.value(outputs, best), []
         for index, advantages in enumerate(tf.split(outputs[:, 1:], choices, axis=1)):
-            is_best.append(tf.one_hot(best[:, index], choices[index]))
-            lead = advantages - tf.reduce_sum(is_best[-1] * advantages, axis=1, keepdims=True)
-            q_values.append(value[:, None] + lead)
-        uniform = self._head.probabilities(tf.zeros_like(outputs), observation.get(MASK))
-        epsilon = self.epsilon(tf.ones([]))
-        probabilities = (1.0 - epsilon) * tf.concat(is_best, 1) + epsilon * uniform
+            of_best = tf.gather(advantages, best[:, index, None], batch_dims=1)
+            q_values.append(value[:, None] + (advantages - of_best))
+        probabilities = self._head.smoothed(best, observation.get(MASK), self.epsilon(tf.ones([])))
         return Estimates(probabilities, value, tf.concat(q_values, 1))
 
     def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:

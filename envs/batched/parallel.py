@@ -1,6 +1,5 @@
 """A PettingZoo `ParallelEnv`: a row for each of its agents, which share one policy."""
 
-import difflib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from rlapp.envs.hosted.foreign import with_render_mode
 from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
 from rlapp.envs.hosted.observations import ObservationRows
 from rlapp.envs.hosted.view import Turn, ViewOptions
-from rlapp.errors import EnvError, UsageError
+from rlapp.errors import EnvError, UsageError, did_you_mean
 
 
 class Team(Batch):
@@ -194,8 +193,7 @@ def find(name: str) -> tuple[Callable[..., Any], dict[str, Any]]:
     known = dict.fromkeys(getattr(pettingzoo, "aec_registry", ()), aec_env)
     known |= dict.fromkeys(getattr(pettingzoo, "parallel_registry", ()), parallel_env)
     if name not in known:
-        nearest = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean `pettingzoo/{nearest[0]}`?" if nearest else "Use `module:Class`."
+        hint = did_you_mean(name, known, "pettingzoo/") or "Use `module:Class`."
         raise UsageError(f"PettingZoo has no environment with the id `{name}`. {hint}")
     return known[name], {}
 

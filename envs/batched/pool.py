@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlapp.core.env_call import EnvCall
-from rlapp.core.info_numbers import InfoByRow, InfoTotals
+from rlapp.core.info_numbers import InfoByRow, InfoTotals, success_in
 from rlapp.envs.hosted.adapter import FAILURES, close_quietly
 from rlapp.envs.hosted.changes import Change, ChangeLog, repeat_call
 from rlapp.envs.hosted.faults import explain
@@ -15,7 +15,7 @@ from rlapp.envs.hosted.layers import Reply, gather, make_call
 from rlapp.envs.hosted.probe import Probe, same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.restarts import Restarts
-from rlapp.envs.hosted.results import IDLE, RESTARTED, stacked_specs
+from rlapp.envs.hosted.results import IDLE, restarted_step, stacked_specs
 from rlapp.envs.hosted.serial import Shard
 from rlapp.errors import EnvError, UsageError
 from rlapp.system.home_thread import HomeThread
@@ -113,9 +113,7 @@ class BatchPool:
         except FAILURES as error:
             self._recover(error)
             self._start()
-            outcomes = np.zeros(*self._stacked[-1])
-            outcomes[1] = RESTARTED
-            return [*(np.array([array, array]) for array in self.observe()), outcomes]
+            return restarted_step(self.observe(), slice(None))
         return arrays
 
     def _step_batch(
@@ -124,7 +122,7 @@ class BatchPool:
         *pairs, outcomes = arrays
         active = batch.active.copy()
         batch.step([array[rows] for array in actions])
-        success = batch.numbers.get("success", batch.numbers.get("is_success"))
+        success = success_in(batch.numbers)
         outcomes[0, rows], outcomes[2, rows] = batch.reward, batch.truncated
         outcomes[1, rows] = np.where(active, batch.terminated, IDLE)
         outcomes[3, rows] = False

@@ -15,7 +15,7 @@ from rlapp.envs.hosted.faults import ContractError, not_a_dict, require_space
 from rlapp.envs.hosted.foreign import accepts
 from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
 from rlapp.envs.hosted.observations import ObservationRows, as_leaf_array, split
-from rlapp.envs.hosted.probe import random_action
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.view import ViewOptions
 from rlapp.errors import EnvError, UsageError
 
@@ -36,8 +36,7 @@ class VectorBatch(Batch):
             raise EnvError(f"{name} has no `num_envs`. Set it in `__init__`.")
         super().__init__(env, observations, actions, int(env.num_envs))
         self._name = name
-        layouts = (self.description.observations, self.description.actions)
-        if any(leaf.in_one_of for layout in layouts for leaf in layout.leaves):
+        if self.description.observations.has_one_of or self.description.actions.has_one_of:
             raise UsageError(f"{name} is a vector with a OneOf space. Use a Dict.")
         # Gymnasium's own vectors share `metadata` with their class, so another may have changed it.
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))

@@ -20,7 +20,7 @@ from rlapp.core.spaces import MASK, Arrays
 from rlapp.envs.compiled.environment import defines
 from rlapp.envs.compiled.rules import Rules
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.probe import random_action
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.errors import EnvError
 from rlapp.system.tracebacks import user_traceback
 

@@ -23,8 +23,7 @@ class Rules:
         self.env = env
         self.description = description
         self.name = name
-        leaves = (*description.observations.leaves, *description.actions.leaves)
-        if any(leaf.in_one_of for leaf in leaves):
+        if description.observations.has_one_of or description.actions.has_one_of:
             raise CompileError(f"{name} cannot be compiled: it has a OneOf space. Use a Dict.")
 
     def reset(self, key: tf.Tensor, count: int) -> Nest:

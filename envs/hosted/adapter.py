@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlapp.core.info_numbers import EpisodeSums, InfoTotals
+from rlapp.core.info_numbers import EpisodeSums, InfoTotals, success_in
 from rlapp.core.spaces import MASK, TO_PLAY, Arrays, EnvDescription
 from rlapp.envs.hosted.faults import OLD_API, ContractError, explain, not_a_dict, not_one_reward
 from rlapp.envs.hosted.global_randomness import OwnRandomness
@@ -262,6 +262,13 @@ class EnvAdapter:
         return {name: array[0, ...].copy() for name, array in fields}
 
 
+def close_adapters(adapters: dict[int, EnvAdapter]) -> None:
+    """Empties the dict, and warns only of the first that fails."""
+    warn = True
+    while adapters:
+        warn &= adapters.popitem()[1].close(warn)
+
+
 def close_quietly(env: gym.Env) -> BaseException | None:
     try:
         env.close()
@@ -295,7 +302,5 @@ def _as_info(info: Any) -> Mapping[str, Any]:
 
 
 def _success(info: Mapping[str, Any]) -> float:
-    said = info.get("success")
-    if said is None:
-        said = info.get("is_success")
+    said = success_in(info)
     return math.nan if said is None else float(bool(_scalar("success", said)))

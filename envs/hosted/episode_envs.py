@@ -9,7 +9,7 @@ from typing import Any
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.core.stored_spaces import describe, same_spaces
-from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.adapter import EnvAdapter, close_adapters
 from rlapp.envs.hosted.probe import Trace, fingerprint, repeats, same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.view import Turn, time_limit_of, view_under
@@ -107,9 +107,7 @@ class EpisodeEnvs:
         return {name: _as_json(value) for name, value in self._recipe.arguments().items()}
 
     def close(self) -> None:
-        warn = True
-        while self._adapters:
-            warn &= self._adapters.popitem()[1].close(warn)
+        close_adapters(self._adapters)
 
     def _require_wanted(self, adapter: EnvAdapter, masked: bool) -> None:
         env = adapter.env

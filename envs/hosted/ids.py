@@ -2,9 +2,7 @@
 
 import difflib
 import importlib
-import os
 import re
-from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
@@ -13,8 +11,9 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from rlapp.envs.hosted.faults import FOREIGN, foreign_interface
 from rlapp.envs.hosted.foreign import IN_TURNS, NAMESPACES, adapter_for, load_adapter
-from rlapp.errors import UsageError
+from rlapp.errors import UsageError, did_you_mean
 from rlapp.system.extras import needs_extra
+from rlapp.system.paths import expanded, is_file
 from rlapp.system.tf_import import import_tensorflow, set_library_defaults
 from rlapp.system.user_imports import import_user_module, import_user_object
 
@@ -74,14 +73,14 @@ def install_hint(spec: EnvSpec) -> str | None:
     """How to install what one of Gymnasium's own environments needs."""
     for package, extra in _EXTRAS.items():
         if str(spec.entry_point).startswith(package):
-            return needs_extra(spec.id, extra, f'"gymnasium[{extra}]"')
+            return needs_extra(spec.id, extra)
     return None
 
 
 def _import(module: str) -> ModuleType:
     """TensorFlow is imported first, quietly and with its cache, for a file that will need it."""
-    file = Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
-    if os.path.isfile(file) and b"CompiledEnv" in file.read_bytes():  # noqa: PTH113
+    file = expanded(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
+    if is_file(file) and b"CompiledEnv" in file.read_bytes():
         import_tensorflow()
     return import_user_module(module)
 
@@ -151,8 +150,7 @@ def _import_atari(env_id: str) -> None:
     try:
         ale_py = importlib.import_module("ale_py")
     except ImportError:
-        packages = '"gymnasium[atari]" opencv-python-headless'
-        raise UsageError(needs_extra(env_id, "atari", packages)) from None
+        raise UsageError(needs_extra(env_id, "atari")) from None
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # No banner for each instance.
 
 
@@ -172,8 +170,8 @@ def _latest_version(bare_id: str) -> str | None:
 
 def _suggestion(module: str, bare_id: str, loaded: ModuleType | None) -> str:
     classes = [kind.__name__ for kind in _classes_in(loaded)] if loaded else []
-    if "-" not in bare_id and (close := difflib.get_close_matches(bare_id, classes, n=1)):
-        return f"Did you mean `{module}:{close[0]}`?"
+    if "-" not in bare_id and (guess := did_you_mean(bare_id, classes, f"{module}:")):
+        return guess
     known = {name.lower(): name for name, spec in gym.registry.items() if not _is_placeholder(spec)}
     nearest = difflib.get_close_matches(bare_id.lower(), known, n=1, cutoff=0.7)
     if nearest:

@@ -1,6 +1,5 @@
 """Makes an `EnvCall` on one instance, on the layer under its wrappers that has the attribute."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -12,7 +11,7 @@ from rlapp.core.env_call import CallError, EnvCall
 from rlapp.envs.hosted.adapter import FAILURES
 from rlapp.envs.hosted.contents import contents
 from rlapp.envs.hosted.view import PureView
-from rlapp.errors import RlappError, UsageError
+from rlapp.errors import RlappError, UsageError, did_you_mean
 from rlapp.system.tracebacks import user_traceback
 
 _MISSING = object()
@@ -111,8 +110,8 @@ def _apply_in_processes(vector: gym.vector.AsyncVectorEnv, call: EnvCall) -> lis
 
 def _hint(env: Any, layers: Sequence[Any], call: EnvCall) -> str:
     known = {name for layer in layers for name in dir(layer) if not name.startswith("__")}
-    if nearest := difflib.get_close_matches(call.name, known, n=1, cutoff=0.7):
-        return f"Did you mean `{nearest[0]}`?"
+    if guess := did_you_mean(call.name, known, cutoff=0.7):
+        return guess
     if isinstance(getattr(env, "unwrapped", None), PureView):
         return "It is compiled, even when it is stepped one by one, so only wrappers can change."
     return "Check the name, or give it a first value in `__init__`."

@@ -22,7 +22,7 @@ from rlapp.envs.hosted.placement import plan_processes
 from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.restarts import Restarts
-from rlapp.envs.hosted.results import RESTARTED, stacked_specs
+from rlapp.envs.hosted.results import restarted_step, stacked_specs
 from rlapp.envs.hosted.serial import Shard, ShardError
 from rlapp.errors import EnvError, RlappError
 from rlapp.system.home_thread import HomeThread
@@ -328,9 +328,7 @@ class EnvPool:
         journal.observations = observations
         for row, episode in begun.items():
             journal.begin(row, episode)
-        outcomes = np.zeros(*self._stacked[-1])
-        outcomes[1, rows] = RESTARTED
-        return [*(np.array([array, array]) for array in observations), outcomes]
+        return restarted_step(observations, rows)
 
     def _recover(
         self, shard: int, error: EnvError, known: list[int], whole: bool = False

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rlapp.core.spaces import MASK, Arrays, EnvDescription, Leaf
+from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.observations import digest
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.view import PureView, declared_description, time_limit_of, view_under
 from rlapp.errors import EnvError, RlappError, UsageError
@@ -131,35 +132,8 @@ def fingerprint(result: tuple[Arrays, float, bool, bool, float]) -> Any:
     return digest([array[None] for array in result[0].values()], 0), *result[1:4]
 
 
-def random_action(
-    description: EnvDescription, mask: np.ndarray | None, rng: np.random.Generator
-) -> Arrays:
-    """An unbatched action that is legal under a flat `mask`."""
-    action, offset = {}, 0
-    for leaf in description.actions.leaves:
-        if leaf.choices is None:
-            action[leaf.name] = _random_continuous(leaf, rng)
-            continue
-        picks = []
-        for count in leaf.choices:
-            legal = count if mask is None else np.flatnonzero(mask[offset : offset + count])
-            picks.append(rng.choice(legal))
-            offset += count
-        action[leaf.name] = np.asarray(np.reshape(picks, leaf.shape) + leaf.bounds[0], np.int64)
-    return action
-
-
 def same_observation(first: Arrays, second: Arrays) -> bool:
     return all(np.array_equal(first[name], second[name]) for name in first)
-
-
-def _random_continuous(leaf: Leaf, rng: np.random.Generator) -> np.ndarray:
-    """Uniform within the bounds; near zero where they are too wide to mean a range."""
-    low, high = (np.asarray(bound, np.float64) for bound in leaf.bounds)
-    centre = np.clip(0.0, low, high)
-    low = np.where(low < centre - 1e6, centre - 1, low)
-    high = np.where(high > centre + 1e6, centre + 1, high)
-    return np.asarray(rng.uniform(low, high), np.float32)
 
 
 def _play(adapter: EnvAdapter, first_seed: int) -> tuple[Trace, list[float]]:

@@ -3,9 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-import difflib
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -14,7 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from rlapp.envs.hosted import atari
-from rlapp.envs.hosted.faults import OLD_API, foreign_interface, require_space
+from rlapp.envs.hosted.faults import foreign_interface, require_space
 from rlapp.envs.hosted.foreign import (
     IN_TURNS,
     PARALLEL,
@@ -28,9 +26,10 @@ from rlapp.envs.hosted.foreign import (
 )
 from rlapp.envs.hosted.frame_stack import FrameStack
 from rlapp.envs.hosted.ids import AEC_ENV, PARALLEL_ENV, find_spec, install_hint
+from rlapp.envs.hosted.not_made import why_not_made
 from rlapp.envs.hosted.view import NO_TIME_LIMIT, ViewOptions, view_under
 from rlapp.envs.hosted.wrappers import WeightedReward, with_fixed_size_keys
-from rlapp.errors import EnvError, RlappError, UsageError
+from rlapp.errors import RlappError, UsageError, did_you_mean
 from rlapp.system.extras import missing_extra
 from rlapp.system.tracebacks import user_traceback
 from rlapp.system.user_imports import import_user_object
@@ -39,7 +38,6 @@ if TYPE_CHECKING:  # Workers start sooner without pydantic.
     from rlapp.configs.schema import Config
 
 FACTORY_ENV = "<python factory>"  # What `config.env` holds for a run made from a factory.
-HOW_TO_RENDER = 'list "rgb_array" in `metadata["render_modes"]`, and return a frame from `render`.'
 
 
 @dataclass(frozen=True)
@@ -184,9 +182,11 @@ class EnvRecipe:
             return self._adapted(adapter, creator, given, render_mode, num_envs)
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             hint = install_hint(spec) or missing_extra(self.name, error)
-            raise (UsageError(hint) if hint else self._failure(creator, error, kwargs)) from error
+            raise (
+                UsageError(hint) if hint else why_not_made(self.name, creator, error, kwargs)
+            ) from error
         except Exception as error:
-            raise self._failure(creator, error, kwargs) from error
+            raise why_not_made(self.name, creator, error, kwargs) from error
 
     def _from_factory(
         self, factory: Callable[..., gym.Env], render_mode: str | None, num_envs: int
@@ -196,7 +196,7 @@ class EnvRecipe:
         try:
             env = self._adapted(adapter, factory, kwargs, render_mode, num_envs)
         except Exception as error:
-            raise self._failure(factory, error, kwargs) from error
+            raise why_not_made(self.name, factory, error, kwargs) from error
         if not isinstance(env, gym.Env):
             raise UsageError(
                 f"The factory returned a {type(env).__name__}, not a `gymnasium.Env`. "
@@ -232,46 +232,6 @@ class EnvRecipe:
         is_plain = view is env and isinstance(env, gym.Env)
         return gym.wrappers.TimeLimit(env, limit) if is_plain and limit else view
 
-    def _failure(self, creator: Any, error: Exception, kwargs: Mapping[str, Any]) -> RlappError:
-        """Why `creator` made no environment."""
-        own = {k: v for k, v in kwargs.items() if k not in ("disable_env_checker", "render_mode")}
-        if isinstance(error, RlappError):
-            return error
-        if isinstance(error, gym.error.DependencyNotInstalled):
-            return UsageError(f"{self.name} needs a package: {error}")
-        if isinstance(creator, type) and (foreign := foreign_interface(creator)):
-            return EnvError(f"{self.name} is not a `gymnasium.Env`. {foreign}")
-        if re.search(r"Gym is incompatible|must inherit from the gymnasium\.Env", str(error)):
-            mend = OLD_API if re.search(r"Gym is incompatible|'gym\.", str(error)) else error
-            return EnvError(f"{self.name} is not a `gymnasium.Env`. {mend}")
-        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        if unexpected and unexpected[1] in own:
-            hint = _nearest(unexpected[1], named_parameters(creator))
-            return UsageError(f"{self.name} takes no keyword argument `{unexpected[1]}`. {hint}")
-        lacking = re.search(r"missing \d+ required [\w -]+: ('\w+'(,? (and )?'\w+')*)", str(error))
-        names = re.findall(r"'(\w+)'", lacking[1]) if lacking else []
-        if names and set(names) <= set(named_parameters(creator)) - set(own):
-            flags = " ".join(f"--env-kwarg {name}=VALUE" for name in names)
-            return UsageError(f"{self.name} needs `{'`, `'.join(names)}`. Add {flags}.")
-        # A class with no `__init__` does not name the argument.
-        takes_none = re.search(r"^\w+\(\) takes no arguments", str(error))
-        if takes_none and own:
-            return UsageError(f"{self.name} takes no keyword arguments. Drop `env_kwargs`.")
-        if takes_none or (unexpected and unexpected[1] == "render_mode"):
-            return UsageError(
-                f"{self.name} cannot render. Let its `__init__` take `render_mode`, "
-                + HOW_TO_RENDER
-            )
-        modes = getattr(creator, "metadata", {}).get("render_modes")
-        if "render_mode" in kwargs and modes and kwargs["render_mode"] not in modes:
-            return UsageError(
-                f"{self.name} has no `{kwargs['render_mode']}` mode, only {', '.join(modes)}. "
-                f"To film or watch it, {HOW_TO_RENDER}"
-            )
-        if own:
-            return UsageError(f"{self.name} could not be made with {own}:\n{user_traceback(error)}")
-        return EnvError(f"{self.name} could not be made:\n{user_traceback(error)}")
-
     def _wrap(self, env: gym.Env, wrapper: Any, name: str, kwargs: Mapping[str, Any]) -> gym.Env:
         try:
             wrapped = wrapper(env, **kwargs)
@@ -295,8 +255,9 @@ def _find_wrapper(name: str) -> Any:
         return atari.WRAPPERS[name]
     known = [known for known in gym.wrappers.__all__ if known[0].isupper()]
     if name not in known:
-        nearest = difflib.get_close_matches(name, [*known, *atari.WRAPPERS], n=1)
-        hint = f"Did you mean `{nearest[0]}`?" if nearest else "Name your own as `module:callable`."
+        hint = (
+            did_you_mean(name, [*known, *atari.WRAPPERS]) or "Name your own as `module:callable`."
+        )
         raise UsageError(f"There is no wrapper `{name}` in `gymnasium.wrappers`. {hint}")
     try:
         return getattr(gym.wrappers, name)
@@ -309,10 +270,3 @@ def _needs_num_envs(factory: Any) -> bool:
         return False
     parameter = inspect.signature(factory).parameters["num_envs"]
     return parameter.default is parameter.empty
-
-
-def _nearest(keyword: str, parameters: list[str]) -> str:
-    nearest = difflib.get_close_matches(keyword, parameters, n=1)
-    if nearest:
-        return f"Did you mean `{nearest[0]}`?"
-    return f"It takes: {', '.join(parameters) or 'none'}."

@@ -27,6 +27,13 @@ def stacked_specs(
     return [*pairs, ((len(OUTCOME.names or ()), count), np.dtype(np.float32))]
 
 
+def restarted_step(observations: Sequence[np.ndarray], rows: list[int] | slice) -> list[np.ndarray]:
+    """What a step returns if these rows failed in it, and now stand at a new episode's start."""
+    outcomes = np.zeros((len(_SIGNALS), len(observations[0])), np.float32)
+    outcomes[1, rows] = RESTARTED
+    return [*(np.array([array, array]) for array in observations), outcomes]
+
+
 class Results:
     """A step's results for `count` environments, in one buffer that a worker sends as it is.
 

@@ -12,7 +12,7 @@ import numpy as np
 from rlapp.core.env_call import EnvCall
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.adapter import EnvAdapter, close_adapters
 from rlapp.envs.hosted.atari import LIFE_LOST
 from rlapp.envs.hosted.changes import repeat_call
 from rlapp.envs.hosted.layers import Reply, gather, make_call
@@ -173,9 +173,7 @@ class SerialEnvs:
         return totals
 
     def close(self) -> None:
-        warn = True
-        while self.adapters:
-            warn &= self.adapters.popitem()[1].close(warn)
+        close_adapters(self.adapters)
 
     def _count_in(self, totals: InfoTotals) -> None:
         self._totals = totals

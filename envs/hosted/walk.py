@@ -10,7 +10,8 @@ from gymnasium import spaces
 
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.probe import Trace, check_step, fingerprint, random_action
+from rlapp.envs.hosted.probe import Trace, check_step, fingerprint
+from rlapp.envs.hosted.random_actions import random_action
 
 _STEPS = 2000
 _SECONDS = 5.0  # A slow environment is given fewer steps.

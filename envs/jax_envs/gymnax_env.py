@@ -1,6 +1,5 @@
 """gymnax's environments, as `gymnax/NAME` or a subclass of its `Environment`."""
 
-import difflib
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from rlapp.envs.jax_envs.pictures import draw_planes, has_planes
 from rlapp.envs.jax_envs.task import Moment, Result, Task, with_parameters
 from rlapp.envs.jax_envs.task import build as build
 from rlapp.envs.jax_envs.view import JaxView
-from rlapp.errors import UsageError
+from rlapp.errors import UsageError, did_you_mean
 
 _NO_LIMIT = 2**31 - 2
 
@@ -81,8 +80,7 @@ class _GymnaxTask(Task):
 
 def find(name: str) -> tuple[type, dict[str, Any]]:
     if name not in (known := gymnax.registered_envs):
-        nearest = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean `gymnax/{nearest[0]}`?" if nearest else f"It has: {', '.join(known)}."
+        hint = did_you_mean(name, known, "gymnax/") or f"It has: {', '.join(known)}."
         raise UsageError(f"gymnax has no environment `{name}`. {hint}")
     return type(gymnax.make(name)[0]), {}
 

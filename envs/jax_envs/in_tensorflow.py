@@ -9,10 +9,11 @@ import tensorflow as tf
 from jax.experimental import jax2tf
 
 from rlapp.core.compilation import traced
+from rlapp.core.info_numbers import success_in
 from rlapp.core.records import Nest
 from rlapp.core.spaces import Layout
 from rlapp.envs.compiled.environment import CompiledEnv, Step
-from rlapp.envs.jax_envs.task import Moment, Task, dtype_of, success_in
+from rlapp.envs.jax_envs.task import Moment, Task, dtype_of
 
 # TensorFlow's XLA cannot read JAX's stack frames, and warns of each.
 jax.config.update("jax_traceback_in_locations_limit", 0)

@@ -1,6 +1,5 @@
 """pgx's games, as `pgx/NAME` or a subclass of `pgx.Env`."""
 
-import difflib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from rlapp.envs.hosted.view import ViewOptions
 from rlapp.envs.jax_envs.pictures import draw_planes, has_planes
 from rlapp.envs.jax_envs.task import Moment, Result, Task
 from rlapp.envs.jax_envs.view import JaxView
-from rlapp.errors import UsageError
+from rlapp.errors import UsageError, did_you_mean
 
 
 class _PgxTask(Task):
@@ -70,8 +69,7 @@ class _PgxTask(Task):
 
 def find(name: str) -> tuple[type, dict[str, Any]]:
     if name not in (known := pgx.available_envs()):
-        nearest = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean `pgx/{nearest[0]}`?" if nearest else f"It has: {', '.join(known)}."
+        hint = did_you_mean(name, known, "pgx/") or f"It has: {', '.join(known)}."
         raise UsageError(f"pgx has no game `{name}`. {hint}")
     return type(pgx.make(name)), {"size": 9} if name == "go_9x9" else {}
 

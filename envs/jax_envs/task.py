@@ -18,8 +18,6 @@ from rlapp.envs.hosted.view import ViewOptions
 from rlapp.errors import UsageError
 from rlapp.system.tracebacks import user_traceback
 
-_SUCCESS = ("success", "is_success")
-
 
 class Moment(NamedTuple):
     state: Any  # The library's own, which is any pytree.
@@ -121,10 +119,6 @@ class Task(ABC):
 
 def dtype_of(leaf: Any) -> Any:
     return jax.dtypes.canonicalize_dtype(leaf.space.dtype)
-
-
-def success_in(info: Mapping[str, Any]) -> Any:
-    return next((info[key] for key in _SUCCESS if key in info), None)
 
 
 def build(

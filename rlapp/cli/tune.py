@@ -13,6 +13,7 @@ from rlapp.cli.study_display import jobs_option, study_display
 from rlapp.cli.tables import figure, format_table
 from rlapp.cli.wrapping import fill
 from rlapp.errors import UsageError
+from rlapp.system.extras import needs_extra
 
 if TYPE_CHECKING:
     from rlapp.runs.studies.tuning import TuneResult
@@ -67,10 +68,7 @@ def command(
     space. Running the same command again resumes the study, or joins it.
     """
     if importlib.util.find_spec("optuna") is None:
-        raise UsageError(
-            "`rlapp tune` needs the tune extra. Run `pip install optuna`, "
-            'or `pip install ".[tune]"` in your clone of rlapp.'
-        )
+        raise UsageError(needs_extra("rlapp tune", "tune"))
     from rlapp.runs.studies.environments import trainable_config
     from rlapp.runs.studies.search_space import search_space
     from rlapp.runs.studies.tuning import tune

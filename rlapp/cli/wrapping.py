@@ -46,5 +46,5 @@ def format_message(record: logging.LogRecord) -> str:
     paths = [str(value) for value in record.args or () if isinstance(value, os.PathLike)]
     label, rest = text[:_LABEL_WIDTH], text[_LABEL_WIDTH:]
     if label.endswith("  "):
-        return text if "folder" in label else beside(label, rest, paths)
+        return beside(label, rest, paths)
     return "\n".join(wrap(text, indent=2, keep=paths))

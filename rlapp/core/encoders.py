@@ -92,11 +92,10 @@ class MapEncoder:
 def _inputs(
     observation: Tensors, description: EnvDescription, forms: dict[str, ImageForm]
 ) -> Tensors:
-    # Axes move before the cast, while a pixel is still one byte.
-    moved = {name: _channels_last(observation[name], form) for name, form in forms.items()}
-    observation, padded = observation | moved, description.reading == 1
-    leaves = Packing(description).leaves
-    return {leaf.name: _as_floats(observation[leaf.name], leaf, padded) for leaf in leaves}
+    padded, leaves = description.reading == 1, Packing(description).leaves
+    floats = {leaf.name: _as_floats(observation[leaf.name], leaf, padded) for leaf in leaves}
+    # Axes move after the cast, as oneDNN transposes floats faster than TensorFlow does bytes.
+    return floats | {name: _channels_last(floats[name], form) for name, form in forms.items()}
 
 
 def _as_floats(x: tf.Tensor, leaf: Leaf, padded: bool) -> tf.Tensor:

@@ -124,6 +124,12 @@ def numbers_in(info: Mapping) -> dict[str, float]:
     return {key: last for key, (_, last) in episode.items()}
 
 
+def success_in(info: Mapping) -> Any:
+    """Under either of its usual names, or None."""
+    said = info.get("success")
+    return info.get("is_success") if said is None else said
+
+
 def _is_real(array: Any) -> bool:
     return np.asarray(array).dtype.kind in "biuf"
 

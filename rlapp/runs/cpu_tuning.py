@@ -1,6 +1,7 @@
 """Fits TensorFlow's threads and kernels on a CPU to a run, before their first use."""
 
 import contextlib
+import functools
 import os
 import platform
 import sys
@@ -48,6 +49,7 @@ def set_threads(
         threading.set_inter_op_parallelism_threads(config.replicas + in_cluster + config.overlap)
 
 
+@functools.cache
 def tune_xla() -> None:
     """With one thread, has XLA run its kernels in order, not hand them to a pool of one.
 

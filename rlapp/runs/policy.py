@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlapp.configs.agent_lookup import agent_title, built_in_agents
-from rlapp.configs.loader import with_overrides
-from rlapp.configs.schema import Config, section_of
+from rlapp.configs.schema import Config
 from rlapp.core.spaces import Arrays, Leaf
 from rlapp.core.stored_spaces import same_spaces
 from rlapp.envs.hosted.instances import Instances
@@ -19,6 +17,7 @@ from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.explanation import Explanation, explanation_of
 from rlapp.runs.policy_base import EnvFactory, PolicyBase
 from rlapp.runs.policy_inputs import many_observations, one_observation
+from rlapp.runs.simulations import for_play, simulations_of, with_simulations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.system.gpus import device_kind
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from rlapp.core.known_rules import KnownRules
     from rlapp.runs.acting import Actor, PolicyBatch
 
-_SIMULATIONS, _PLAY_SIMULATIONS = "simulations", "play_simulations"
 
 logger = logging.getLogger(__name__)
 
@@ -216,8 +214,7 @@ def restore(
 ) -> Policy:
     """The checkpoint's weights in an agent built from `config`."""
     tf = import_tensorflow()
-    if simulations := getattr(config.agent_settings, _PLAY_SIMULATIONS, None):
-        config = with_simulations(config, simulations)
+    config = for_play(config)
     set_threads(config, checkpoint.description)
     from rlapp.core.agent import make_agent
     from rlapp.core.state import assign_variables
@@ -253,23 +250,3 @@ def _open_rules(policy: Policy, checkpoint: Checkpoint, has_env: bool) -> "Known
     except RlappError as error:
         error.args = (f"{error}\nWith 0 simulations, the policy needs no environment.",)
         raise
-
-
-def simulations_of(config: Config) -> int:
-    """The size of the agent's search. An agent that has one calls that setting `simulations`."""
-    return getattr(config.agent_settings, _SIMULATIONS, 0)
-
-
-def with_simulations(config: Config, simulations: int) -> Config:
-    """A config to act with. Unlike one to train with, it may have no simulations at all."""
-    if not hasattr(config.agent_settings, _SIMULATIONS):
-        able = built_in_agents(lambda settings: _SIMULATIONS in settings.model_fields)
-        raise UsageError(
-            f"{config.agent} does not search, as {' or '.join(map(agent_title, able))} does. "
-            "Drop --simulations."
-        )
-    section = section_of(config.agent)
-    with_overrides(config, {f"{section}.{_SIMULATIONS}": simulations or 1})  # Checks the range.
-    unset = {_PLAY_SIMULATIONS: None} if hasattr(config.agent_settings, _PLAY_SIMULATIONS) else {}
-    settings = config.agent_settings.model_copy(update={_SIMULATIONS: simulations} | unset)
-    return config.model_copy(update={section: settings})

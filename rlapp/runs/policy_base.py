@@ -20,6 +20,11 @@ class PolicyBase:
     instances: Instances | None = None  # Those of a run in progress.
     device = "/CPU:0"
 
+    @property
+    def device_name(self) -> str:
+        """As `load` takes it."""
+        return "gpu" if "GPU" in self.device else "cpu"
+
     @cached_property
     def recipe(self) -> EnvRecipe:
         return self.recipe_for(None, {})

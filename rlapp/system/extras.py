@@ -1,18 +1,20 @@
 """Says how to install an optional package."""
 
-_JAX = ("jax", "jax flax pgx")
-# By the name of a module: the extra that brings it, and that extra's packages.
-_EXTRAS = {
-    "jax": _JAX,
-    "flax": _JAX,
-    "pgx": _JAX,
-    "pettingzoo": ("pettingzoo", "pettingzoo"),
+_PACKAGES = {
+    "atari": '"gymnasium[atari]" opencv-python-headless',
+    "box2d": '"gymnasium[box2d]"',
+    "jax": "jax flax pgx",
+    "minari": '"minari[hdf5]"',
+    "mujoco": '"gymnasium[mujoco]"',
+    "pettingzoo": "pettingzoo",
+    "tune": "optuna",
 }
+_EXTRA_OF_MODULE = {"jax": "jax", "flax": "jax", "pgx": "jax", "pettingzoo": "pettingzoo"}
 
 
-def needs_extra(name: str, extra: str, packages: str) -> str:
+def needs_extra(name: str, extra: str, packages: str | None = None) -> str:
     return (
-        f"`{name}` needs the {extra} extra. Run `pip install {packages}`, "
+        f"`{name}` needs the {extra} extra. Run `pip install {packages or _PACKAGES[extra]}`, "
         f'or `pip install ".[{extra}]"` in your clone of rlapp.'
     )
 
@@ -22,4 +24,4 @@ def missing_extra(name: str, error: BaseException) -> str | None:
     module = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
     if module == "gymnax":  # It asks for an older Gymnasium, and yet runs on the newer.
         return f"`{name}` needs the jax extra, and then `pip install --no-deps gymnax`."
-    return needs_extra(name, *_EXTRAS[module]) if module in _EXTRAS else None
+    return needs_extra(name, _EXTRA_OF_MODULE[module]) if module in _EXTRA_OF_MODULE else None

@@ -11,7 +11,7 @@ from rlapp.core.randomness import make_key
 from rlapp.core.records import Transition
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.transforms import scalar_to_support
-from rlapp.runs.policy import with_simulations
+from rlapp.runs.simulations import with_simulations
 from tests.learners import make_config
 
 STEPS, KEPT, UNROLL, AHEAD, GAMMA = 70, 40, 3, 4, 0.9

@@ -1,10 +1,14 @@
+import tomllib
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from click.testing import CliRunner
 from gymnasium import spaces
 from scipy import special, stats
 
 from rlapp.agents.ppo.agent import PPO
+from rlapp.cli.main import main
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Transition
 from rlapp.core.spaces import EnvDescription
@@ -123,3 +127,17 @@ def test_correlated_noise_is_still_standard_normal():
     noise = agent.draw_noise(KEY, (6, 20_000))["continuous"].numpy()[..., 0]
     lags = np.abs(np.arange(6) - np.arange(6)[:, None])
     np.testing.assert_allclose(np.cov(noise), 0.8**lags, atol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "trace_decay"),
+    [
+        (["Blackjack-v1"], 0.8),
+        (["FrozenLake-v1", "--set", "ppo.gae_lambda=0.5"], 0.5),
+        (["tests.toy_envs:ManyKeys"], 0.95),
+        (["cartpole"], 0.95),
+    ],
+)
+def test_only_discrete_observations_get_a_shorter_trace(arguments, trace_decay):
+    printed = CliRunner().invoke(main, ["train", *arguments, "--print-config"]).stdout
+    assert tomllib.loads(printed)["ppo"]["gae_lambda"] == trace_decay

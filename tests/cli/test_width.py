@@ -68,7 +68,7 @@ def test_a_line_that_introduces_a_run_wraps_beside_its_label():
 
 def test_messages_keep_paths_and_warnings_whole():
     folder = Path("my runs/" * 12)
-    assert message(f"Run folder   {folder}") == f"Run folder   {folder}"
+    assert message("%-13s%s", "Run folder", folder) == f"Run folder   {folder}"
     assert message("Training in %s", folder) == f"Training in\n  {folder}"
     assert widest(message(WORDS * 3)) <= 80
     assert message(WORDS * 3, level=logging.WARNING) == f"Warning: {WORDS * 3}"

@@ -7,7 +7,8 @@ import numpy as np
 from rlapp.configs.loader import resolve
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.pool import EnvPool
-from rlapp.envs.hosted.probe import probe, random_action
+from rlapp.envs.hosted.probe import probe
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
 from tests.toy_envs import env_id
 

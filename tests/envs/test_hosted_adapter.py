@@ -8,7 +8,8 @@ from gymnasium import spaces
 from rlapp.core.spaces import MASK, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.masks import flatten_mask
-from rlapp.envs.hosted.probe import probe, random_action
+from rlapp.envs.hosted.probe import probe
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError, UsageError
 from tests import toy_envs as toys

@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,12 @@ from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.foreign import named_parameters
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.masks import element_offsets
-from rlapp.envs.hosted.probe import random_action
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import FACTORY_ENV
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player
 from rlapp.runs.policy_base import EnvFactory, PolicyBase
+from rlapp.system import paths
 from rlapp.system.tracebacks import user_traceback
 from rlapp.system.user_imports import import_user_object
 
@@ -31,12 +31,8 @@ def names_a_baseline(source: Any) -> bool:
     """A `Path` always means a folder, even one named `random`."""
     if not isinstance(source, str):
         return callable(source)
-    is_function = re.fullmatch(r".+:[^\W\d][\w.]*", source.strip()) and not _is_folder(source)
+    is_function = re.fullmatch(r".+:[^\W\d][\w.]*", source.strip()) and not paths.is_folder(source)
     return source.strip().lower() == RANDOM or bool(is_function)
-
-
-def _is_folder(name: str) -> bool:
-    return len(name) < 256 and Path(name).expanduser().is_dir()
 
 
 def find_rule(source: str | Rule) -> Rule | None:

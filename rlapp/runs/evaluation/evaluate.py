@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from rlapp.runs.evaluation.scoring import Episodes, PlayOptions, score
 from rlapp.runs.policy import Policy, load
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.storage.lookup import CHECKPOINTS, find_checkpoint
+from rlapp.system import paths
 
 logger = logging.getLogger(__name__)
 
@@ -130,15 +130,16 @@ def _open_rival(
         rival = Baseline(source, first.config, env, env_kwargs, first.instances)
     elif isinstance(source, Policy):
         rival = copy.copy(source)
-    elif not os.path.exists(os.path.expanduser(_as_path(source))):  # noqa: PTH110, PTH111
+    elif not paths.exists(_as_path(source)):
         raise UsageError(
             f"There is no run {source} to compare with. Give a run's folder, `random`, or a "
             "function as `module:function`."
         )
     else:
         is_factory = find_checkpoint(_as_path(source)).config.env == FACTORY_ENV
-        device = "gpu" if "GPU" in first.device else "cpu"
-        rival = load(source, env=(env or recipe.env) if is_factory else None, device=device)
+        rival = load(
+            source, env=(env or recipe.env) if is_factory else None, device=first.device_name
+        )
     seeing = {name: getattr(rival.config, name) for name in ("wrappers", "frame_stack")}
     if seeing["wrappers"] != first.config.wrappers:
         logger.warning(

@@ -12,7 +12,8 @@ import gymnasium
 import numpy as np
 
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.recipe import HOW_TO_RENDER, EnvRecipe
+from rlapp.envs.hosted.not_made import HOW_TO_RENDER
+from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError, RlappError, UsageError
 
 DEFAULT_FPS = 30.0

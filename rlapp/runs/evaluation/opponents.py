@@ -3,10 +3,9 @@
 import copy
 import logging
 import math
-import os
 import re
 from abc import ABC, abstractmethod
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rlapp.core.spaces import Arrays, EnvDescription
+from rlapp.envs.games.solved import SOLVERS, Solver
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import CheckpointError, EnvError, UsageError
@@ -22,14 +22,13 @@ from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
 from rlapp.runs.policy_base import PolicyBase
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.system import paths
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
 
-_TICTACTOE = "rlapp/TicTacToe-v0"
 _DEFAULT_DEPTH = 2
 _MOST_DEPTH = 99
-_LINES = ({0, 1, 2}, {3, 4, 5}, {6, 7, 8}, {0, 3, 6}, {1, 4, 7}, {2, 5, 8}, {0, 4, 8}, {2, 4, 6})
 
 logger = logging.getLogger(__name__)
 
@@ -75,12 +74,12 @@ class MinimaxOpponent(_Scripted):
 
 
 class PerfectOpponent(_Scripted):
-    """Solves tic-tac-toe from the moves so far, so it does not depend on any wrapper."""
+    def __init__(self, solve: Solver) -> None:
+        super().__init__()
+        self._solve = solve
 
     def choose(self, episode: Episode, moves: list[int]) -> int:
-        played = [int(action["action"]) for action in episode.moves]
-        theirs, mine = frozenset(played[::-2]), frozenset(played[-2::-2])
-        return min(moves, key=lambda move: _tictactoe_value(theirs, mine | {move}))
+        return self._solve([int(action["action"]) for action in episode.moves], moves)
 
 
 def choose_opponent(name: str, env: str, description: EnvDescription) -> _Scripted | Checkpoint:
@@ -92,12 +91,13 @@ def choose_opponent(name: str, env: str, description: EnvDescription) -> _Script
     if kind == "random":
         return RandomOpponent()
     if kind == "perfect":
-        if env.rpartition(":")[2] not in (_TICTACTOE, _TICTACTOE.removesuffix("-v0")):
+        game = env.rpartition(":")[2]
+        if not (solver := SOLVERS.get(game) or SOLVERS.get(f"{game}-v0")):
             raise UsageError(
-                f"The perfect opponent plays only {_TICTACTOE}, not {env}. "
+                f"The perfect opponent plays only {', '.join(SOLVERS)}, not {env}. "
                 "Use minimax, or minimax:N to look N moves ahead."
             )
-        return PerfectOpponent()
+        return PerfectOpponent(solver)
     if colon and not (re.fullmatch("[0-9]{1,9}", depth) and 1 <= int(depth) <= _MOST_DEPTH):
         raise UsageError(f"{name!r} needs a depth from 1 to {_MOST_DEPTH}, as in minimax:4.")
     return MinimaxOpponent(int(depth) if colon else _DEFAULT_DEPTH)
@@ -106,9 +106,8 @@ def choose_opponent(name: str, env: str, description: EnvDescription) -> _Script
 def make_opponent(name: str, recipe: EnvRecipe, against: PolicyBase, stochastic: bool) -> Player:
     opponent = choose_opponent(name, recipe.name, against.description)
     if isinstance(opponent, Checkpoint):
-        device = "gpu" if "GPU" in against.device else "cpu"
         policy = _load_opponent(
-            opponent.path.resolve(), opponent.weights_sha256, stochastic, device
+            opponent.path.resolve(), opponent.weights_sha256, stochastic, against.device_name
         )
         return PolicyPlayer(policy, stochastic, recipe)
     return opponent
@@ -135,8 +134,7 @@ def as_action(description: EnvDescription, move: int) -> Arrays:
 
 
 def _opposing_checkpoint(name: str, description: EnvDescription) -> Checkpoint:
-    # Unlike Path's, this test answers False for a name that is empty or too long to be a path.
-    if not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111
+    if not paths.exists(name):
         raise UsageError(
             f"There is no opponent {name!r}. Choose random, minimax, minimax:N, perfect, "
             "or the path of a checkpoint or run."
@@ -199,12 +197,3 @@ def _copy(game: EnvAdapter) -> EnvAdapter:
             "Give the environment a __deepcopy__ method, or use the random opponent."
         ) from None
     return game.around(env)
-
-
-@cache
-def _tictactoe_value(mover: frozenset[int], other: frozenset[int]) -> int:
-    """1, 0 or -1 for the player to move, given the cells that each holds."""
-    if any(line <= other for line in _LINES):
-        return -1
-    free = set(range(9)) - mover - other
-    return max((-_tictactoe_value(other, mover | {cell}) for cell in free), default=0)

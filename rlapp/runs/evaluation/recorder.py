@@ -28,7 +28,7 @@ def import_minari(needed_by: str) -> ModuleType:
         import minari
         import minari.dataset._storages.hdf5_storage
     except ImportError:
-        raise UsageError(needs_extra(needed_by, "minari", '"minari[hdf5]"')) from None
+        raise UsageError(needs_extra(needed_by, "minari")) from None
     return minari
 
 

@@ -21,10 +21,12 @@ from rlapp.runs.export.check import Agreement, MismatchError, compare
 from rlapp.runs.export.formats import FORMATS, Format
 from rlapp.runs.export.samples import gather
 from rlapp.runs.export.signature import Signature
-from rlapp.runs.policy import Policy, restore, simulations_of, with_simulations
+from rlapp.runs.policy import Policy, restore
 from rlapp.runs.policy_base import EnvFactory
+from rlapp.runs.simulations import simulations_of, with_simulations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.files import TEMPORARY_PREFIX, reason
+from rlapp.system.extras import needs_extra
 from rlapp.system.tf_import import import_tensorflow, silenced_stderr
 from rlapp.version import __version__
 
@@ -91,10 +93,7 @@ def _require_modules(target: Format) -> None:
     missing = [name for name in target.modules if importlib.util.find_spec(name) is None]
     if missing:
         packages = " ".join(name.replace("_", "-") for name in missing)
-        raise UsageError(
-            f"{target.title} needs the export extra. Run `pip install {packages}`, "
-            'or `pip install ".[export]"` in your clone of rlapp.'
-        )
+        raise UsageError(needs_extra(target.title, "export", packages))
 
 
 def _require_free(*paths: Path) -> None:

@@ -9,10 +9,12 @@ import numpy as np
 
 from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.masks import element_offsets
-from rlapp.envs.hosted.probe import opened, random_action
+from rlapp.envs.hosted.probe import opened
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import RlappError, UsageError
-from rlapp.runs.policy import Policy, simulations_of
+from rlapp.runs.policy import Policy
+from rlapp.runs.simulations import simulations_of
 
 logger = logging.getLogger(__name__)
 

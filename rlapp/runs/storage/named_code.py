@@ -1,10 +1,10 @@
 """The code that a stored config names, which may be a stranger's choice."""
 
-import os
 from pathlib import Path
 
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
+from rlapp.system import paths
 from rlapp.system.user_imports import refuse_standard_library
 
 
@@ -37,8 +37,7 @@ def _modules(config: Config) -> list[str]:
 
 def _opposing_checkpoints(config: Config) -> list[str]:
     names = dict.fromkeys((config.eval.opponent, *(config.eval.opponents or ())))
-    # Unlike Path's, this test answers False for a name that is empty or too long to be a path.
-    return [name for name in names if os.path.isdir(os.path.expanduser(name))]  # noqa: PTH111, PTH112
+    return list(filter(paths.is_folder, names))
 
 
 def _refuse_inside(stored_in: Path, path: Path, what: str) -> None:

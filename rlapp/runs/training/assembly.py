@@ -170,8 +170,8 @@ def _introduce(learner: Learner, run_dir: Path, steps: int, left_out: tuple[str,
     if isinstance(config.agent_settings, ReplaySettings):
         buffer = replica.buffer
         lines["Replay"] = f"{buffer.capacity:,} steps, {format_bytes(buffer.nbytes)} of memory"
-    for label, text in (lines | learner.agent.summary() | {"Run folder": str(run_dir)}).items():
-        logger.info(f"{label:<13}{text}")
+    for label, text in (lines | learner.agent.summary() | {"Run folder": run_dir}).items():
+        logger.info("%-13s%s", label, text)
 
 
 def _describe_images(description: EnvDescription, config: Config) -> str:

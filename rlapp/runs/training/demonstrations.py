@@ -3,7 +3,6 @@
 It needs no TensorFlow.
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from rlapp.envs.hosted.observations import ObservationRows, as_leaf_array, spell
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.recorder import OPPONENT_TO_MOVE, import_minari
 from rlapp.runs.training.memory import format_bytes, memory_limit
+from rlapp.system import paths
 
 _COPIES = 3  # Of the observations, at the height of reading.
 
@@ -76,11 +76,10 @@ def read_demonstrations(config: Config, description: EnvDescription) -> Demonstr
 def _find(name: str) -> Path:
     from minari.storage.datasets_root_dir import get_dataset_path
 
-    # Unlike Path's, these tests answer False for a name that is too long to be a path.
-    is_folder = os.path.isdir(own := os.path.expanduser(name))  # noqa: PTH111, PTH112
-    home = Path(own) if is_folder else get_dataset_path(name)
+    is_folder = paths.is_folder(name)
+    home = paths.expanded(name) if is_folder else get_dataset_path(name)
     for folder in (home / "data", home):
-        if os.path.isfile(folder / "metadata.json"):  # noqa: PTH113
+        if paths.is_file(folder / "metadata.json"):
             return folder
     if is_folder:
         raise UsageError(f"{name} is not a Minari dataset: it has no data/metadata.json.")

@@ -16,7 +16,8 @@ from rlapp.configs.loader import resolve
 from rlapp.core.actions import from_env, to_env
 from rlapp.core.agent import make_agent
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.probe import opened, random_action
+from rlapp.envs.hosted.probe import opened
+from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.metrics import read_metrics

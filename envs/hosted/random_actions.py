@@ -1,0 +1,32 @@
+"""Uniform legal actions, for checks and baselines."""
+
+import numpy as np
+
+from rlapp.core.spaces import Arrays, EnvDescription, Leaf
+
+
+def random_action(
+    description: EnvDescription, mask: np.ndarray | None, rng: np.random.Generator
+) -> Arrays:
+    """An unbatched action that is legal under a flat `mask`."""
+    action, offset = {}, 0
+    for leaf in description.actions.leaves:
+        if leaf.choices is None:
+            action[leaf.name] = _random_continuous(leaf, rng)
+            continue
+        picks = []
+        for count in leaf.choices:
+            legal = count if mask is None else np.flatnonzero(mask[offset : offset + count])
+            picks.append(rng.choice(legal))
+            offset += count
+        action[leaf.name] = np.asarray(np.reshape(picks, leaf.shape) + leaf.bounds[0], np.int64)
+    return action
+
+
+def _random_continuous(leaf: Leaf, rng: np.random.Generator) -> np.ndarray:
+    """Uniform within the bounds; near zero where they are too wide to mean a range."""
+    low, high = (np.asarray(bound, np.float64) for bound in leaf.bounds)
+    centre = np.clip(0.0, low, high)
+    low = np.where(low < centre - 1e6, centre - 1, low)
+    high = np.where(high > centre + 1e6, centre + 1, high)
+    return np.asarray(rng.uniform(low, high), np.float32)
