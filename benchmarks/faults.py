@@ -1,13 +1,13 @@
-"""Kills one run at random moments: `python -m benchmarks.faults [KILLS]`.
+"""Kills one run at random moments: `python -m benchmarks.faults [ppo|dqn] [KILLS]`.
 
 After each SIGKILL the newest checkpoint must open, and at the end the weights and the log must be
 those of a run that was left alone. The run saves after every rollout, so that many kills land in
 the middle of a save. One kill in five lands while the process is starting.
 """
 
+import argparse
 import random
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,13 +16,20 @@ from benchmarks.harness import ONE_CORE, finish, start, train
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 
+# Each with enough steps for a kill. DQN's replay wraps around, and has priorities.
+AGENTS = {
+    "ppo": (16_384, {"log.every": 1024}),
+    "dqn": (1024, {"log.every": 2048, "dqn.replay_size": 10_000, "dqn.priority_alpha": 0.5}),
+}
+
 
 def curve(rows: list[dict]) -> list[tuple]:
     return [(row["step"], row.get("rollout/ep_rew_mean"), row["train/loss"]) for row in rows]
 
 
-def main(kills: int, folder: Path) -> None:
-    settings = ONE_CORE | {"steps": kills * 16_384, "log.every": 1024, "eval.episodes": 1}
+def main(agent: str, kills: int, folder: Path) -> None:
+    steps_a_kill, own = AGENTS[agent]
+    settings = ONE_CORE | own | {"agent": agent, "steps": kills * steps_a_kill, "eval.episodes": 1}
     alone = train("cartpole", folder / "alone", settings)
     run_dir, chance, saved, mid_save = folder / "killed", random.Random(0), 0, 0
     first = ("cartpole", "--run-dir", run_dir, "--set=checkpoint.every=1")
@@ -50,5 +57,9 @@ def main(kills: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agent", nargs="?", choices=AGENTS, default="ppo")
+    parser.add_argument("kills", nargs="?", type=int, default=50)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        main(int(sys.argv[1]) if len(sys.argv) > 1 else 50, Path(folder))
+        main(options.agent, options.kills, Path(folder))

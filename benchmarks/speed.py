@@ -149,11 +149,22 @@ def lunarlander(folder: Path) -> None:
     settings, work = EQUAL | {"num_envs": 16}, "PPO LunarLander-v3, 16 envs"
     found = in_turns(
         ours=ours("lunarlander", folder, settings, 2**12, 2**18),
-        overlap=ours("lunarlander", folder, settings | {"overlap": True}, 2**12, 2**18),
         sb3=quickest_sb3("LunarLander-v3", 16, 2**16, [(1, False), (CORES, False), (1, True)]),
     )
     compare(work, found["ours"], "SB3", found["sb3"], "steps/s")
-    compare("the same with overlap=true", found["overlap"], "without", found["ours"], "steps/s")
+
+
+def overlap(folder: Path) -> None:
+    works = {
+        "PPO CartPole, 8 envs": ("cartpole", EQUAL, 2**18, 2**21),
+        "PPO, the `lunarlander` preset": ("lunarlander", ONLY_AT_THE_END, 2**12, 2**17),
+    }
+    for work, (target, settings, *steps) in works.items():
+        found = in_turns(
+            on=ours(target, folder, settings | {"overlap": True}, *steps),
+            off=ours(target, folder, settings, *steps),
+        )
+        compare(f"{work}, overlap=true", found["on"], "without", found["off"], "steps/s")
 
 
 def pong(folder: Path) -> None:
@@ -253,6 +264,7 @@ if __name__ == "__main__":
         minatar_64,
         lunarlander,
         pong,
+        overlap,
         sac,
         dqn,
         start_up,

@@ -85,6 +85,8 @@ def meant_keys(key: str, schema: type[Config], section: str) -> list[str]:
     parts = key[:200].lower().replace("-", "_").replace(" ", "_").split(".")
     sections = set(agent_sections(schema))
     unused = sections - {parts[0] if parts[0] in sections else section}
+    if not parts[0].startswith("clon"):  # Its names are an agent's too, and far less often meant.
+        unused.add("cloning")
     known = [
         name
         for name, _ in schema_fields(schema)

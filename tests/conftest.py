@@ -1,6 +1,8 @@
 import atexit
+import gc
 import os
 import shutil
+import signal
 import tempfile
 
 from rlapp.system.tf_import import import_tensorflow
@@ -10,6 +12,11 @@ if "RLAPP_CACHE_DIR" not in os.environ:
     os.environ["RLAPP_CACHE_DIR"] = tempfile.mkdtemp(prefix="rlapp-test-cache-")
     atexit.register(shutil.rmtree, os.environ["RLAPP_CACHE_DIR"], ignore_errors=True)
 
+# The tests' programs are tiny, so LLVM's optimiser would take longer than it saves.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 # Devices and threads are fixed at first use. The second logical CPU stands in for a GPU.
 tf = import_tensorflow()
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -17,3 +24,7 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 tf.config.list_logical_devices()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every run ends with a collection, which need not look through pytest's objects.

@@ -77,15 +77,16 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     environment, explain, run_the_model = blocks("tutorial.md", "python")
     (tmp_path / "room.py").write_text(environment)
     monkeypatch.chdir(tmp_path)
-    commands = [shlex.split(block)[1:] for block in blocks("tutorial.md", "sh")]
+    check, *commands = (shlex.split(block)[1:] for block in blocks("tutorial.md", "sh"))
+    assert "is ready to train on" in CliRunner().invoke(main, check).stdout
     results = [CliRunner().invoke(main, [*command, "--json"]) for command in commands]
     assert [result.exit_code for result in results] == [0] * len(commands)
-    _, baseline, failed, diagnosis, _, final, _ = (json.loads(x.stdout) for x in results)
+    baseline, failed, diagnosis, _, final, _ = (json.loads(x.stdout) for x in results)
     assert baseline["mean"] == pytest.approx(-33, abs=1)
     assert failed["eval_return"] < baseline["against"]["report"]["mean"]
     gravest = diagnosis["findings"][0]
     assert gravest["kind"] == "updates_too_large"
-    assert shlex.split(gravest["command"])[1:] == commands[4][:-2]
+    assert shlex.split(gravest["command"])[1:] == commands[3][:-2]
     assert rlapp.diagnose("runs/second").findings == []
     assert final["against"]["significant"] and final["against"]["difference"] > 5
     capsys.readouterr()

@@ -26,7 +26,8 @@ def show_findings(name: str, findings: Iterable[tuple[str, str, str]], use: str)
         return False
     count = levels["warning"]
     remark = f", with {count} warning{'s' * (count > 1)}" if count else ""
-    click.echo("\n" + fill(f"{name} is ready to {use}{remark}.", keep=[name]))
+    verdict = f"is ready to {use}{remark}."
+    click.echo("\n" + fill(f"{name} {verdict}", keep=[name, verdict]))
     return True
 
 
