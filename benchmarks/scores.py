@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import ONE_CORE, evaluate, print_heading, print_row, train
+from rlapp.configs.documents import parse_assignments
 
 # By name: the target, the agent and the score to reach.
 JOBS = {
@@ -64,10 +65,11 @@ OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}
 OPPONENTS["othello"] = OPPONENTS["connect4"]
 
 
-def score(name: str, seed: int, folder: Path) -> tuple[float | str, int, float]:
+def score(name: str, seed: int, folder: Path, changes: dict) -> tuple[float | str, int, float]:
     target, agent, _ = JOBS[name]
     run_dir = folder / f"{name}-{seed}"
-    run = train(target, run_dir, ONE_CORE | SETTINGS.get(name, {}) | {"agent": agent, "seed": seed})
+    settings = ONE_CORE | SETTINGS.get(name, {}) | changes | {"agent": agent, "seed": seed}
+    run = train(target, run_dir, settings)
     if target in OPPONENTS:
         games = {
             o: evaluate(run_dir, "--opponent", o, "--episodes", 200) for o in OPPONENTS[target]
@@ -84,7 +86,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
+    changes = parse_assignments(args.set)
     if unknown := set(args.names) - set(JOBS):
         parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(JOBS)}.")
     for name in set(args.names) & set(NEEDS):
@@ -94,7 +98,7 @@ def main() -> None:
     print_heading("preset", "steps", "aim", "median", "each seed", "seconds a run")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
         runs = {
-            name: [pool.submit(score, name, seed, Path(folder)) for seed in seeds]
+            name: [pool.submit(score, name, seed, Path(folder), changes) for seed in seeds]
             for name in args.names
         }
         for name, futures in runs.items():
