@@ -12,8 +12,6 @@ if "RLAPP_CACHE_DIR" not in os.environ:
     os.environ["RLAPP_CACHE_DIR"] = tempfile.mkdtemp(prefix="rlapp-test-cache-")
     atexit.register(shutil.rmtree, os.environ["RLAPP_CACHE_DIR"], ignore_errors=True)
 
-# The tests' programs are tiny, so LLVM's optimiser would take longer than it saves.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
