@@ -12,7 +12,7 @@ from rlapp.envs.compiled.opening import open_copy, open_own
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.hosted.bridge import HostedEnv
 from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.pool import Pool
+from rlapp.envs.hosted.pool_protocol import Pool
 from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import UsageError

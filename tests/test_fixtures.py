@@ -17,15 +17,22 @@ from tests.toy_envs import ManyKeys
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
+def recorded(stored):
+    return [json.loads(line) for line in stored.with_suffix(".jsonl").read_text().splitlines()]
+
+
+def assert_acts_as_it_did(policy, step):
+    action = policy.act(step["observation"], step["mask"])
+    np.testing.assert_allclose(action, step["action"], atol=1e-4)
+
+
 @pytest.mark.parametrize("agent", ["ppo", "reinforce", "muzero"])
 def test_format_1(agent, tmp_path):
     stored = FIXTURES / "format-1" / agent
     policy = rlapp.load(stored)
     assert policy.checkpoint.format_version == 1
-    for line in stored.with_suffix(".jsonl").read_text().splitlines():
-        step = json.loads(line)
-        action = policy.act(step["observation"], step["mask"])
-        np.testing.assert_allclose(action, step["action"], atol=1e-4)
+    for step in recorded(stored):
+        assert_acts_as_it_did(policy, step)
 
     run_dir = shutil.copytree(stored, tmp_path / "run")
     assert rlapp.train(resume=run_dir, steps=1344).steps == 1344
@@ -42,10 +49,8 @@ def test_format_2(agent, tmp_path):
     stored = FIXTURES / "format-2" / agent
     policy = rlapp.load(stored)
     assert policy.checkpoint.format_version == 2
-    for line in stored.with_suffix(".jsonl").read_text().splitlines():
-        step = json.loads(line)
-        action = policy.act(step["observation"], step["mask"])
-        np.testing.assert_allclose(action, step["action"], atol=1e-4)
+    for step in recorded(stored):
+        assert_acts_as_it_did(policy, step)
         value = policy.explain(step["observation"], step["mask"]).value
         assert value == pytest.approx(step["value"], rel=1e-3, abs=1e-4)
 
@@ -59,9 +64,9 @@ def test_format_2(agent, tmp_path):
 def test_format_1_keeps_its_reading_of_many_keys_and_uneven_choices(tmp_path):
     stored, env = FIXTURES / "format-1-spaces" / "reinforce", ManyKeys()
     policy, (observation, _) = rlapp.load(stored), env.reset(seed=0)
-    for line in stored.with_suffix(".jsonl").read_text().splitlines():
+    for expected in recorded(stored):
         action = policy.act(observation)
-        np.testing.assert_allclose(np.hstack(action), json.loads(line), atol=1e-4)
+        np.testing.assert_allclose(np.hstack(action), expected, atol=1e-4)
         observation, *_ = env.step(action)
 
     run_dir = shutil.copytree(stored, tmp_path / "run")

@@ -14,7 +14,7 @@ from rlapp.core.records import Tensors
 from rlapp.core.spaces import Arrays
 from rlapp.envs.hosted.changes import Change
 from rlapp.envs.hosted.layers import Reply, UnfitCallError
-from rlapp.envs.hosted.pool import Pool
+from rlapp.envs.hosted.pool_protocol import Pool
 from rlapp.envs.hosted.results import IDLE, LIFE_ENDED, RESTARTED, stacked_specs
 from rlapp.errors import EnvError, UsageError
 

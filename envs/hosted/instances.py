@@ -18,7 +18,8 @@ from rlapp.envs.hosted.exclusive import hold_exclusively
 from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.hosted.placement import plan_processes
-from rlapp.envs.hosted.pool import EnvPool, Pool
+from rlapp.envs.hosted.pool import EnvPool
+from rlapp.envs.hosted.pool_protocol import Pool
 from rlapp.envs.hosted.probe import IGNORES_SEED, Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.restarts import Restarts

@@ -7,13 +7,12 @@ import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 
 from rlapp.core.env_call import EnvCall
 from rlapp.core.info_numbers import InfoTotals
-from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.changes import Change, ChangeLog
 from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.hosted.journal import Journal
@@ -29,33 +28,6 @@ from rlapp.system.home_thread import HomeThread
 from rlapp.system.processes import available_cores
 
 logger = logging.getLogger(__name__)
-
-
-class Pool(Protocol):
-    """Training's instances, of any kind that Python steps. `EnvPool` says what each call does."""
-
-    recipe: EnvRecipe
-    description: EnvDescription
-    num_envs: int
-    restarts: Restarts
-    may_idle: bool
-    changes: ChangeLog
-    is_in_doubt: bool
-
-    @property
-    def summary(self) -> str: ...
-    def observe(self) -> list[np.ndarray]: ...
-    def step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]: ...
-    def ask(self, question: Callable[..., Any], *arguments: Any) -> Any: ...
-    def call(self, call: EnvCall) -> list[Reply]: ...
-    def keep(self, change: Change, at_start: bool) -> None: ...
-    def mark(self) -> None: ...
-    def drop_episodes(self) -> None: ...
-    def snapshot(self, rewind: bool) -> dict[str, np.ndarray]: ...
-    def restore(self, snapshot: Mapping[str, np.ndarray]) -> list[bool]: ...
-    def take_info(self) -> InfoTotals: ...
-    def close_instances(self) -> None: ...
-    def close(self) -> None: ...
 
 
 class EnvPool:

@@ -123,8 +123,7 @@ class ActorCritic:
         outputs, mask, total = self._actor(features), batch.observation.get(MASK), 0.0
         if "discrete" in batch.action:
             wanted = self.head.smoothed(batch.action["discrete"], mask, self._label_smoothing)
-            log_probs = tf.math.log(self.head.probabilities(outputs, mask) + 1e-20)
-            total -= tf.reduce_sum(wanted * log_probs, axis=1)
+            total += self.head.cross_entropy(wanted, outputs, mask)
         if "continuous" in batch.action:
             mean = outputs[:, -self.head.continuous_size :]
             spread = tf.stop_gradient(self._log_std)

@@ -128,10 +128,17 @@ class PolicyHead:
         gaussian = Gaussian(means, tf.identity(log_std)) if self.continuous_size else None
         return Product(self._groups, choices, gaussian)
 
-    def probabilities(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Nest:
+    def probabilities(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor | None:
         """`[B, choices]`, as a mask is laid out. None if no element is discrete."""
-        if not self._logit_count:
-            return None
+        return self._softmaxes(outputs, mask) if self._logit_count else None
+
+    def cross_entropy(
+        self, wanted: tf.Tensor, outputs: tf.Tensor, mask: tf.Tensor | None
+    ) -> tf.Tensor:
+        """`[B]`, over all discrete elements. `wanted` is laid out as `probabilities` are."""
+        return -tf.reduce_sum(wanted * tf.math.log(self._softmaxes(outputs, mask) + 1e-20), axis=1)
+
+    def _softmaxes(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         logits = outputs[:, : self._logit_count]
         logits = logits if mask is None else tf.where(mask, logits, ILLEGAL_LOGIT)
         return tf.concat([tf.nn.softmax(x) for x in tf.split(logits, self._choices.tolist(), 1)], 1)
@@ -140,7 +147,7 @@ class PolicyHead:
         """As `probabilities`: the choices `[B, E]`, with `share` spread over all legal ones."""
         one_hots = [tf.one_hot(discrete[:, i], n) for i, n in enumerate(self._choices.tolist())]
         chosen = tf.concat(one_hots, axis=1)
-        return (1.0 - share) * chosen + share * self.probabilities(tf.zeros_like(chosen), mask)
+        return (1.0 - share) * chosen + share * self._softmaxes(tf.zeros_like(chosen), mask)
 
     def acting_distribution(
         self, outputs: tf.Tensor, log_std: tf.Tensor | None, mask: tf.Tensor | None

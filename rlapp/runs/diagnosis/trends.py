@@ -93,7 +93,7 @@ def training_curve(run: History, parts: int) -> Curve:
 def since_the_start(run: History) -> Curve:
     """The first training episodes and the last: a head start may be lost before any evaluation."""
     first, latest = Returns.logged(run.rows, "untrained"), training_curve(run, parts=10).points[-2:]
-    if run.starts_at_random or run.task_changed or first.episodes < 2:
+    if run.starts_at_random or first.episodes < 2:
         return Curve("training return", [])
     if _evaluates_on_its_own_task(run) and latest:
         # Exploring lowers the training return, and leaves the greedy policy as good as it was.

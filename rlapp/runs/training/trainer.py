@@ -121,11 +121,14 @@ class Trainer:
     def _note_steps(self, steps: int) -> None:
         self.run.steps = self.run.policy.steps = steps
 
-    def _env_counts(self) -> dict[str, float]:
+    def _note_env_counts(self) -> None:
         """Over all resumes."""
+        self.state.env_restarts = self._earlier.env_restarts + self.restarts.count
+        self.state.env_changes = self._earlier.env_changes + self._env_changes()
+
+    def _env_counts(self) -> dict[str, float]:
+        self._note_env_counts()
         state = self.state
-        state.env_restarts = self._earlier.env_restarts + self.restarts.count
-        state.env_changes = self._earlier.env_changes + self._env_changes()
         counts: dict[str, float] = {ENV_CHANGES: state.env_changes} if state.env_changes else {}
         if state.env_restarts or self.restarts.allowed:
             counts["env/restarts"] = state.env_restarts
@@ -243,7 +246,7 @@ class Trainer:
         self._follow_folder()
         self.state.saved = self.state.saved if for_safety else self.run.steps
         self.state.seconds = self._seconds()
-        self._env_counts()
+        self._note_env_counts()
         self.state.update = {k: v for k, v in self.logbook.update.items() if math.isfinite(v)}
         if self.folder:
             self.logbook.sync()

@@ -2,7 +2,6 @@
 
 import json
 import operator
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -90,7 +89,7 @@ def test_a_rule_with_a_memory_plays_one_episode_at_a_time_and_is_reset(as_method
 
 
 def test_a_preset_names_its_environment_beside_a_run_too():
-    run_dir = Path(__file__).parents[2] / "fixtures/format-1/ppo"
+    run_dir = ROOT / "tests/fixtures/format-1/ppo"
     report = json.loads(
         run(run_dir, "--policy", "random", "--env", "acrobot", "--episodes", 1, "--json").stdout
     )
