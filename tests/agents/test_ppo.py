@@ -141,3 +141,9 @@ def test_correlated_noise_is_still_standard_normal():
 def test_only_discrete_observations_get_a_shorter_trace(arguments, trace_decay):
     printed = CliRunner().invoke(main, ["train", *arguments, "--print-config"]).stdout
     assert tomllib.loads(printed)["ppo"]["gae_lambda"] == trace_decay
+
+
+def test_discrete_observations_take_every_size_of_rollout_that_others_take():
+    arguments = ["FrozenLake-v1", "--set=num_envs=4", "--set=ppo.rollout_steps=25"]
+    result = CliRunner().invoke(main, ["train", *arguments, "--print-config"])
+    assert tomllib.loads(result.stdout)["ppo"]["minibatches"] == 4, result.stderr
