@@ -7,8 +7,9 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.compilation import traced, without_graph_optimizer
+from rlapp.core.compilation import traced
 from rlapp.core.spaces import MASK, TO_PLAY, EnvDescription
+from rlapp.core.tensorflow_private import without_graph_optimizer
 from rlapp.envs.compiled.batch import KEY, CompiledBatch
 from rlapp.envs.compiled.environment import CompiledEnv, defines
 from rlapp.envs.compiled.refusals import require_compilable

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from rlapp.core.records import Tensors
@@ -36,9 +35,11 @@ class Averages:
 
     def means(self, latest: Sequence[float]) -> dict[str, float]:
         """Leaves out the names under which nothing has been added yet."""
-        values, totals = iter(latest), defaultdict[str, np.ndarray](lambda: np.zeros(2))
+        values = iter(latest)
+        totals, counts = defaultdict[str, float](float), defaultdict[str, float](float)
         for names in self._rows:
             count = next(values)
             for name in names:
-                totals[name] += [next(values), count]
-        return {name: float(total / count) for name, (total, count) in totals.items() if count}
+                totals[name] += next(values)
+                counts[name] += count
+        return {name: totals[name] / count for name, count in counts.items() if count}

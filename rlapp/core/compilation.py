@@ -1,7 +1,6 @@
 """What XLA compiles. The rule is fixed, never timed, because it changes the rounding."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -14,17 +13,6 @@ from rlapp.core.vision import convolved_images
 def traced(function: Callable[..., Any], xla: bool) -> Any:
     """A graph function. AutoGraph is off: loops are explicit, and tracing is faster without it."""
     return tf.function(function, autograph=False, jit_compile=xla)
-
-
-@contextlib.contextmanager
-def without_graph_optimizer() -> Iterator[None]:
-    """TensorFlow's optimizer takes seconds, which only convolutions outside XLA win back."""
-    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    try:
-        yield
-    finally:
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
 def uses_xla(description: EnvDescription, config: Config, device: str, learning: bool) -> bool:

@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.collector import Rollout
-from rlapp.core.compilation import traced, without_graph_optimizer
+from rlapp.core.compilation import traced
 from rlapp.core.environment import Environment
 from rlapp.core.records import Nest
 from rlapp.core.replica import Minibatches, Replica
 from rlapp.core.replica_group import ReplicaGroup
+from rlapp.core.tensorflow_private import without_graph_optimizer
 from rlapp.core.value_fit import with_explained_variance
 from rlapp.core.vision import convolved_images
 from rlapp.system.home_thread import HomeThread

@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import kernels, ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
@@ -82,3 +83,25 @@ def without_op_tracebacks() -> Iterator[None]:
         yield
     finally:
         ops._create_c_op = create
+
+
+@contextlib.contextmanager
+def without_graph_optimizer() -> Iterator[None]:
+    """TensorFlow's optimizer takes seconds, which only convolutions outside XLA win back.
+
+    The public switch acts on all threads, and has every call build its options anew.
+    """
+    current = context.context()
+    before = current.function_call_options
+    current.function_call_options = _unoptimized(before.config_proto_serialized)
+    try:
+        yield
+    finally:
+        current.function_call_options = before
+
+
+@functools.cache
+def _unoptimized(serialized: bytes) -> context.FunctionCallOptions:
+    config = ConfigProto.FromString(serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return context.FunctionCallOptions(config_proto=config)

@@ -54,6 +54,16 @@ def test_op_tracebacks_are_left_out_only_for_a_while():
     assert has_traceback()
 
 
+def test_the_graph_optimizer_is_off_only_for_a_while():
+    def there_and_back():
+        """The optimizer folds the two constants. Without it, float32 rounds the 1 away."""
+        return float(tf.function(lambda x: (x + 1e9) + -1e9)(tf.constant(1.0)))
+
+    with private.without_graph_optimizer():
+        assert there_and_back() == 0
+    assert there_and_back() == 1
+
+
 def test_no_other_module_uses_a_private_api():
     users = {
         path.name

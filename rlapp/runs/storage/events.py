@@ -1,15 +1,14 @@
 """TensorBoard's event files, written with its own protos and so without TensorFlow."""
 
-import io
 import struct
 import time
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rlapp.runs.storage.files import replace_file
 
@@ -95,9 +94,15 @@ def drop_events_after(run_dir: Path, step: int) -> None:
 
 
 def _record(event: Event) -> bytes:
-    buffer = io.BytesIO()
-    RecordWriter(buffer).write(event.SerializeToString())
-    return buffer.getvalue()
+    """TensorBoard's own writer takes its CRCs in Python, which is half the cost of a log row."""
+    content = event.SerializeToString()
+    length = struct.pack("<Q", len(content))
+    return length + _masked_crc(length) + content + _masked_crc(content)
+
+
+def _masked_crc(content: bytes) -> bytes:
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def _histogram(values: np.ndarray) -> dict[str, object]:
