@@ -52,9 +52,13 @@ SMALL = {
 
 
 def small_settings(agent, **more):
-    """Keyword names spell dots as double underscores."""
+    """Keyword names spell dots as double underscores.
+
+    XLA takes two thirds of a short run's time, so a test that is about it says `xla="auto"`.
+    """
     dotted = {key.replace("__", "."): value for key, value in more.items()}
-    return {"agent": agent, "num_envs": 4, "network.hidden": [16], **SMALL[agent], **dotted}
+    shared = {"agent": agent, "num_envs": 4, "network.hidden": [16], "xla": "never"}
+    return shared | SMALL[agent] | dotted
 
 
 def task_for(agent):

@@ -28,7 +28,9 @@ def test_train_resume_evaluate_and_export(agent, masked, device, tmp_path):
         return finish(start(*arguments, "--device", device))
 
     env = "tests.toy_envs:Masked-v0" if masked else task_for(agent)
-    settings = small_settings(agent, steps=256, eval__every=0, **PRIORITIES.get(agent, {}))
+    settings = small_settings(
+        agent, steps=256, eval__every=0, xla="auto", **PRIORITIES.get(agent, {})
+    )
     run_dir = tmp_path / "run"
     first, said = run("train", env, *flags(settings), "--run-dir", run_dir, "--json")
     assert f"{device.upper()}:0" in said

@@ -27,7 +27,7 @@ from tests.toy_envs import turns
 KEY = make_key(0, "test")
 TICTACTOE = "rlapp/TicTacToe-v0"
 SELF_PLAY = small_settings("alphazero", eval__every=128, eval__episodes=6, checkpoint__keep=9)
-SELF_PLAY |= {"alphazero.play_simulations": 300, "eval.opponent": "random"}
+SELF_PLAY |= {"alphazero.play_simulations": 300, "eval.opponent": "random", "xla": "auto"}
 register_games()
 
 
@@ -81,7 +81,9 @@ def test_the_best_checkpoint_is_chosen_by_all_opponents(run_dir):
 
 
 def test_evaluation_searches_the_true_state_where_act_cannot(tmp_path):
-    settings = small_settings("alphazero", eval__episodes=0, alphazero__learning_starts=999)
+    settings = small_settings(
+        "alphazero", eval__episodes=0, alphazero__learning_starts=999, xla="auto"
+    )
     rlapp.train(f"{turns.__name__}:Compiled", steps=32, run_dir=tmp_path, settings=settings)
     policy = rlapp.load(tmp_path, simulations=400)
     assert rlapp.evaluate(policy, 2, opponent="minimax:5").returns == [1, -1]
@@ -92,7 +94,7 @@ def test_evaluation_searches_the_true_state_where_act_cannot(tmp_path):
 
 
 def test_it_searches_the_true_state_of_a_pgx_game(tmp_path):
-    settings = small_settings("alphazero", eval__episodes=0, network__blocks=0)
+    settings = small_settings("alphazero", eval__episodes=0, network__blocks=0, xla="auto")
     rlapp.train("pgx/tic_tac_toe", steps=64, run_dir=tmp_path, settings=settings)
     searching, alone = (
         rlapp.evaluate(rlapp.load(tmp_path, simulations=x), 8, opponent="minimax").returns
@@ -145,7 +147,7 @@ def test_minimax_joins_unasked_only_if_the_game_that_is_played_is_compiled(copy,
 
 @pytest.mark.parametrize("moves_twice", [False, True])
 def test_value_targets_match_a_step_by_step_version(moves_twice):
-    config = make_config("alphazero", num_envs=1, alphazero__random_moves=0.2, xla="never")
+    config = make_config("alphazero", num_envs=1, alphazero__random_moves=0.2)
     config_decay, gamma = config.alphazero.trace_decay, config.alphazero.gamma
     game, longest = (f"{turns.__name__}:Compiled", 4) if moves_twice else (TICTACTOE, 7)
     with training_env(game, num_envs=1, env_kwargs={"max_episode_steps": longest}) as env:

@@ -14,7 +14,7 @@ def learned_values(agent, env, observations):
     settings = {f"{agent}__gamma": 0.9, f"{agent}__learning_rate": 0.02}
     settings |= {"dqn__tau": 0.2, "dqn__target_steps": 2} if agent == "dqn" else {}
     rollout = make_config(agent).agent_settings.rollout_steps * env.num_envs
-    config = make_config(agent, steps=ITERATIONS[agent] * rollout, **settings)
+    config = make_config(agent, steps=ITERATIONS[agent] * rollout, xla="auto", **settings)
     learner = make_learner(config, env)
     learner.advance(ITERATIONS[agent])
     model = getattr(learner.agent, "model", None)

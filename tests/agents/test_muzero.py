@@ -187,7 +187,7 @@ def test_saturated_targets_bring_a_warning():
 @pytest.mark.parametrize(("rule", "simulations"), [("puct", 3), ("gumbel", 3), ("puct", 0)])
 @pytest.mark.parametrize("spoilt", ["policy/bias", "value/bias"])
 def test_nan_scores_never_choose_a_masked_move(rule, simulations, spoilt):
-    config = with_simulations(make_config("muzero", muzero__search=rule, xla="never"), simulations)
+    config = with_simulations(make_config("muzero", muzero__search=rule), simulations)
     agent = MuZero(EnvDescription(spaces.Box(0, 99, (1,)), spaces.Discrete(4), True), config)
     bias = agent.networks["prediction"].trainable[spoilt]
     bias.assign(bias * np.nan)

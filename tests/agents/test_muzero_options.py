@@ -62,9 +62,7 @@ def test_samples_follow_the_density_that_the_loss_uses():
 
 def test_reanalysis_draws_its_actions_from_the_policy():
     more = {"muzero__reanalyse": 1.0, "muzero__batch_size": 64, "muzero__search": "gumbel"}
-    learner = make_learner(
-        make_config("muzero", xla="never", **more), find_twin("Pendulum-v1", {}, 4)
-    )
+    learner = make_learner(make_config("muzero", **more), find_twin("Pendulum-v1", {}, 4))
     learner.advance(1)
     agent = learner.agent
     samples = agent.targets(agent.read(learner.replicas[0].buffer, KEY)).samples
@@ -91,7 +89,7 @@ class Coin(rlapp.CompiledEnv):
 def test_chance_learns_the_outcomes_and_their_odds(tmp_path):
     settings = small_settings("muzero", eval__episodes=0, muzero__chance_outcomes=4, num_envs=16)
     settings |= {"muzero.replay_size": 4096, "muzero.batch_size": 64, "muzero.unroll_steps": 1}
-    rlapp.train(Coin, steps=6000, run_dir=tmp_path, settings=settings)
+    rlapp.train(Coin, steps=6000, run_dir=tmp_path, settings=settings | {"xla": "auto"})
     model = rlapp.load(tmp_path).agent.model
     state = model.represent({"observation": tf.zeros([4], tf.int64)})
     afterstate = model.afterstate(state, model.actions.embed(tf.zeros([4], tf.int32)))

@@ -24,7 +24,7 @@ from rlapp.runs.studies.variants import plan_variants
 from tests.learners import TD3, small_settings
 from tests.processes import ROOT, finish, flags, start, wait_for_checkpoint
 
-QUICK = small_settings(TD3, eval__episodes=1, eval__max_episode_steps=10, xla="never")
+QUICK = small_settings(TD3, eval__episodes=1, eval__max_episode_steps=10)
 
 
 def command(*arguments):

@@ -79,7 +79,7 @@ def test_every_epoch_is_a_new_shuffle_of_all_samples():
 
 
 def test_the_first_ratio_is_one_while_the_normaliser_moves():
-    learner = make_learner(make_config(ppo__epochs=1, ppo__minibatches=1, xla="never"))
+    learner = make_learner(make_config(ppo__epochs=1, ppo__minibatches=1))
     learner.agent.networks["actor"].trainable["output/kernel"].assign(normal(16, 2))
     scale, scales = (
         learner.agent.variables["normalizers"]["observations"]["observation"]["scale"],
@@ -93,7 +93,7 @@ def test_the_first_ratio_is_one_while_the_normaliser_moves():
 
 def test_the_kl_stop_drops_the_rest_of_the_update():
     settings = {"ppo__epochs": 20, "ppo__learning_rate": 0.03, "normalize__observations": False}
-    learner = make_learner(make_config(ppo__target_kl=0.002, **settings))
+    learner = make_learner(make_config(ppo__target_kl=0.002, xla="auto", **settings))
     learner.advance(1)
     assert 1 <= int(learner.engine.stages[0].steps_taken) < 20
     ends = learner.agent.stages()[0].ends_update

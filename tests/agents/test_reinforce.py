@@ -13,7 +13,6 @@ def test_each_step_is_used_once_with_its_return_as_far_as_it_is_known(length):
         reinforce__baseline=False,
         reinforce__gamma=0.9,
         normalize__rewards=False,
-        xla="never",
     )
     learner = make_learner(config, Corridor(1, length, terminates=True))
     replica, uses = learner.replicas[0], []
@@ -34,7 +33,7 @@ def test_each_step_is_used_once_with_its_return_as_far_as_it_is_known(length):
 
 
 def test_advantages_are_standardised_over_the_due_steps_of_all_episodes():
-    learner = make_learner(make_config("reinforce", xla="never"))
+    learner = make_learner(make_config("reinforce"))
     learner.advance(4)
     replica, step = learner.replicas[0], tf.constant(4, tf.int64)
     targets = replica.targets(replica.read(step))

@@ -27,7 +27,7 @@ ACHIEVED, DESIRED = "observation.achieved_goal", "observation.desired_goal"
 def climb():
     def run(kind, **settings):
         own = {"sac__learning_starts": 10**6, "sac__batch_size": 1000, "sac__gamma": 0.5}
-        config = make_config("sac", **{"num_workers": 0, "xla": "never"} | own | settings)
+        config = make_config("sac", **{"num_workers": 0} | own | settings)
         instances = stack.enter_context(Instances())
         instances.follow(config)
         env = open_environment(EnvRecipe.from_config(config, kind), instances, stream=0, cores=1)
@@ -120,13 +120,13 @@ def test_a_vector_environment_is_asked_too(climb):
 
 def test_a_wrapper_that_changes_the_reward_is_warned_of(tmp_path, caplog):
     wrappers = [{"name": "ClipReward", "kwargs": {"max_reward": 1}}]
-    settings = small_settings("sac", steps=256, xla="never", wrappers=wrappers)
+    settings = small_settings("sac", steps=256, wrappers=wrappers)
     rlapp.train(Ladder, run_dir=tmp_path / "run", settings=settings)
     assert "`compute_reward` does not give the rewards that `step` gave" in caplog.text
 
 
 def test_a_reward_that_cannot_be_computed_is_named_and_the_run_is_saved(tmp_path):
-    settings = small_settings("sac", steps=256, xla="never")
+    settings = small_settings("sac", steps=256)
     with pytest.raises(rlapp.EnvError, match=r"(?s)KeyError: 'energy'.*`hindsight=false`"):
         rlapp.train(LadderNeedsInfo, run_dir=tmp_path / "run", settings=settings)
     assert rlapp.load(tmp_path / "run", last=True).steps == 64
@@ -138,7 +138,7 @@ def test_it_resumes_exactly(tmp_path):
             if run.steps == 352:
                 raise ZeroDivisionError
 
-    settings = small_settings("dqn", steps=512, xla="never", dqn__priority_alpha=1, num_workers=0)
+    settings = small_settings("dqn", steps=512, dqn__priority_alpha=1, num_workers=0)
     target = "tests.toy_envs.goals:BitFlip"
     with pytest.raises(ZeroDivisionError):
         rlapp.train(target, run_dir=tmp_path / "a", settings=settings, callbacks=[Stop()])

@@ -30,7 +30,7 @@ def trained(request):
         "muzero__consistency_weight": 1,
         "muzero__reanalyse": 0.5,
     }
-    config = make_config(request.param, **extras if request.param == "muzero" else {})
+    config = make_config(request.param, xla="auto", **extras if request.param == "muzero" else {})
     learner = make_learner(config, group=ReplicaGroup(["/CPU:1"]))
     learner.advance(1)
     learner.advance(4)
@@ -114,7 +114,7 @@ def test_episode_statistics_span_rollouts():
 def test_episodes_are_counted_once_by_how_they_end_and_when_they_began(terminates, replicas):
     """Episodes of 7 begin at steps 0, 7, 14, 21, ..., and the first update follows step 16."""
     group = two_replicas() if replicas == 2 else None
-    learner = make_learner(make_config(xla="never"), Corridor(4, 7, terminates), group)
+    learner = make_learner(make_config(), Corridor(4, 7, terminates), group)
     kind, other = ("terminated", "truncated") if terminates else ("truncated", "terminated")
     for iterations, ended, untrained in [(1, 2, 2), (2, 4, 1), (1, 3, 0)]:
         scalars = learner.advance(iterations).scalars
@@ -128,7 +128,7 @@ def test_episodes_are_counted_once_by_how_they_end_and_when_they_began(terminate
 
 @pytest.mark.parametrize("agent", ["ppo", "reinforce"])
 def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
-    settings = {"xla": "never", "optimizer__name": "sgd", f"{agent}__learning_rate": 0.1}
+    settings = {"optimizer__name": "sgd", f"{agent}__learning_rate": 0.1}
     pair = make_learner(make_config(agent, **settings), group=two_replicas())
     pair.advance(3)
     single = make_learner(make_config(agent, **settings))
@@ -158,7 +158,7 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
 
 
 def test_a_replicas_rollout_and_samples_stay_on_its_device():
-    learner = make_learner(make_config(), group=two_replicas())
+    learner = make_learner(make_config(xla="auto"), group=two_replicas())
     [loop] = [op for op in learner.iterate.graph.get_operations() if op.type == "While"]
     body = learner.iterate.graph._get_function(loop.get_attr("body").name).graph
     copies = [op for op in body.get_operations() if op.type == "Identity"]
@@ -169,7 +169,7 @@ def test_a_replicas_rollout_and_samples_stay_on_its_device():
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_replicas_see_different_steps_and_keep_the_same_weights(agent):
-    stop = {"ppo__target_kl": 1e-5} if agent == "ppo" else {"xla": "never"}
+    stop = {"ppo__target_kl": 1e-5, "xla": "auto"} if agent == "ppo" else {}
     learner = make_learner(make_config(agent, **stop), group=two_replicas())
     learner.advance(4)
     first, second = (read_variables(replica.agent.variables) for replica in learner.replicas)

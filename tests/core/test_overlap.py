@@ -19,7 +19,7 @@ def weights_of(learner, replica=0):
 
 
 def test_a_rollout_is_taken_with_the_weights_from_before_the_latest_update():
-    learner = make_learner(make_config(overlap=True, ppo__learning_rate=0.02))
+    learner = make_learner(make_config(overlap=True, ppo__learning_rate=0.02, xla="auto"))
     model, buffer = learner.agent.model, learner.replicas[0].buffer
 
     def log_probs(rollout):

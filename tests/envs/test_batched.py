@@ -70,7 +70,7 @@ def test_reused_arrays_masks_and_mixed_numbers_come_through(mode):
 def test_the_buffer_and_the_scores_hold_only_true_steps(agent):
     more = {"network__recurrent": True} if agent == "ppo" else {}
     with training_env(synced(Countdown, AutoresetMode.NEXT_STEP)) as env:
-        learner = make_learner(make_config(agent, xla="never", **more), env)
+        learner = make_learner(make_config(agent, **more), env)
         scalars = learner.advance(12).scalars
     buffer = learner.replicas[0].buffer
     steps = tf.nest.map_structure(np.array, buffer.latest(16))
@@ -306,6 +306,6 @@ def test_an_exclusive_team_is_never_open_twice(tmp_path):
         def close(self):
             Counted.open -= 1
 
-    settings = small_settings("ppo", num_envs=1, exclusive=True, eval__episodes=2, xla="never")
+    settings = small_settings("ppo", num_envs=1, exclusive=True, eval__episodes=2)
     assert rlapp.train(Counted, steps=144, run_dir=tmp_path, settings=settings).steps == 144
     assert Counted.open == 0

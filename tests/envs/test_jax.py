@@ -66,7 +66,7 @@ def test_a_pgx_game_follows_the_rules_of_our_own():
 
 
 def test_a_pgx_game_trains_by_self_play_and_meets_minimax(tmp_path):
-    settings = small_settings("muzero", network__blocks=0, eval__episodes=0)
+    settings = small_settings("muzero", network__blocks=0, eval__episodes=0, xla="auto")
     del settings["agent"]
     rlapp.train("pgx/tic_tac_toe", steps=256, run_dir=tmp_path, settings=settings)
     report = rlapp.evaluate(tmp_path, 4, opponent="minimax:2")

@@ -102,7 +102,9 @@ def test_each_example_is_checked_learned_scored_filmed_and_exported(tmp_path, ki
 
 @pytest.mark.parametrize(("kind", "agent"), [("tensorflow", "dqn"), ("jax", "ppo")])
 def test_a_compiled_kind_resumes_exactly_after_sigkill(tmp_path, kind, agent):
-    settings = small_settings(agent, steps=6400, checkpoint__every=320, eval__episodes=0)
+    settings = small_settings(
+        agent, steps=6400, checkpoint__every=320, eval__episodes=0, xla="auto"
+    )
     whole = rlapp.train(river(kind), run_dir=tmp_path / "whole", settings=settings)
     process = start("train", river(kind), "--run-dir", tmp_path / "cut", *flags(settings))
     wait_for_checkpoint(process, tmp_path / "cut")

@@ -35,7 +35,7 @@ def test_whoever_starts_and_takes_two_wins_without_the_other_moving():
 
 @pytest.mark.parametrize(("env", "workers"), list(zip(KINDS, (1, 0, 0), strict=True)))
 def test_the_replay_holds_who_moved_again(env, workers, tmp_path):
-    settings = small_settings("muzero", num_workers=workers, eval__episodes=0, xla="never")
+    settings = small_settings("muzero", num_workers=workers, eval__episodes=0)
     rlapp.train(env, steps=64, run_dir=tmp_path, settings=settings)
     checkpoint = find_checkpoint(tmp_path)
     action, again = (
@@ -47,7 +47,9 @@ def test_the_replay_holds_who_moved_again(env, workers, tmp_path):
 
 
 def test_muzero_learns_to_move_twice(tmp_path):
-    settings = small_settings("muzero", eval__episodes=0, muzero__simulations=8, num_envs=8)
+    settings = small_settings(
+        "muzero", eval__episodes=0, muzero__simulations=8, num_envs=8, xla="auto"
+    )
     settings |= {"network.hidden": [32], "muzero.state_size": 16, "muzero.replay_size": 1024}
     rlapp.train(KINDS[2], steps=8000, run_dir=tmp_path, settings=settings)
     policy = rlapp.load(tmp_path)

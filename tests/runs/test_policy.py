@@ -23,7 +23,8 @@ from tests.learners import TD3, make_config
 
 def random_policy(agent, env, **settings):
     """With weights that make its choices differ."""
-    made = make_agent(EnvAdapter(env, "toy").description, make_config(agent, **settings))
+    config = make_config(agent, xla="auto", **settings)
+    made = make_agent(EnvAdapter(env, "toy").description, config)
     rng = np.random.default_rng(0)
     for weight in tf.nest.flatten(made.variables["networks"]):
         weight.assign_add(rng.normal(0, 0.3, weight.shape).astype(np.float32))
@@ -147,7 +148,9 @@ def test_values_follow_the_rewards_units(agent):
 
 def test_alphazero_shows_the_win_that_it_sees():
     env = TicTacToeEnv()
-    config = make_config("alphazero", alphazero__simulations=300, alphazero__search="puct")
+    config = make_config(
+        "alphazero", alphazero__simulations=300, alphazero__search="puct", xla="auto"
+    )
     agent = make_agent(EnvAdapter(env, "game").description, config)
     agent.rules = find_twin("rlapp/TicTacToe-v0", {}, 1).known_rules()
     env.reset()

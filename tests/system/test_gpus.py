@@ -27,18 +27,14 @@ def test_a_users_own_process_keeps_its_gpus(visible):
     assert visible
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
+def test_each_command_hides_them_before_tensorflow_runs(tmp_path):
+    commands = [
         "train cartpole",
         f"eval --checkpoint {STORED}",
         f"watch --checkpoint {STORED} --video a.mp4",
         f"play --checkpoint {STORED}",
         f"export --checkpoint {STORED} --format saved_model -o model",
-    ],
-    ids=lambda command: command.split()[0],
-)
-def test_each_command_hides_them_before_tensorflow_runs(command, tmp_path):
+    ]
     program = """if True:
         import os, sys
         from rlapp.cli.main import run
@@ -47,14 +43,18 @@ def test_each_command_hides_them_before_tensorflow_runs(command, tmp_path):
         tf = tf_import.import_tensorflow()
         def report(devices, kind):
             tf.config.threading.set_inter_op_parallelism_threads(77)  # Raises once it runs.
-            print(devices, kind, file=sys.stderr, flush=True)
+            print(sys.argv[1], devices, kind, file=sys.__stdout__, flush=True)
             os._exit(0)
         tf.config.set_visible_devices = report
-        run()
+        for command in sys.argv[1:]:  # One import serves them all.
+            if not os.fork():
+                sys.argv[1:] = *command.split(), "--device", "cpu"
+                run()
+            os.wait()
     """
-    arguments = [sys.executable, "-c", program, *command.split(), "--device", "cpu"]
+    arguments = [sys.executable, "-c", program, *commands]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stderr.endswith("[] GPU\n")
+    assert done.stdout.splitlines() == [f"{x.split()[0]} [] GPU" for x in commands], done.stderr
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="there is a GPU")

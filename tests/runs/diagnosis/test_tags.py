@@ -46,7 +46,7 @@ def test_a_row_sums_up_all_steps_since_the_last(tmp_path):
             """So that a row joins several calls of the learner."""
 
     settings = small_settings(
-        "reinforce", steps=384, num_workers=0, xla="never", log__every=192, eval__episodes=0
+        "reinforce", steps=384, num_workers=0, log__every=192, eval__episodes=0
     )
     settings |= {"network.log_std": 0, "clip_rewards": True}
     rlapp.train(

@@ -8,7 +8,7 @@ from tests.learners import small_settings
 
 @pytest.fixture
 def train(tmp_path):
-    """Trains a small agent in a new folder, without the wait for XLA.
+    """Trains a small agent in a new folder.
 
     Keyword names spell dots as double underscores.
     """
@@ -17,9 +17,7 @@ def train(tmp_path):
         quick = {"steps": 640, "eval__every": 0, "eval__episodes": 2, "eval__max_episode_steps": 30}
         settings = small_settings(
             agent,
-            **quick
-            | {"log__every": 64, "checkpoint__every": 0, "num_workers": 0, "xla": "never"}
-            | settings,
+            **quick | {"log__every": 64, "checkpoint__every": 0, "num_workers": 0} | settings,
         )
         return rlapp.train(target, run_dir=tmp_path / name, settings=settings, callbacks=callbacks)
 

@@ -42,7 +42,7 @@ def launch():
 
 @pytest.mark.parametrize(("agent", "how"), [("reinforce", "copy"), ("muzero", "auto")])
 def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, agent, how):
-    settings = small_settings(agent, steps=1280, xla="never", all_reduce=how, **QUICK)
+    settings = small_settings(agent, steps=1280, all_reduce=how, **QUICK)
     command = ["CartPole-v1", *flags(settings), "--run-dir", tmp_path / "shared"]
     (chief, said), (other, _) = map(finish, launch(command, command))
     assert "Joining the cluster" in said
@@ -57,7 +57,11 @@ def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, ag
 def test_a_killed_worker_ends_the_other_and_the_run_resumes(launch, tmp_path):
     settings = small_settings("ppo", steps=25_600, checkpoint__every=1280, log__every=256, **QUICK)
     folders = [tmp_path / "chief", tmp_path / "elsewhere"]
-    command = ["CartPole-v1", *flags(settings | {"cluster_timeout": 20}), "--run-dir"]
+    command = [
+        "CartPole-v1",
+        *flags(settings | {"cluster_timeout": 20, "xla": "auto"}),
+        "--run-dir",
+    ]
     chief, other = launch(*([*command, folder] for folder in folders))
     wait_for_checkpoint(chief, folders[0])
     other.kill()

@@ -141,7 +141,7 @@ def test_a_renamed_folder_is_followed_and_lost_checkpoints_wipe_no_metrics(train
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks, and is sent SIGHUP.")
 def test_a_fussy_simulator_outlasts_its_stderr_and_a_hang_up_saves(tmp_path):
-    settings = small_settings("ppo", xla="never", checkpoint__every=640, eval__every=640)
+    settings = small_settings("ppo", checkpoint__every=640, eval__every=640)
     command = ["train", toys.env_id(toys.Fussy), *flags(settings), "--steps", "1e9", "--json"]
     heard, said = os.pipe()
     process = subprocess.Popen(
