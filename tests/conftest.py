@@ -5,6 +5,8 @@ import shutil
 import signal
 import tempfile
 
+import pytest
+
 from rlapp.system.tf_import import import_tensorflow
 
 # The processes that tests start share one compile cache, which is not the user's.
@@ -22,6 +24,14 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 tf.config.list_logical_devices()
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        mark = item.get_closest_marker("slow_except")
+        if mark and not any(word in item.callspec.id for word in mark.args):
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():

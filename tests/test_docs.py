@@ -20,6 +20,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_python_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for block in blocks("python.md", "python"):
@@ -30,6 +31,7 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
     assert second == "callback"
 
 
+@pytest.mark.slow
 def test_an_agent_from_an_empty_file_as_the_page_says(tmp_path):
     (tmp_path / "a2c.py").write_text("\n".join(blocks("agents.md", "python")))
     [commands] = blocks("agents.md", "sh")
@@ -55,6 +57,7 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_the_trading_example_beats_holding_on_prices_that_it_never_saw(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT / "examples" / "trading")
     rlapp.train("trading.toml", steps=20_000, run_dir=tmp_path)
@@ -63,6 +66,7 @@ def test_the_trading_example_beats_holding_on_prices_that_it_never_saw(tmp_path,
     assert report.info["info_last/wealth"] > 1.05  # Holding ends at about 1.
 
 
+@pytest.mark.slow
 def test_the_compiled_page_leads_to_a_copy_that_agrees_and_learns(tmp_path, monkeypatch):
     (tmp_path / "river_tensorflow.py").write_text(blocks("compiled.md", "python")[0])
     shutil.copy(ROOT / "examples" / "environments" / "river_python.py", tmp_path)

@@ -20,7 +20,8 @@ PRIORITIES = {agent: {f"{agent}__priority_alpha": 1} for agent in ("muzero", "sa
             pytest.param(agent, True, "gpu", marks=ON_A_GPU)
             for agent in built_in_agents(lambda x: x.masks)
         ),
-        ("reinforce", True, "cpu"),  # So that these steps are tried on every machine.
+        # So that these steps can be tried on every machine.
+        pytest.param("reinforce", True, "cpu", marks=pytest.mark.slow),
     ],
 )
 def test_train_resume_evaluate_and_export(agent, masked, device, tmp_path):

@@ -52,6 +52,7 @@ def test_act_searches_the_real_rules_even_with_a_network_that_knows_little(run_d
     assert policy.act(*position([0, 1, 4, 8])) in (3, 6)  # Makes two threats.
 
 
+@pytest.mark.slow
 def test_its_saved_model_holds_the_search(run_dir, tmp_path):
     written = export(find_checkpoint(run_dir), "saved_model", tmp_path / "model")
     assert written.agreement == (21, 21)  # Few, as each takes 300 simulations.
@@ -80,6 +81,7 @@ def test_the_best_checkpoint_is_chosen_by_all_opponents(run_dir):
     assert find_checkpoint(run_dir).steps == best_step
 
 
+@pytest.mark.slow
 def test_evaluation_searches_the_true_state_where_act_cannot(tmp_path):
     settings = small_settings(
         "alphazero", eval__episodes=0, alphazero__learning_starts=999, xla="auto"
@@ -93,6 +95,7 @@ def test_evaluation_searches_the_true_state_where_act_cannot(tmp_path):
     assert report.returns[0] == 1 and report.lengths[0] == 3
 
 
+@pytest.mark.slow
 def test_it_searches_the_true_state_of_a_pgx_game(tmp_path):
     settings = small_settings("alphazero", eval__episodes=0, network__blocks=0, xla="auto")
     rlapp.train("pgx/tic_tac_toe", steps=64, run_dir=tmp_path, settings=settings)
@@ -103,6 +106,7 @@ def test_it_searches_the_true_state_of_a_pgx_game(tmp_path):
     assert min(searching[::2]) >= 0 > min(alone[::2])  # The games that it starts.
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_same_standings(run_dir, tmp_path):
     class Stop(rlapp.Callback):
         def on_evaluation(self, run, report):

@@ -29,6 +29,7 @@ QUICK = {
 }
 
 
+@pytest.mark.slow_except("dqn")
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_agent_passes(agent):
     settings = [f"--set={key}={value}" for key, value in QUICK[agent].items()]
@@ -110,6 +111,16 @@ class OwnRandomness(td3.TD3):
         return super().draw_loss_noise(key + next(self.runs), shape)
 
 
+@pytest.mark.slow_except(
+    "BadRange",
+    "WrongActionShape",
+    "ForgetsItsCarry",
+    "NeverCalled",
+    "MeanLoss",
+    "TrainsNothing",
+    "CutOff",
+    "UsesTheBatch",
+)
 @pytest.mark.parametrize(
     ("agent", "fault"),
     [

@@ -28,12 +28,14 @@ def learned_values(agent, env, observations):
     return (value * learner.agent.reward_normalizer.scale()).numpy()
 
 
+@pytest.mark.slow_except("ppo")
 @pytest.mark.parametrize("agent", ITERATIONS)
 def test_a_time_limit_keeps_the_bootstrap(agent):
     values = learned_values(agent, Corridor(4, 3, terminates=False), np.eye(4)[:1])
     np.testing.assert_allclose(values, [1 / (1 - 0.9)], rtol=0.02)
 
 
+@pytest.mark.slow_except("ppo")
 @pytest.mark.parametrize("agent", ITERATIONS)
 def test_termination_removes_it(agent):
     values = learned_values(agent, Corridor(4, 3, terminates=True), np.eye(4)[:3])

@@ -22,6 +22,7 @@ KEY = make_key(0, "test")
 LINE = EnvDescription(spaces.Discrete(1), spaces.Box(-1, 1, (1,)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["puct", "gumbel"])
 def test_sampled_actions_have_a_uniform_prior_and_the_best_is_taken(rule):
     settings = MuZeroSettings(search=rule, simulations=64, sampled_actions=4, min_q_range=1e-3)
@@ -60,6 +61,7 @@ def test_samples_follow_the_density_that_the_loss_uses():
     )
 
 
+@pytest.mark.slow
 def test_reanalysis_draws_its_actions_from_the_policy():
     more = {"muzero__reanalyse": 1.0, "muzero__batch_size": 64, "muzero__search": "gumbel"}
     learner = make_learner(make_config("muzero", **more), find_twin("Pendulum-v1", {}, 4))
@@ -86,6 +88,7 @@ class Coin(rlapp.CompiledEnv):
         return rlapp.Step(1 + tf.cast(heads, tf.int64), heads, True)
 
 
+@pytest.mark.slow
 def test_chance_learns_the_outcomes_and_their_odds(tmp_path):
     settings = small_settings("muzero", eval__episodes=0, muzero__chance_outcomes=4, num_envs=16)
     settings |= {"muzero.replay_size": 4096, "muzero.batch_size": 64, "muzero.unroll_steps": 1}
@@ -100,9 +103,10 @@ def test_chance_learns_the_outcomes_and_their_odds(tmp_path):
     assert odds[reward < 0.1].sum() == pytest.approx(0.75, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_map_keeps_the_board_and_resumes_exactly(tmp_path):
     settings = small_settings("muzero", muzero__state="map", network__channels=4, eval__episodes=0)
-    settings |= {"optimizer.schedule": "constant", "muzero.temperatures": [1.0]}
+    settings |= {"optimizer.schedule": "constant", "muzero.temperatures": [1.0], "xla": "auto"}
     whole = rlapp.train("rlapp/Connect4-v0", steps=128, run_dir=tmp_path / "a", settings=settings)
     rlapp.train("rlapp/Connect4-v0", steps=64, run_dir=tmp_path / "b", settings=settings)
     assert rlapp.train(resume=tmp_path / "b", steps=128).weights_sha256 == whole.weights_sha256

@@ -43,6 +43,7 @@ def test_the_example_is_short_and_uses_only_what_is_public():
     assert all(getattr(parts, name) for name in parts.__all__)
 
 
+@pytest.mark.slow
 def test_copied_into_an_empty_folder_it_is_killed_resumed_watched_and_exported(tmp_path):
     home, run_dir = tmp_path / "home", tmp_path / "run"
     home.mkdir()
@@ -73,6 +74,7 @@ def test_copied_into_an_empty_folder_it_is_killed_resumed_watched_and_exported(t
         rlapp.load(run_dir)
 
 
+@pytest.mark.slow
 def test_it_is_tuned(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text(to_toml(resolve("Pendulum-v1", overrides=QUICK | {"steps": 128})))

@@ -133,6 +133,7 @@ def test_actions_are_kept_within_one_and_scaled_for_the_environment():
     np.testing.assert_allclose(sent, action["continuous"] * [20, 1] + [30, 0])
 
 
+@pytest.mark.slow
 def test_a_replay_of_one_rollout_resumes_exactly(tmp_path):
     settings = small_settings("sac", sac__replay_size=32, sac__target_steps=1, eval__episodes=0)
     settings |= {"optimizer.schedule": "constant", "xla": "never"}

@@ -94,6 +94,7 @@ def test_nested_goals_reach_the_environment_as_it_declares_them():
     assert {f"{ACHIEVED}.cell", f"{DESIRED}.tilt"} < set(Packing(description).fields)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hindsight", "least", "most"), [(True, 0.9, 1), (False, 0, 0.3)])
 def test_it_turns_itself_on_and_solves_what_cannot_be_solved_without(
     hindsight, least, most, tmp_path, caplog
@@ -132,6 +133,7 @@ def test_a_reward_that_cannot_be_computed_is_named_and_the_run_is_saved(tmp_path
     assert rlapp.load(tmp_path / "run", last=True).steps == 64
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly(tmp_path):
     class Stop(rlapp.Callback):
         def on_update(self, run):

@@ -126,6 +126,7 @@ def test_episodes_are_counted_once_by_how_they_end_and_when_they_began(terminate
         assert not {"time/env_seconds", "rollout/actions_at_bounds"} & set(scalars)
 
 
+@pytest.mark.slow_except("ppo")
 @pytest.mark.parametrize("agent", ["ppo", "reinforce"])
 def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
     settings = {"optimizer__name": "sgd", f"{agent}__learning_rate": 0.1}
@@ -167,6 +168,7 @@ def test_a_replicas_rollout_and_samples_stay_on_its_device():
     assert [op.name for op in copies if op.device != op.inputs[0].device] == []
 
 
+@pytest.mark.slow_except("ppo")
 @pytest.mark.parametrize("agent", AGENTS)
 def test_replicas_see_different_steps_and_keep_the_same_weights(agent):
     stop = {"ppo__target_kl": 1e-5, "xla": "auto"} if agent == "ppo" else {}

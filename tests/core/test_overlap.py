@@ -37,6 +37,7 @@ def test_a_rollout_is_taken_with_the_weights_from_before_the_latest_update():
     np.testing.assert_allclose(log_probs(rollout), recorded, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name not in ("ppo", "dqn")])
 def test_each_agent_learns(agent):
     learner = make_learner(make_config(agent, overlap=True))
@@ -48,6 +49,7 @@ def test_each_agent_learns(agent):
     assert all((after[name] != before[name]).any() for name in kernels)
 
 
+@pytest.mark.slow
 def test_replicas_keep_the_same_weights():
     learner = make_learner(make_config(overlap=True), group=two_replicas())
     assert learner.advance(3).scalars["train/n_updates"] == 8
@@ -87,6 +89,7 @@ def options():
     Eventful.event = None
 
 
+@pytest.mark.slow_except("ppo")
 @pytest.mark.parametrize(
     ("agent", "more"), [("ppo", {}), ("dqn", {"dqn__rollout_steps": 16, "dqn__priority_alpha": 1})]
 )

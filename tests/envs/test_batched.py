@@ -234,6 +234,7 @@ class Signs(Regatta):
         return dict.fromkeys(actions, 0), rewards, over, dict.fromkeys(actions, False), {}
 
 
+@pytest.mark.slow
 def test_each_agent_has_a_memory_and_a_return_of_its_own(tmp_path):
     settings = small_settings("ppo", network__recurrent=True, ppo__learning_rate=0.01)
     rlapp.train(Signs, steps=6000, run_dir=tmp_path, settings=settings | {"eval.every": 0})

@@ -106,6 +106,7 @@ def test_what_cannot_be_compiled_is_named(kind, cause):
         pass
 
 
+@pytest.mark.slow
 def test_tensors_made_on_import_leave_the_devices_to_rlapp(tmp_path):
     source = (EXAMPLES / "river_tensorflow.py").read_text() + "\nTABLE = tf.constant([1.0])\n"
     (tmp_path / "mine.py").write_text(source)

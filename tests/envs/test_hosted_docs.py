@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PAGE = (Path(__file__).parents[2] / "docs" / "environments.md").read_text()
 
 
@@ -26,6 +28,7 @@ def run_script(folder, commands, then=""):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_corridor_is_checked_trained_and_solved(tmp_path):
     environment, usage, _ = blocks("python")
     (tmp_path / "corridor.py").write_text(environment)

@@ -65,6 +65,7 @@ def test_a_pgx_game_follows_the_rules_of_our_own():
     assert sum(step["reward"] for steps in rows for step in steps) > 10
 
 
+@pytest.mark.slow
 def test_a_pgx_game_trains_by_self_play_and_meets_minimax(tmp_path):
     settings = small_settings("muzero", network__blocks=0, eval__episodes=0, xla="auto")
     del settings["agent"]
@@ -174,6 +175,7 @@ def test_a_wrong_name_or_argument_is_refused(target, kwargs, cause):
         EnvRecipe(target, kwargs).make()
 
 
+@pytest.mark.slow
 def test_a_run_that_was_stepped_from_python_resumes_so(tmp_path, monkeypatch, caplog):
     settings = small_settings("ppo", eval__episodes=0, optimizer__schedule="constant")
     with monkeypatch.context() as before:

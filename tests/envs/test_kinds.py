@@ -76,6 +76,7 @@ def test_randomness_in_a_compiled_step_has_its_odds_and_differs_by_row_and_time(
         assert (first & second).mean() == pytest.approx(0.16, abs=0.03)
 
 
+@pytest.mark.slow_except("jax", "vector")
 @pytest.mark.parametrize("kind", ["tensorflow", "jax", "vector", "team"])
 def test_each_example_is_checked_learned_scored_filmed_and_exported(tmp_path, kind):
     def command(*arguments):
@@ -100,6 +101,7 @@ def test_each_example_is_checked_learned_scored_filmed_and_exported(tmp_path, ki
     command("export", "--checkpoint", run, "--format", "onnx", "--output", tmp_path / "a.onnx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "agent"), [("tensorflow", "dqn"), ("jax", "ppo")])
 def test_a_compiled_kind_resumes_exactly_after_sigkill(tmp_path, kind, agent):
     settings = small_settings(

@@ -33,6 +33,7 @@ def test_whoever_starts_and_takes_two_wins_without_the_other_moving():
     assert report.returns == [1, -1, 1, -1]
 
 
+@pytest.mark.slow_except("Compiled")
 @pytest.mark.parametrize(("env", "workers"), list(zip(KINDS, (1, 0, 0), strict=True)))
 def test_the_replay_holds_who_moved_again(env, workers, tmp_path):
     settings = small_settings("muzero", num_workers=workers, eval__episodes=0)
@@ -46,6 +47,7 @@ def test_the_replay_holds_who_moved_again(env, workers, tmp_path):
     np.testing.assert_array_equal(again, action[:, 0] == 1)
 
 
+@pytest.mark.slow
 def test_muzero_learns_to_move_twice(tmp_path):
     settings = small_settings(
         "muzero", eval__episodes=0, muzero__simulations=8, num_envs=8, xla="auto"

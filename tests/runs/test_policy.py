@@ -146,6 +146,7 @@ def test_values_follow_the_rewards_units(agent):
         np.testing.assert_allclose(after.q_values, 7 * before.q_values, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_alphazero_shows_the_win_that_it_sees():
     env = TicTacToeEnv()
     config = make_config(
@@ -167,6 +168,7 @@ def test_alphazero_shows_the_win_that_it_sees():
     assert explained.q_values[6] > 0.7 and explained.q_values[0] == -np.inf
 
 
+@pytest.mark.slow
 def test_muzero_shows_the_samples_that_it_weighed():
     env = toy_envs.DictAction()
     policy = random_policy("muzero", env, muzero__chance_outcomes=12, muzero__simulations=12)

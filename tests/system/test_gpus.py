@@ -43,7 +43,7 @@ def test_each_command_hides_them_before_tensorflow_runs(tmp_path):
         tf = tf_import.import_tensorflow()
         def report(devices, kind):
             tf.config.threading.set_inter_op_parallelism_threads(77)  # Raises once it runs.
-            print(sys.argv[1], devices, kind, file=sys.__stdout__, flush=True)
+            print(sys.argv[1], devices, kind, file=sys.stderr, flush=True)
             os._exit(0)
         tf.config.set_visible_devices = report
         for command in sys.argv[1:]:  # One import serves them all.
@@ -54,7 +54,7 @@ def test_each_command_hides_them_before_tensorflow_runs(tmp_path):
     """
     arguments = [sys.executable, "-c", program, *commands]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.splitlines() == [f"{x.split()[0]} [] GPU" for x in commands], done.stderr
+    assert done.stderr.splitlines() == [f"{x.split()[0]} [] GPU" for x in commands]
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="there is a GPU")

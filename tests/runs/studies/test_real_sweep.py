@@ -7,12 +7,14 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.runs.studies.hparams_tab import read_tab
 
 SWEEP = "sweep CartPole-v1 --agent reinforce --seeds 1 --steps 50k --set eval.episodes=2 --json"
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_trainer_and_ends_as_one_left_alone(rlapp):
     command = [sys.executable, "-m", "rlapp", *SWEEP.split(), "--run-dir", "killed"]
     run = Path("killed/reinforce/seed-0")

@@ -40,6 +40,7 @@ def launch():
         process.kill()
 
 
+@pytest.mark.slow_except("reinforce")
 @pytest.mark.parametrize(("agent", "how"), [("reinforce", "copy"), ("muzero", "auto")])
 def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, agent, how):
     settings = small_settings(agent, steps=1280, all_reduce=how, **QUICK)
@@ -54,6 +55,7 @@ def test_workers_end_with_the_weights_of_two_local_replicas(launch, tmp_path, ag
     assert rlapp.train(resume=tmp_path / "shared", steps=1408).steps == 1408  # On one machine.
 
 
+@pytest.mark.slow
 def test_a_killed_worker_ends_the_other_and_the_run_resumes(launch, tmp_path):
     settings = small_settings("ppo", steps=25_600, checkpoint__every=1280, log__every=256, **QUICK)
     folders = [tmp_path / "chief", tmp_path / "elsewhere"]

@@ -51,6 +51,7 @@ def test_a_resumed_curriculum_ends_with_the_same_weights(train):
         rest.run.call_env("level")
 
 
+@pytest.mark.slow
 def test_a_method_that_raises_saves_the_run_and_a_new_replica_gets_the_level(
     train, tmp_path, messages
 ):
@@ -69,6 +70,7 @@ def test_a_method_that_raises_saves_the_run_and_a_new_replica_gets_the_level(
     assert read_metrics(tmp_path / "run")[-1]["env/changes"] > 1
 
 
+@pytest.mark.slow
 def test_the_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     [example] = blocks("curriculum.md", "python")

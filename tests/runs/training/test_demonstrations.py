@@ -50,6 +50,7 @@ def recorded(tmp_path_factory):
     return folders
 
 
+@pytest.mark.slow
 def test_twenty_episodes_of_a_rule_and_1k_steps_score_450(recorded, tmp_path):
     rlapp.train("cartpole", steps="1k", demonstrations=recorded["CartPole-v1"], run_dir=tmp_path)
     assert rlapp.evaluate(rlapp.load(tmp_path, last=True), 20, seed=1).mean >= 450
@@ -57,12 +58,13 @@ def test_twenty_episodes_of_a_rule_and_1k_steps_score_450(recorded, tmp_path):
     assert clone["step"] == 0 and clone["eval/mean_reward"] >= 450
 
 
+@pytest.mark.slow_except("ppo", "dqn")
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name != "reinforce"])
 def test_each_agent_acts_as_the_rule_did_and_learns_on(agent, recorded):
     task = task_for(agent)
     data = read(recorded[task], task)
     quick = {"updates": 600, "learning_rate": 0.02, "label_smoothing": 0}
-    learner = make_learner(make_config(agent, cloning=quick))
+    learner = make_learner(make_config(agent, cloning=quick, xla="auto"))
     cloning.learn_from(data, learner, lambda: None)
     seen = data.observation["observation"][::7]
     learner.agent.rules, rules = None, learner.agent.rules  # They could improve on the rule.
@@ -86,6 +88,7 @@ def test_the_first_rollout_hardly_moves_the_statistics_that_the_clone_learned_wi
     assert np.std(standardized, axis=0).min() > 0.4
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_clones_what_needs_a_memory(tmp_path):
     class Remember:
         def __call__(self, seen):
@@ -147,6 +150,7 @@ def test_returns_discount_change_sides_and_go_on_past_a_cut(tmp_path):
     np.testing.assert_array_equal(lost.weight, moves % 2 == 0)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_needs_the_dataset_no_more_and_ends_the_same(recorded, tmp_path):
     class Stop(rlapp.Callback):
         def on_update(self, run):
@@ -263,6 +267,7 @@ def test_what_is_no_dataset_is_refused(tmp_path, monkeypatch):
     refuses("does not say what its spaces are")
 
 
+@pytest.mark.slow
 def test_a_clone_of_a_poor_rule_still_explores_and_finds_what_pays_more(tmp_path):
     class Levers(gymnasium.Env):
         observation_space = gymnasium.spaces.Box(-1, 1, (1,))

@@ -25,6 +25,7 @@ for run in range(3):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it asks glibc for the bytes in use")
 def test_a_run_leaves_little_behind(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True)

@@ -32,6 +32,7 @@ def learning_curve(run_dir):
     return [(row["step"], row.get("rollout/ep_rew_mean")) for row in read_metrics(run_dir)]
 
 
+@pytest.mark.slow_except("dqn", "reinforce-True")
 @pytest.mark.parametrize(
     ("agent", "compiled", "number"),
     [
@@ -101,6 +102,7 @@ class Interrupts(toy_envs.Cue):
         return super().step(action)
 
 
+@pytest.mark.slow_except("rollout")
 @pytest.mark.parametrize("moment", ["rollout", "evaluation"])
 def test_an_abandoned_rollout_or_evaluation_leaves_no_trace(train, tmp_path, moment):
     class Arm(rlapp.Callback):
@@ -119,6 +121,7 @@ def test_an_abandoned_rollout_or_evaluation_leaves_no_trace(train, tmp_path, mom
     assert learning_curve(tmp_path / "run") == learning_curve(alone.run_dir)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_in_the_middle_of_a_slow_rollout_and_a_second_exits_at_once(tmp_path):
     env = "tests.runs.training.slow_envs:"
     for name, presses in (("Slow-v0", 1), ("Stuck-v0", 2)):
@@ -174,6 +177,7 @@ def test_an_environment_that_cannot_be_replayed_starts_afresh(train, messages):
     assert lengths == {None, toy_envs.HORIZON}  # No episode is joined to an abandoned one.
 
 
+@pytest.mark.slow
 def test_two_local_replicas_resume_exactly(train):
     settings = {"replicas": 2, "compiled_env": False}
     stopped = train(callbacks=[StopAt(200)], **settings)
@@ -182,6 +186,7 @@ def test_two_local_replicas_resume_exactly(train):
     assert rlapp.train(resume=stopped.run_dir).weights_sha256 == alone.weights_sha256
 
 
+@pytest.mark.slow
 def test_a_replica_that_resumes_with_an_empty_buffer_refills_it_before_learning(train):
     stopped = train(TD3, "Pendulum-v1", [StopAt(224)], td3__learning_starts=192, steps=480)
     assert rlapp.train(resume=stopped.run_dir, settings={"replicas": 2}).steps == 480

@@ -60,6 +60,7 @@ def test_restarts_are_counted_and_no_broken_step_is_learned_from(train):
     np.testing.assert_equal(clock[1:], np.where(terminated | truncated, 0, clock + 1)[:-1])
 
 
+@pytest.mark.slow
 def test_without_restarts_a_resume_gets_past_the_fault(train, tmp_path):
     with pytest.raises(rlapp.EnvError, match="the mesh collapsed") as first:
         train(target=toys.env_id(toys.Stumbles), env_kwargs={"rate": 0.004})
@@ -139,6 +140,7 @@ def test_a_renamed_folder_is_followed_and_lost_checkpoints_wipe_no_metrics(train
     assert len(read_metrics(result.run_dir)) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks, and is sent SIGHUP.")
 def test_a_fussy_simulator_outlasts_its_stderr_and_a_hang_up_saves(tmp_path):
     settings = small_settings("ppo", checkpoint__every=640, eval__every=640)

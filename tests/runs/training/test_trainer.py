@@ -93,6 +93,7 @@ def test_a_video_that_fails_does_not_cost_the_run(train, messages):
     assert "No video at step 64" in messages.text
 
 
+@pytest.mark.slow
 def test_muzero_logs_its_model_and_its_search(train, messages):
     result = train("muzero", muzero__unroll_steps=3, muzero__search="gumbel", steps=128)
     tags = tags_of(result.run_dir)
@@ -125,6 +126,7 @@ def test_stopping_rules(train, setting, status, steps):
     assert rlapp.train(resume=result.run_dir).steps == steps
 
 
+@pytest.mark.slow
 def test_a_vanishing_gradient_stops_the_run_and_more_steps_lift_the_rule(train):
     result = train(target=env_id(toy_envs.OneLegalAction), steps=64_000, stop__gradient_ratio=0.3)
     assert result.status == "gradient_norm"

@@ -31,6 +31,7 @@ def learn(tmp_path, target, steps, agent="ppo", **settings):
     return rlapp.train(target, agent=agent, steps=steps, run_dir=tmp_path, settings=settings)
 
 
+@pytest.mark.slow_except("NestedObservation", "DictAction", "MaskedGrid")
 @pytest.mark.parametrize(("agent", "toy", "steps"), CASES)
 def test_it_is_learned(tmp_path, agent, toy, steps):
     memory = {"network.recurrent": toy in toys.MEMORY}
@@ -49,6 +50,7 @@ def test_it_is_learned(tmp_path, agent, toy, steps):
     assert total / 10 >= toy.best_return - 0.1 * (toy.best_return - toy.random_return)
 
 
+@pytest.mark.slow
 def test_frame_stacking_gives_a_memory_and_is_saved(tmp_path):
     learn(tmp_path, toys.env_id(toys.Recall), 8000, frame_stack=4)
     assert rlapp.evaluate(tmp_path, 30).mean == toys.Recall.best_return
@@ -69,6 +71,7 @@ def test_success_is_logged_and_can_choose_the_best(train):
     assert find_checkpoint(result.run_dir).score == row["eval/success_rate"]
 
 
+@pytest.mark.slow
 def test_images_stay_bytes_in_muzeros_replay(train):
     result = train("muzero", toys.env_id(toys.Image), steps=64, network__channels=2)
     checkpoint = find_checkpoint(result.run_dir)
@@ -90,6 +93,7 @@ def two_layers(space):
     return keras.Sequential([keras.layers.Dense(space.shape[0] + n, "relu") for n in (12, 3)])
 
 
+@pytest.mark.slow
 def test_a_users_own_encoder_is_trained_saved_and_seeded(tmp_path, messages):
     encoder = {"network.encoder": f"{__name__}:two_layers"}
     first, second = (learn(tmp_path / n, toys.env_id(toys.Cue), 4000, **encoder) for n in "ab")
