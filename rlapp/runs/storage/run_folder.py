@@ -216,9 +216,9 @@ def _numbered(stem: str) -> Iterator[Path]:
 
 
 def _new_default_folder(config: Config) -> Path:
-    env = files.safe_name(config.env)
+    env, agent = files.safe_name(config.env), files.safe_name(config.agent)
     Path("runs").mkdir(exist_ok=True)
-    candidates = _numbered(f"runs/{env}-{config.agent}-{time.strftime('%Y%m%d-%H%M%S')}")
+    candidates = _numbered(f"runs/{env}-{agent}-{time.strftime('%Y%m%d-%H%M%S')}")
     while True:
         path = next(candidates)
         try:

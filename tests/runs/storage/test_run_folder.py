@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rlapp.configs.loader import with_overrides
+from rlapp.configs.loader import config_from_dict, with_overrides
 from rlapp.errors import CheckpointError, RlappError, UsageError
 from rlapp.runs.storage import lookup, run_folder
 from rlapp.runs.storage.lookup import find_checkpoint
@@ -42,6 +42,14 @@ def test_runs_that_start_together_get_folders_of_their_own(tmp_path, monkeypatch
         assert first.path == Path("runs/my.envs_lab_Maze-v0-ppo-now")
         assert second.path == Path("runs/my.envs_lab_Maze-v0-ppo-now-2")
         assert second.config() == config
+
+
+def test_an_agent_of_ones_own_gives_a_name_that_every_system_takes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(time, "strftime", lambda _: "now")
+    config = config_from_dict({"env": "Pendulum-v1", "agent": "examples.td3:TD3"})
+    with RunFolder.create(config, None) as folder:
+        assert folder.path == Path("runs/Pendulum-v1-examples.td3_TD3-now")
 
 
 def test_a_run_is_never_overwritten(run):
