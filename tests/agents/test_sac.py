@@ -136,7 +136,7 @@ def test_actions_are_kept_within_one_and_scaled_for_the_environment():
 @pytest.mark.slow
 def test_a_replay_of_one_rollout_resumes_exactly(tmp_path):
     settings = small_settings("sac", sac__replay_size=32, sac__target_steps=1, eval__episodes=0)
-    settings |= {"optimizer.schedule": "constant", "xla": "never"}
+    settings |= {"optimizer.schedule": "constant"}
     whole = rlapp.train("Pendulum-v1", steps=192, run_dir=tmp_path / "a", settings=settings)
     rlapp.train("Pendulum-v1", steps=96, run_dir=tmp_path / "b", settings=settings)
     assert rlapp.train(resume=tmp_path / "b", steps=192).weights_sha256 == whole.weights_sha256
