@@ -33,6 +33,7 @@ CARTPOLE_MULTIPLY_ADDS = 3 * (2 * 64 * 64 + 3 * 64) + 2 * (2 * 4 * 64)
 
 def rate(run: Callable[[int], object], short: int, long: int) -> Measure:
     """Steps a second, from the difference between a long and a short process."""
+    run(short)  # Untimed, as a first run installs a peer and fills the compile cache.
     return lambda: (long - short) / (seconds_of(run, long) - seconds_of(run, short))
 
 
@@ -46,7 +47,6 @@ def ours(target: str, folder: Path, settings: dict, short: int, long: int) -> Me
     def run(steps: int) -> Run:
         return fresh_run(target, folder, settings | {"steps": steps})
 
-    run(short)  # So that both find the compile cache warm.
     return rate(run, short, long)
 
 
@@ -240,6 +240,7 @@ def whole_process(folder: Path) -> None:
             scores.append(evaluate(run.result["run_dir"])["mean"])
         return run.seconds
 
+    sb3_seconds(1, until_solved=True)  # A first run installs the peer, so it must not count.
     threads = min((1, CORES), key=sb3_seconds)
     found = in_turns(
         muzero=lambda: our_seconds({"agent": "muzero"}, cold=True),
