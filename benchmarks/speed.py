@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import ONLY_AT_THE_END, Run, evaluate, print_heading, print_row, train
-from benchmarks.peer_envs import run_peer
+from benchmarks.peer_envs import peer_python, run_peer
 
 Measure = Callable[[], float]
 
@@ -240,7 +240,7 @@ def whole_process(folder: Path) -> None:
             scores.append(evaluate(run.result["run_dir"])["mean"])
         return run.seconds
 
-    sb3_seconds(1, until_solved=True)  # A first run installs the peer, so it must not count.
+    peer_python("sb3")  # Installs the peer now, not within its first timing.
     threads = min((1, CORES), key=sb3_seconds)
     found = in_turns(
         muzero=lambda: our_seconds({"agent": "muzero"}, cold=True),
