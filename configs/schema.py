@@ -142,6 +142,8 @@ class EvalSettings(Section):
     """The environment that training evaluates on. Unset, it is the run's own."""
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Its keyword arguments, over the run's."""
+    reset_options: dict[str, Any] = Field(default_factory=dict)
+    """The `options` of `reset` in every evaluation, over the run's."""
     metric: Annotated[str, BeforeValidator(_metric)] = "mean_return"
     """What decides the best checkpoint: `mean_return`, `median_return`, `min_return`,
     `success_rate`, `win_rate`, `info/KEY`, `info_sum/KEY` or `info_last/KEY`."""
@@ -222,6 +224,8 @@ class Config(Section):
     """Processes that step hosted environments; 0 is in-process, `auto` times both."""
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of `gymnasium.make`."""
+    reset_options: dict[str, Any] = Field(default_factory=dict)
+    """The `options` that every `reset` of the environment is given."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Wrappers, innermost first."""
     frame_stack: Annotated[PositiveCount, Field(le=1024)] = 1

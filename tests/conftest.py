@@ -14,6 +14,9 @@ if "RLAPP_CACHE_DIR" not in os.environ:
     os.environ["RLAPP_CACHE_DIR"] = tempfile.mkdtemp(prefix="rlapp-test-cache-")
     atexit.register(shutil.rmtree, os.environ["RLAPP_CACHE_DIR"], ignore_errors=True)
 
+# Nor is the record of trusted functions.
+os.environ["XDG_DATA_HOME"] = os.path.join(os.environ["RLAPP_CACHE_DIR"], "data")  # noqa: PTH118
+
 # A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

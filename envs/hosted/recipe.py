@@ -53,6 +53,7 @@ class EnvRecipe:
     # A run's arguments, where this is another environment than the run's. What the id registers
     # wins over them.
     inherited_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    reset_options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_config(
@@ -64,8 +65,15 @@ class EnvRecipe:
                 "pass the factory in Python, or `--env module:Id-v0` to `rlapp eval`."
             )
         wrappers = tuple((wrapper.name, wrapper.kwargs) for wrapper in config.wrappers)
-        weights = config.reward_weights
-        return cls(config.env, config.env_kwargs, wrappers, config.frame_stack, factory, weights)
+        return cls(
+            config.env,
+            config.env_kwargs,
+            wrappers,
+            config.frame_stack,
+            factory,
+            config.reward_weights,
+            reset_options=config.reset_options,
+        )
 
     @classmethod
     def for_evaluation(
@@ -77,6 +85,8 @@ class EnvRecipe:
         """The run's environment, or `env` in its place, with `env_kwargs` on top."""
         from rlapp.configs.catalog import preset_named  # As `Config` above.
 
+        options = config.reset_options | config.eval.reset_options
+        config = config.model_copy(update={"reset_options": options})
         if isinstance(env, str) and (preset := preset_named(env)):
             env = preset.env
         if env is None or env == config.env:

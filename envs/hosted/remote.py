@@ -19,6 +19,7 @@ import cloudpickle
 from rlapp.envs.hosted.channel import Channel, Tag
 from rlapp.envs.hosted.results import Results
 from rlapp.errors import EnvError
+from rlapp.system import sources
 from rlapp.system.processes import start_detached
 from rlapp.system.user_imports import announce_import
 
@@ -92,7 +93,8 @@ class Worker:
             raise pickle.loads(payload)
         if tag != Tag.RETURN:
             return None
-        value, imported = pickle.loads(payload)
+        value, imported, digests = pickle.loads(payload)
+        sources.add(digests)
         for name, file in imported.items():
             announce_import(name, file)
         return value

@@ -21,7 +21,7 @@ from rlapp.envs.hosted.host import Host
 from rlapp.envs.hosted.journal import action_record
 from rlapp.envs.hosted.pickling import NO_WORKERS, unpack
 from rlapp.errors import EnvError, RlappError
-from rlapp.system import user_imports
+from rlapp.system import sources, user_imports
 from rlapp.system.processes import take_stdin, when_closed
 from rlapp.system.signal_handlers import handle_signals
 from rlapp.system.streams import guard_streams
@@ -47,7 +47,7 @@ class _Server:
                         self._step()
                     else:
                         result = self._call(*pickle.loads(self._channel.receive(size)))
-                        answer = (result, user_imports.imported)
+                        answer = (result, user_imports.imported, sources.loaded())
                         self._channel.send(Tag.RETURN, cloudpickle.dumps(answer))
                 except RlappError as error:
                     self._channel.send(Tag.ERROR, pickle.dumps(error))

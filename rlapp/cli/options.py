@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rlapp.agents import BUILT_IN
+from rlapp.system import paths
 
 AGENT_METAVAR = "|".join([*BUILT_IN, "MODULE:CLASS"])
 
@@ -26,7 +27,16 @@ class _Count(click.ParamType):
         return count
 
 
+class _UserPath(click.Path):
+    """A shell leaves the `~` of `--run-dir=~/x` as it is."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(paths.expanded(value), param, ctx)
+
+
 COUNT = _Count()
+PATH = _UserPath(path_type=Path)
+FILE = _UserPath(path_type=Path, dir_okay=False)
 
 steps_option = click.option(
     "--steps",
@@ -51,9 +61,12 @@ env_kwarg_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
 )
+trust_option = click.option(
+    "--trust", is_flag=True, help="Call the functions that a stored run names, from now on."
+)
 run_dir_option = click.option(
     "--run-dir",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DIR",
     help="Where to keep the results.  [default: a folder under runs/]",
 )

@@ -6,6 +6,7 @@ Unlike those of `Path`, they answer False for a name that is empty, or too long 
 # ruff: noqa: PTH111, PTH110, PTH112, PTH113
 
 import os
+import shlex
 from pathlib import Path
 
 
@@ -24,3 +25,9 @@ def is_folder(name: str | Path) -> bool:
 
 def is_file(name: str | Path) -> bool:
     return os.path.isfile(os.path.expanduser(name))
+
+
+def quoted(name: str | Path) -> str:
+    """As one argument of a command that can be pasted."""
+    text = str(name)
+    return shlex.quote(f"./{text}" if text.startswith(("-", "~")) else text)

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from rlapp.errors import RlappError, UsageError
+from rlapp.system import sources
 from rlapp.system.extras import missing_extra
 from rlapp.system.tracebacks import user_traceback
 
@@ -31,6 +32,7 @@ def import_user_module(name: str) -> ModuleType:
     if name != "__main__":
         imported[name] = getattr(module, "__file__", None) or "a folder"
         announce_import(name, imported[name])
+    sources.loaded()  # Now, before the files can be edited.
     return module
 
 

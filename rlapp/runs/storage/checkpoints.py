@@ -39,6 +39,7 @@ from rlapp.runs.storage.manifest import (
 )
 from rlapp.runs.storage.migrations import training_of_format_1
 from rlapp.runs.storage.named_code import refuse_unsafe_names
+from rlapp.system import sources
 from rlapp.version import __version__
 
 # The only files ever opened: a manifest gives their checksums, never their paths.
@@ -75,6 +76,8 @@ class Checkpoint:
             self.weights_sha256 = str(manifest["weights_sha256"])
             self.progress: dict[str, Any] = dict(manifest["progress"])
             self.versions: dict[str, str] = dict(manifest["versions"])
+            # Of the user's files that its run had imported. Formats 1 and 2 have none.
+            self.sources: dict[str, str] = dict(manifest.get("sources", {}))
             self._checksums = {name: manifest["checksums"][name] for name in (WEIGHTS, TRAINING)}
             self._config = dict(manifest["config"])
             self._spaces = manifest["spaces"]
@@ -261,6 +264,7 @@ def _fill(folder: Path, snapshot: Snapshot) -> None:
         "score": None if score is None or math.isnan(score) else float(score),
         "weights_sha256": weights_sha256(snapshot.weights),
         "versions": _versions(),
+        "sources": sources.fingerprint(),
         "config": snapshot.config.as_table(),
         "spaces": encode_description(snapshot.description),
         "progress": snapshot.progress,

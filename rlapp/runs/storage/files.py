@@ -1,6 +1,8 @@
 """File operations that leave the old state or the new one, whenever the process dies."""
 
 import contextlib
+import itertools
+import logging
 import os
 import re
 import secrets
@@ -11,6 +13,8 @@ from pathlib import Path
 from rlapp.errors import UsageError
 
 TEMPORARY_PREFIX = ".tmp-"
+
+logger = logging.getLogger(__name__)
 
 
 def temporary_beside(path: Path) -> Path:
@@ -42,6 +46,15 @@ def replace_file(path: Path, content: bytes) -> None:
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def set_aside(path: Path) -> Path:
+    """Moves the user's own file away from a name that rlapp needs, and says where it is now."""
+    numbers = itertools.chain([""], map("-{}".format, itertools.count(2)))
+    names = (path.with_name(f"{path.stem}.yours{number}{path.suffix}") for number in numbers)
+    kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+    logger.warning("%s is not as rlapp wrote it, so it is kept as %s.", path, kept.name)
+    return kept
 
 
 def remove_folder(path: Path) -> None:

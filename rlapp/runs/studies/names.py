@@ -15,7 +15,7 @@ from rlapp.runs.storage.files import safe_name
 _ADDED_SINCE_FORMAT_1 = (
     *("all_reduce", "tf32", "exclusive", "reward_weights", "network.image_layout"),
     *("eval.env", "eval.env_kwargs", "eval.minimize", "eval.opponents", "recovery.env_restarts"),
-    *("demonstrations", "cloning", "overlap"),
+    *("demonstrations", "cloning", "overlap", "reset_options", "eval.reset_options"),
 )
 
 
