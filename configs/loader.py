@@ -63,11 +63,9 @@ def resolve(
     if named := catalog.preset_named(str(_last("env", own))) if preset else None:
         layers.append(reader.layer("", {"env": named.env}))
 
-    agent = agent or _choose_agent(reader, layers, default_agent)
-    layers.insert(0, _defaults(reader, agent))
-    reader.refuse_unknown(layers, agent)
-    if reader.merge(layers, agent).exclusive:  # Over the defaults, and under the user's own.
-        layers.insert(layers.index(own[0]), reader.layer("", {"num_envs": 1}))
+    agent = agent or _choose_agent(reader, layers, own[0], default_agent)
+    reader.refuse_unknown([_defaults(reader, agent), *layers], agent)
+    layers = _with_defaults(reader, layers, own[0], agent)
     fitted = settings_class(agent).defaults_for
     is_fitted = fitted.__code__ is not AgentSettings.defaults_for.__code__
     if traits and is_fitted and (found := traits(reader.merge(layers, agent))):
@@ -93,9 +91,11 @@ def target_file(target: str | Path) -> Path | None:
     if isinstance(target, str) and catalog.preset_named(name.strip()):
         return None
     if paths.is_file(Path(name, "config.toml")) and not _is_versioned(name):
+        folder = paths.expanded(name)
         raise UsageError(
-            f"{name} is a run folder. Go on with it by `rlapp train --resume {name}`, "
-            f"or start a new run from {Path(name, 'config.toml')}."
+            f"{name} is a run folder. Go on with it by `rlapp train --resume "
+            f"{paths.quoted(folder)}`, or start a new run by `rlapp train "
+            f"{paths.quoted(folder / 'config.toml')}`."
         )
     is_file = paths.exists(name) and not paths.is_folder(name)  # A pipe too.
     if isinstance(target, Path) or looks_like_file(name) or (is_file and not _is_env_name(name)):
@@ -116,7 +116,7 @@ def config_from_dict(data: Mapping[str, Any], *, import_agent: bool = True) -> C
 
 def read_config(path: str | Path, *, import_agent: bool = True) -> Config:
     """Reads a run's resolved config.toml, as `config_from_dict` does."""
-    return _build_resolved(f"{path}: ", read_document(Path(path)), {}, import_agent)
+    return _build_resolved(f"{path}: ", read_document(paths.expanded(path)), {}, import_agent)
 
 
 def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
@@ -210,15 +210,28 @@ def _defaults(reader: LayerReader, agent: str) -> Layer:
     return reader.layer(f"The defaults of {agent}: ", settings_class(agent).defaults)
 
 
+def _with_defaults(
+    reader: LayerReader, layers: Sequence[Layer], first_own: Layer, agent: str
+) -> list[Layer]:
+    """`exclusive` sets `num_envs` over the defaults and the preset, and under the user's own."""
+    layers = [_defaults(reader, agent), *layers]
+    if reader.merge(layers, agent).exclusive:
+        position = next(index for index, layer in enumerate(layers) if layer is first_own)
+        layers.insert(position, reader.layer("", {"num_envs": 1}))
+    return layers
+
+
 def _choose_agent(
-    reader: LayerReader, layers: Sequence[Layer], default_agent: Callable[[Config], str] | None
+    reader: LayerReader,
+    layers: Sequence[Layer],
+    first_own: Layer,
+    default_agent: Callable[[Config], str] | None,
 ) -> str:
     if default_agent is None or _last("env", layers) is None:
         return DEFAULT_AGENT
     try:
-        return default_agent(
-            reader.merge([_defaults(reader, DEFAULT_AGENT), *layers], DEFAULT_AGENT)
-        )
+        whole = _with_defaults(reader, layers, first_own, DEFAULT_AGENT)
+        return default_agent(reader.merge(whole, DEFAULT_AGENT))
     except UsageError:
         reader.refuse_unknown(layers, DEFAULT_AGENT)  # A misspelt `env_kwargs` may be the cause.
         raise

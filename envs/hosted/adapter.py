@@ -13,6 +13,7 @@ import numpy as np
 
 from rlapp.core.info_numbers import EpisodeSums, InfoTotals, success_in
 from rlapp.core.spaces import MASK, TO_PLAY, Arrays, EnvDescription
+from rlapp.envs.hosted.arguments import own_copy
 from rlapp.envs.hosted.faults import OLD_API, ContractError, explain, not_a_dict, not_one_reward
 from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
@@ -34,9 +35,16 @@ class EnvAdapter:
     Unless it is given the `description`, it resets the environment once to look for a mask.
     """
 
-    def __init__(self, env: gym.Env, name: str, description: EnvDescription | None = None) -> None:
+    def __init__(
+        self,
+        env: gym.Env,
+        name: str,
+        description: EnvDescription | None = None,
+        reset_options: Mapping[str, Any] | None = None,
+    ) -> None:
         self.env = env
         self.name = name
+        self._reset_options = reset_options
         self.info: Mapping[str, Any] = {}  # From the latest `reset` or `step`.
         self.observation: Any = None  # Likewise, as the environment gave it.
         self.totals = InfoTotals()  # Of the numbers in `info`. Its owner may replace or share it.
@@ -67,7 +75,7 @@ class EnvAdapter:
         with OwnRandomness().seeded(seed):
             env = recipe.make(render_mode)
         try:
-            return cls(env, recipe.name, description)
+            return cls(env, recipe.name, description, recipe.reset_options)
         except BaseException:
             close_quietly(env)
             raise
@@ -216,8 +224,10 @@ class EnvAdapter:
 
     def _reset(self, seed: int | None) -> Any:
         self._seed, self._steps, self._episode_sums = seed, 0, {}
+        # A copy, as `reset` may take keys out. With none, it need not have the parameter.
+        options = {"options": own_copy(self._reset_options)} if self._reset_options else {}
         with self.randomness.seeded(seed):
-            result = self.env.reset(seed=None if seed is None else int(seed))
+            result = self.env.reset(seed=None if seed is None else int(seed), **options)
         is_pair = isinstance(result, tuple) and len(result) == 2
         if is_pair and isinstance(result[1], Mapping):
             self.observation, self.info = result

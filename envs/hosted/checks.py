@@ -51,7 +51,7 @@ def check_env(
             yield Finding(topic, "warning", f"{part} has no fixed size, and is left out.")
         topic = "steps"
         watcher = Watcher(env)
-        adapter = EnvAdapter(watcher, recipe.name)
+        adapter = EnvAdapter(watcher, recipe.name, reset_options=recipe.reset_options)
         walk = random_walk(adapter, watcher)
         yield Finding(
             topic, "ok", f"{len(walk.rewards):,} random steps, with no NaN, infinity or exception."

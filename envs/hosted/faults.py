@@ -51,8 +51,8 @@ def explain(error: BaseException) -> str:
     )
     if raised_by_caller and "unexpected keyword argument 'options'" in str(error):
         return (
-            "`reset` takes no `options`, which Gymnasium's wrappers pass. Write "
-            "`def reset(self, *, seed=None, options=None)`."
+            "`reset` takes no `options`, which Gymnasium's wrappers pass, and `reset_options` "
+            "needs. Write `def reset(self, *, seed=None, options=None)`."
         )
     if raised_by_caller and _OLD_API_SYMPTOMS.search(str(error)):
         return f"`reset` or `step` has the wrong form ({error}). {OLD_API}"

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlapp.envs.hosted import atari
+from rlapp.envs.hosted.arguments import own_copy
 from rlapp.envs.hosted.faults import foreign_interface, require_space
 from rlapp.envs.hosted.foreign import (
     IN_TURNS,
@@ -186,7 +187,7 @@ class EnvRecipe:
             elif spec.id == AEC_ENV or getattr(creator, "__name__", "") == "aec_env":
                 adapter = IN_TURNS
             if not adapter or spec.additional_wrappers:
-                return gym.make(spec, **kwargs)
+                return _make_registered(spec, kwargs)
             if given.get("max_episode_steps") is None:
                 given["max_episode_steps"] = spec.max_episode_steps
             return self._adapted(adapter, creator, given, render_mode, num_envs)
@@ -233,7 +234,7 @@ class EnvRecipe:
         if render_mode is not None and "render_mode" in named_parameters(creator):
             kwargs["render_mode"] = render_mode
         options = ViewOptions(self.name, limit, render_mode, bool(self.wrappers), shared=shared)
-        env, options = build(adapter, creator, kwargs, options, num_envs)
+        env, options = build(adapter, creator, own_copy(kwargs), options, num_envs)
         view = as_gymnasium(env, options)
         limit = options.time_limit(None)
         if limit and isinstance(env, gym.vector.VectorEnv) and adapter != VECTOR:
@@ -244,7 +245,7 @@ class EnvRecipe:
 
     def _wrap(self, env: gym.Env, wrapper: Any, name: str, kwargs: Mapping[str, Any]) -> gym.Env:
         try:
-            wrapped = wrapper(env, **kwargs)
+            wrapped = wrapper(env, **own_copy(kwargs))
         except Exception as error:
             raise UsageError(
                 f"The wrapper `{name}` could not wrap {self.name} with {dict(kwargs)}:\n"
@@ -256,6 +257,14 @@ class EnvRecipe:
                 "It must take an environment and return one."
             )
         return wrapped
+
+
+def _make_registered(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
+    wrappers = (dataclasses.replace(x, kwargs=own_copy(x.kwargs)) for x in spec.additional_wrappers)
+    env = gym.make(dataclasses.replace(spec, additional_wrappers=(*wrappers,)), **own_copy(kwargs))
+    if made := env.unwrapped.spec:  # A recorded dataset makes the environment again from this.
+        made.kwargs |= {key: own_copy(kwargs[key]) for key in kwargs.keys() & made.kwargs.keys()}
+    return env
 
 
 def _find_wrapper(name: str) -> Any:

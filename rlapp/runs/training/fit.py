@@ -109,12 +109,13 @@ def evaluation_recipe(config: Config, factory: EnvFactory | None) -> EnvRecipe:
 
 def check_held_out(config: Config, factory: EnvFactory | None, instances: Instances) -> None:
     """A wrong path to the test data must not wait for the first evaluation to be found."""
-    if config.eval.episodes and (config.eval.env or config.eval.env_kwargs):
+    given = [key for key in ("env", "env_kwargs", "reset_options") if getattr(config.eval, key)]
+    if config.eval.episodes and given:
         recipe = evaluation_recipe(config, factory)
         own, held_out = check_env(config, factory, instances), instances.check(recipe)
         if not same_spaces(own.description, held_out.description):
             raise UsageError(
-                "eval.env and eval.env_kwargs give other spaces than those of training.\n"
+                f"With eval.{' and eval.'.join(given)}, there are other spaces than in training.\n"
                 f"  training:   {describe(own.description)}\n"
                 f"  evaluation: {describe(held_out.description)}"
             )
