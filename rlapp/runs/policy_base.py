@@ -19,6 +19,7 @@ class PolicyBase:
     env: str | EnvFactory | None  # Stands in for the config's.
     instances: Instances | None = None  # Those of a run in progress.
     device = "/CPU:0"
+    stochastic = False  # Whether it samples its actions, unless it is told not to.
 
     @property
     def device_name(self) -> str:

@@ -3,15 +3,15 @@
 import importlib.util
 import logging
 import sys
-import sysconfig
 import zlib
 from functools import cache, partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rlapp.errors import RlappError, UsageError
-from rlapp.system import sources
+from rlapp.system import paths, sources
 from rlapp.system.extras import missing_extra
 from rlapp.system.tracebacks import user_traceback
 
@@ -32,7 +32,6 @@ def import_user_module(name: str) -> ModuleType:
     if name != "__main__":
         imported[name] = getattr(module, "__file__", None) or "a folder"
         announce_import(name, imported[name])
-    sources.loaded()  # Now, before the files can be edited.
     return module
 
 
@@ -53,7 +52,7 @@ def import_user_object(path: str, kind: type | None = None) -> Any:
             )
         found = getattr(found, name)
         if callable(found) or isinstance(found, ModuleType):
-            refuse_standard_library(_home_of(found), path)
+            refuse_standard_library(home_of(found), path)
     if kind and isinstance(found, type) and not issubclass(found, kind):
         library = kind.__module__.partition(".")[0]
         raise UsageError(f"`{path}` is a class, but not a subclass of `{library}.{kind.__name__}`.")
@@ -62,10 +61,10 @@ def import_user_object(path: str, kind: type | None = None) -> Any:
 
 def refuse_standard_library(module: str, path: str | None = None) -> None:
     """Imports nothing. A package's `__main__` is refused too, as importing it runs a program."""
-    file = Path(module) if module.endswith(".py") else None
+    file = paths.expanded(module) if module.endswith(".py") else None
     top, *rest = ["", file.stem] if file else module.split(".")
     is_standard = top in sys.stdlib_module_names - {"__main__"} and not _is_shadowed(top)
-    if is_standard or "__main__" in rest or (file and _is_in_standard_library(file)):
+    if is_standard or "__main__" in rest or (file and sources.is_in_standard_library(file)):
         raise UsageError(
             f"`{path or module}` is part of Python's standard library, or a program. rlapp calls "
             "only your own code and that of installed packages, as a config may be a stranger's."
@@ -75,20 +74,37 @@ def refuse_standard_library(module: str, path: str | None = None) -> None:
 def _is_shadowed(name: str) -> bool:
     """Whether `name` is a module of the user's, such as `test.py`, that hides a standard one."""
     file = getattr(sys.modules[name], "__file__", None) if name in sys.modules else f"{name}.py"
-    is_own = file is not None and Path(file).is_file() and not _is_in_standard_library(Path(file))
+    is_own = (
+        file is not None and Path(file).is_file() and not sources.is_in_standard_library(Path(file))
+    )
     return is_own and name not in sys.builtin_module_names
 
 
-def _is_in_standard_library(file: Path) -> bool:
-    file = file.resolve()
-    is_inside = file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
-    return is_inside and {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+def files_of(module: str) -> list[Path]:
+    """What importing a module or a `.py` file would run, its packages first. Imports nothing."""
+    if module.endswith(".py"):
+        return [paths.expanded(module).resolve()]
+    origins, places, parts = [], [str(Path.cwd()), *sys.path], module.split(".")
+    for depth, part in enumerate(parts, 1):
+        if known := sys.modules.get(".".join(parts[:depth])):
+            origin, places = getattr(known, "__file__", None), list(getattr(known, "__path__", ()))
+        elif part and (spec := PathFinder.find_spec(part, places)):
+            origin, places = spec.origin, list(spec.submodule_search_locations or ())
+        else:
+            break
+        origins.append(origin)
+    return [Path(origin).resolve() for origin in origins if origin]
 
 
-def _home_of(value: Any) -> str:
-    """The module that defines a module, a class or anything callable."""
+def unwrapped(value: Any) -> Any:
     while isinstance(value, partial):
         value = value.func
+    return value
+
+
+def home_of(value: Any) -> str:
+    """The module that defines a module, a class or anything callable."""
+    value = unwrapped(value)
     if isinstance(value, ModuleType):
         return value.__name__
     return getattr(value, "__module__", None) or type(value).__module__
@@ -101,7 +117,7 @@ def announce_import(name: str, file: str) -> None:
 
 
 def _import_file(name: str) -> ModuleType:
-    file = Path(name).expanduser().absolute()
+    file = paths.expanded(name).absolute()
     if not file.is_file():
         raise UsageError(f"There is no file {name} (in {Path.cwd()}). Check the path.")
     # Under its own name if that is free, so that it is one module however it is reached.
@@ -131,6 +147,7 @@ def _import_from(parent: Path, name: str, file: Path | None = None) -> ModuleTyp
     except Exception as error:
         raise _import_failure(name, error) from error
     finally:
+        sources.loaded()  # Now, before the files can be edited.
         # The module may import its neighbours later. At the end, the folder hides no library.
         sys.path.remove(folder)
         if folder not in sys.path:

@@ -5,7 +5,7 @@ from pathlib import Path
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.system import paths
-from rlapp.system.user_imports import refuse_standard_library
+from rlapp.system.user_imports import files_of, refuse_standard_library
 
 
 def named_code(config: Config) -> list[str]:
@@ -21,11 +21,10 @@ def refuse_unsafe_names(config: Config, stored_in: Path) -> None:
     for name in _modules(config):
         module = name if name.endswith(".py") else name.rpartition(":")[0]
         refuse_standard_library(module, name)
-        file = Path(module if module.endswith(".py") else module.replace(".", "/")).expanduser()
-        if file.exists() or Path(f"{file}.py").exists():
+        for file in files_of(module):
             _refuse_inside(stored_in, file, f"`{name}` is code")
     for name in _opposing_checkpoints(config):
-        _refuse_inside(stored_in, Path(name).expanduser(), f"The opponent `{name}` may name code")
+        _refuse_inside(stored_in, paths.expanded(name), f"The opponent `{name}` may name code")
 
 
 def _modules(config: Config) -> list[str]:

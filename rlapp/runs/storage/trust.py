@@ -1,0 +1,113 @@
+"""Which functions a stored run may have called: those that this user has trained with or trusted.
+
+A class has to be an environment, a wrapper, a layer or an agent before it is called. Nothing like
+that can be told of a plain function, and a stranger's config chooses it and its arguments.
+"""
+
+import hashlib
+import logging
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from rlapp.configs.keys import flatten
+from rlapp.configs.loader import read_config, target_file
+from rlapp.configs.schema import Config
+from rlapp.errors import UsageError
+from rlapp.runs.storage import files
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
+from rlapp.runs.storage.metrics import METRICS
+from rlapp.runs.storage.named_code import refuse_unsafe_names
+from rlapp.system import sources
+from rlapp.system.user_imports import files_of, home_of, import_user_object, unwrapped
+
+logger = logging.getLogger(__name__)
+
+_ENV_FUNCTIONS = (":parallel_env", ":env")  # No other function is called as an environment.
+_OF_A_RUN = (CHECKPOINTS, METRICS)  # Beside a config.toml, either shows that it is a run's.
+_unrecorded: set[Path] = set()  # Trusted by this process alone.
+
+
+class UntrustedError(UsageError):
+    pass
+
+
+def function_names(config: Config) -> list[str]:
+    """The names that may be those of plain functions."""
+    envs = (name for name in (config.env, config.eval.env or "") if name.endswith(_ENV_FUNCTIONS))
+    names = (*envs, *(wrapper.name for wrapper in config.wrappers), config.network.encoder)
+    return [name for name in dict.fromkeys(names) if ":" in name]
+
+
+def remember(config: Config) -> None:
+    """Trusts its functions from now on. Each has a file, so that runs need no lock to add one."""
+    for name in function_names(config):
+        if not (record := _record_of(name)).exists():
+            try:
+                record.parent.mkdir(parents=True, exist_ok=True)
+                files.replace_file(record, f"{name}\n".encode())
+            except OSError as error:
+                _unrecorded.add(record)
+                logger.warning(
+                    "Cannot note in %s that you trust `%s`: %s. Later commands may need --trust.",
+                    *(record.parent, name, files.reason(error)),
+                )
+
+
+def require_trusted(names: Iterable[str], stored_in: Path) -> None:
+    """For those of a stored config's `function_names` that are about to be used."""
+    if untrusted := [f"`{name}`" for name in names if not _is_trusted(name)]:
+        raise UntrustedError(
+            f"{stored_in} would call {', '.join(untrusted)}, from outside the working folder, with "
+            "arguments of its own choice. If you trust that, add --trust once (`trust=True` in "
+            "Python)."
+        )
+
+
+def require_trusted_run(run_dir: Path, overrides: Mapping[str, Any], trust: bool) -> None:
+    """Checks a run folder's config, less what the user's own `overrides` replace."""
+    config = read_config(run_dir / CONFIG, import_agent=False)
+    refuse_unsafe_names(config, run_dir)
+    if trust:
+        remember(config)
+    given, stored = flatten(dict(overrides)), config.as_table()
+    kept = {key: value for key, value in flatten(stored).items() if key not in given}
+    used = {str(kept.get(key)) for key in ("env", "eval.env", "network.encoder")}
+    used |= {wrapper["name"] for wrapper in kept.get("wrappers", ())}
+    require_trusted([name for name in function_names(config) if name in used], run_dir)
+
+
+def require_trusted_target(target: str | Path, overrides: Mapping[str, Any], trust: bool) -> None:
+    """A new run may start from a stored run's config.toml. Any other target is the user's own."""
+    file = target_file(target)
+    if file and file.name == CONFIG and any((file.parent / x).exists() for x in _OF_A_RUN):
+        require_trusted_run(file.parent, overrides, trust)
+
+
+def _is_trusted(name: str) -> bool:
+    if (record := _record_of(name)) in _unrecorded or record.exists():
+        return True
+    found = import_user_object(name)
+    if isinstance(found, type) or _is_wrapper_class(unwrapped(found)):
+        return True
+    path = getattr(sys.modules.get(home_of(found)), "__file__", None)
+    file = Path(path).resolve() if path else None
+    # A virtual environment often lies in the working folder, and is no part of the project.
+    return bool(file and file.is_relative_to(Path.cwd()) and not sources.is_installed(file))
+
+
+def _is_wrapper_class(value: Any) -> bool:
+    import gymnasium
+
+    return isinstance(value, type) and issubclass(value, gymnasium.Wrapper)
+
+
+def _record_of(name: str) -> Path:
+    """An installed function is known by its name, and any other by its file too."""
+    module, _, attribute = name.rpartition(":")
+    own = [file for file in files_of(module)[-1:] if not sources.is_installed(file)]
+    key = f"{own[0] if own else module}:{attribute}".encode(errors="backslashreplace")
+    return Path(platformdirs.user_data_dir("rlapp"), "trusted", hashlib.sha256(key).hexdigest())
