@@ -1,10 +1,11 @@
 """One Gymnasium environment as flat, checked arrays."""
 
 import copy
+import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,14 @@ import numpy as np
 from rlapp.core.info_numbers import EpisodeSums, InfoTotals, success_in
 from rlapp.core.spaces import MASK, TO_PLAY, Arrays, EnvDescription
 from rlapp.envs.hosted.arguments import own_copy
-from rlapp.envs.hosted.faults import OLD_API, ContractError, explain, not_a_dict, not_one_reward
+from rlapp.envs.hosted.faults import (
+    OLD_API,
+    ContractError,
+    ResetError,
+    explain,
+    not_a_dict,
+    not_one_reward,
+)
 from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.masks import MISSING_MASK, read_mask
 from rlapp.envs.hosted.observations import ObservationRows, spell
@@ -26,13 +34,15 @@ logger = logging.getLogger(__name__)
 
 _WATCHED_STEPS = 16  # An instance that has not used the global generators by then is left alone.
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
+RESET_TRIES = 8  # A `reset` that fails this often in a row does not fail by chance.
+_RESET_SECONDS = 2.0  # A slow one is tried less often.
 FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.
 
 
 class EnvAdapter:
     """Converts actions and observations, and turns every fault into an `EnvError`.
 
-    Unless it is given the `description`, it resets the environment once to look for a mask.
+    Unless it is given the `description`, it resets the environment with `seed`, to look for a mask.
     """
 
     def __init__(
@@ -41,6 +51,7 @@ class EnvAdapter:
         name: str,
         description: EnvDescription | None = None,
         reset_options: Mapping[str, Any] | None = None,
+        seed: int = 0,
     ) -> None:
         self.env = env
         self.name = name
@@ -50,6 +61,8 @@ class EnvAdapter:
         self.totals = InfoTotals()  # Of the numbers in `info`. Its owner may replace or share it.
         self.moves_again = False  # In a game, after a step: whether the mover has the turn still.
         self._to_play: Any = None
+        self.drew_when_made = False  # Whether its constructor drew from the global generators.
+        self.passed_over: ResetError | None = None  # A fault that a later try got past.
         self.step_seconds = 0.0  # Of the latest watched step, without the cost of watching.
         self._episode_sums: EpisodeSums = {}
         self.randomness = OwnRandomness()
@@ -58,7 +71,7 @@ class EnvAdapter:
         self._seed: int | None = None
         self._steps = 0  # In this episode.
         self._mask_method = _find_mask_method(env)
-        self.description = description or self._describe()
+        self.description = description or self._describe(seed)
         fields = self.description.observation_fields.values()
         arrays = [np.zeros((1, *shape), dtype) for shape, dtype in fields]
         self._rows = ObservationRows(self.description, arrays)
@@ -72,13 +85,16 @@ class EnvAdapter:
         render_mode: str | None = None,
     ) -> "EnvAdapter":
         """Makes an instance. `seed` is for a constructor that draws from the global generators."""
-        with OwnRandomness().seeded(seed):
+        randomness = OwnRandomness()
+        with randomness.seeded(seed):
             env = recipe.make(render_mode)
         try:
-            return cls(env, recipe.name, description, recipe.reset_options)
+            adapter = cls(env, recipe.name, description, recipe.reset_options, seed)
         except BaseException:
             close_quietly(env)
             raise
+        adapter.drew_when_made = randomness.is_used
+        return adapter
 
     def around(self, twin: gym.Env) -> "EnvAdapter":
         """An adapter for a copy of this instance, at less than the cost of a new one."""
@@ -92,6 +108,10 @@ class EnvAdapter:
         """The first observation of a new episode, unbatched."""
         self.reset_into(self._rows, 0, seed)
         return self._checked_observation()
+
+    def reset_patiently(self, seeds: Iterable[int]) -> tuple[int, Arrays]:
+        """For checks: the first of these seeds that starts an episode, and its observation."""
+        return self._patiently(self.reset, seeds)
 
     def step(self, action: Mapping[str, np.ndarray]) -> tuple[Arrays, float, bool, bool, float]:
         """Observation, reward, terminated, truncated, and success (NaN if not reported)."""
@@ -190,11 +210,25 @@ class EnvAdapter:
     def fault(self, cause: str) -> EnvError:
         """An error that says which environment failed, and how to reach that moment again."""
         moment = f"at step {self._steps}" if self._steps else "in `reset`, at step 0"
-        return EnvError(
+        return (EnvError if self._steps else ResetError)(
             f"{self.name} failed {moment} of the episode with seed {self._seed}: {cause}"
         )
 
-    def _describe(self) -> EnvDescription:
+    def _patiently(self, reset: Callable[[int], Any], seeds: Iterable[int]) -> tuple[int, Any]:
+        faults, deadline = [], time.monotonic() + _RESET_SECONDS
+        for seed in itertools.islice(seeds, RESET_TRIES):
+            try:
+                first = reset(seed)
+            except ResetError as error:
+                faults.append(error)
+                if time.monotonic() > deadline:
+                    break
+            else:
+                self.passed_over = faults[0] if faults else self.passed_over
+                return seed, first
+        raise faults[0]
+
+    def _describe(self, seed: int) -> EnvDescription:
         env = self.env
         players = env.metadata.get("players", 1)
         if players not in (1, 2):
@@ -206,10 +240,7 @@ class EnvAdapter:
         can_be_masked = bool(plain.observation_fields and plain.mask_size)
         if declared := declared_description(env):
             return replace(declared, observation_space=env.observation_space)
-        try:
-            self._reset(seed=0)
-        except FAILURES as error:
-            raise self.fault(explain(error)) from error
+        self._patiently(self._reset_undescribed, itertools.count(seed))
         masked = can_be_masked and self._has_mask()
         # A copy, so that a change made in place shows too.
         action_space = copy.deepcopy(env.action_space)
@@ -221,6 +252,12 @@ class EnvAdapter:
             computes_rewards=env.has_wrapper_attr("compute_reward"),
             names_turns=players == 2 and self._to_play is not None,
         )
+
+    def _reset_undescribed(self, seed: int) -> None:
+        try:
+            self._reset(seed)
+        except FAILURES as error:
+            raise self.fault(explain(error)) from error
 
     def _reset(self, seed: int | None) -> Any:
         self._seed, self._steps, self._episode_sums = seed, 0, {}

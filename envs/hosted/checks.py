@@ -12,7 +12,7 @@ from rlapp.core.spaces import MASK, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter, close_quietly
 from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.placement import plan_processes
-from rlapp.envs.hosted.probe import IGNORES_SEED, opened, probe, repeats
+from rlapp.envs.hosted.probe import IGNORES_SEED, INSTANCES_DIFFER, opened, probe, repeats
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.view import time_limit_of, view_under
 from rlapp.envs.hosted.walk import Walk, Watcher, random_walk
@@ -75,13 +75,12 @@ def check_env(
         failure = close_quietly(env)
     if failure:
         yield Finding("closing", "warning", f"`close` raised {type(failure).__name__}: {failure}")
-    if not exclusive:
-        try:
-            probe(recipe)
-        except RlappError as error:
-            yield Finding("instances", "fault", str(error))
-            return
-    yield _determinism(recipe, walk, repeats_here)
+    try:
+        found = probe(recipe, exclusive)
+    except RlappError as error:
+        yield Finding("instances", "fault", str(error))
+        return
+    yield _determinism(recipe, walk, repeats_here, found.instances_differ)
     yield _rendering(recipe, render)
     yield from then
 
@@ -212,13 +211,15 @@ def _undeclared_players(walk: Walk) -> Iterator[Finding]:
         )
 
 
-def _determinism(recipe: EnvRecipe, walk: Walk, repeats_here: bool) -> Finding:
+def _determinism(recipe: EnvRecipe, walk: Walk, repeats_here: bool, differ: bool) -> Finding:
     try:
-        with opened(recipe) as adapter:
+        with opened(recipe, seed=1) as adapter:
             repeats_afresh = repeats(adapter, walk.trace)
     except RlappError as error:
         return Finding("determinism", "fault", f"Training needs several instances. {error}")
-    if repeats_here and repeats_afresh:
+    if differ or (repeats_here and not repeats_afresh):
+        return Finding("instances", "warning", f"Its {INSTANCES_DIFFER}")
+    if repeats_here:
         return Finding("determinism", "ok", "The same seed and actions give the same episodes.")
     effect = (
         "An episode depends on those before it, so a resumed run will not be exact."

@@ -37,6 +37,10 @@ class ContractError(Exception):
     """What an environment did wrong. The catcher adds which environment, and when."""
 
 
+class ResetError(EnvError):
+    """An episode failed to start. Another one may well."""
+
+
 class CompileError(EnvError):
     """An environment cannot be traced or compiled. The message names it."""
 
@@ -57,6 +61,12 @@ def explain(error: BaseException) -> str:
     if raised_by_caller and _OLD_API_SYMPTOMS.search(str(error)):
         return f"`reset` or `step` has the wrong form ({error}). {OLD_API}"
     return f"it raised an exception.\n{user_traceback(error)}"
+
+
+def briefly(fault: object) -> str:
+    """For a warning: a fault's message without the middle of its traceback."""
+    first, *rest = str(fault).splitlines()
+    return " ".join([first, *rest[-1:]])
 
 
 def not_a_dict(info: object, method: str) -> str:

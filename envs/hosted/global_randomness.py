@@ -1,6 +1,8 @@
 """Seeds `np.random` and `random` for environments that draw from them, not from `np_random`."""
 
+import contextlib
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,29 @@ def seed_globals(seed: int) -> None:
     # Not the bare seed, which would repeat the stream of an environment's own `Random(seed)`.
     random.seed(f"global {seed}")
     np.random.seed(random.getrandbits(32))
+
+
+@contextlib.contextmanager
+def unseeded_generators() -> Iterator[list[str]]:
+    """Gains an entry for each generator that is made with no seed, by NumPy or by `random`."""
+    made: list[str] = []
+    numpy: Any = np.random.bit_generator
+    python: Any = random.Random
+    entropy, seed = getattr(numpy, "randbits", None), python.seed
+
+    def noted_entropy(bits: int) -> int:
+        made.append("numpy")
+        return random.SystemRandom().getrandbits(bits)
+
+    def noted_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+        made.extend(["random"] * (a is None))
+        seed(self, a, version)
+
+    numpy.randbits, python.seed = noted_entropy, noted_seed
+    try:
+        yield made
+    finally:
+        numpy.randbits, python.seed = entropy, seed
 
 
 def _get() -> tuple[Any, Any]:

@@ -48,7 +48,7 @@ class Host:
                 f"{error}. Return plain data, or set `num_workers=0`."
             ) from error
 
-    def restore(self, episodes: Sequence[Episode]) -> list[bool]:
+    def restore(self, episodes: Sequence[Episode]) -> list[int]:
         return self.training.restore(episodes)
 
     def results(self) -> bytes:

@@ -6,6 +6,7 @@ processes of this machine waiting.
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Self, TypeVar
@@ -15,12 +16,13 @@ import numpy as np
 from rlapp.configs.schema import Config
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.exclusive import hold_exclusively
+from rlapp.envs.hosted.faults import ResetError, briefly
 from rlapp.envs.hosted.global_randomness import OwnRandomness
 from rlapp.envs.hosted.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.hosted.placement import plan_processes
 from rlapp.envs.hosted.pool import EnvPool
 from rlapp.envs.hosted.pool_protocol import Pool
-from rlapp.envs.hosted.probe import IGNORES_SEED, Probe
+from rlapp.envs.hosted.probe import IGNORES_SEED, INSTANCES_DIFFER, Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.restarts import Restarts
 from rlapp.envs.hosted.slots import Slots
@@ -30,6 +32,7 @@ from rlapp.system.processes import available_cores
 logger = logging.getLogger(__name__)
 
 _MOST_CHECKS = 5  # Of an environment that may be restarted, and fails the quick check.
+_FREE_CHECKS, _FREE_SECONDS = 3, 20.0  # Those that a `reset` or a worker may fail in any run.
 AnyPool = TypeVar("AnyPool", bound=Pool)
 
 
@@ -68,17 +71,23 @@ class Instances:
         exclusive = self.config.exclusive
         if found := self._known(recipe):
             return found
+        faults, deadline = list[EnvError](), time.monotonic() + _FREE_SECONDS
         for attempt in range(1, _MOST_CHECKS + 1):
             handle = self._handle(recipe, in_worker=self.config.num_workers not in ("auto", 0))
             try:
                 found = handle.call("probe", exclusive, (attempt - 1) * 1000)
                 break
             except EnvError as error:
-                if attempt == _MOST_CHECKS or not self.restarts.spend(str(error)):
-                    raise
+                is_free = attempt < _FREE_CHECKS and time.monotonic() < deadline
+                if is_free and (isinstance(error, ResetError) or handle.is_lost):
+                    faults.append(error)
+                elif attempt == _MOST_CHECKS or not self.restarts.spend(str(error)):
+                    raise next(iter(faults), error) from error.__cause__
             finally:
                 close_all([handle])
         assert found is not None
+        if faults:
+            logger.warning("The quick check tried another instance, as %s", briefly(faults[0]))
         self._probes.append((recipe, exclusive, found))
         return found
 
@@ -99,6 +108,8 @@ class Instances:
                     "resumed exactly. %s",
                     *(recipe.name, IGNORES_SEED),
                 )
+            if found.instances_differ:
+                logger.warning("%s: its %s", recipe.name, INSTANCES_DIFFER)
         pool = kind(
             recipe, found, config.num_envs, seed=config.seed, stream=stream, restarts=self.restarts
         )
@@ -153,6 +164,7 @@ class Instances:
         if (
             isinstance(pool, EnvPool)
             and is_as_made
+            and not self.check(pool.recipe).instances_differ
             and (recipe, render_mode) == (pool.recipe, None)
         ):
             yield Slots(recipe, wanted, None, pool.lend, hosts=1, most=1)

@@ -70,6 +70,7 @@ class Journal:
     def begin(self, row: int, episode: int) -> None:
         """In the middle of a step, an environment has started this episode in place of its own."""
         self.episodes[row], self._starts[row] = episode, self._clock
+        self._dropped.pop(row, None)
         self._changes.note_start(row, self._clock)
 
     def note(self, change: Change) -> None:
@@ -127,16 +128,16 @@ class Journal:
         return episodes
 
     def restart(
-        self, episodes: Sequence[Episode], fresh: Sequence[bool], observations: Sequence[np.ndarray]
+        self, episodes: Sequence[Episode], skips: Sequence[int], observations: Sequence[np.ndarray]
     ) -> None:
-        """Takes up the episodes that were replayed, and the fresh ones that follow the others."""
+        """Takes up the episodes that were replayed, and fresh ones `skips` after the others."""
         self._dropped.clear()
         self._changes.shift(len(self._ring) - self._clock)
         self._clock = len(self._ring)
         self._starts[:] = self._clock
-        for row, (episode, is_fresh) in enumerate(zip(episodes, fresh, strict=True)):
-            self.episodes[row] = episode.number + is_fresh
-            if episode.actions is not None and not is_fresh:
+        for row, (episode, skip) in enumerate(zip(episodes, skips, strict=True)):
+            self.episodes[row] = episode.number + skip
+            if episode.actions is not None and not skip:
                 self._starts[row] -= len(episode.actions[0])
                 for field, actions in zip(self._fields.values(), episode.actions, strict=True):
                     field[self._starts[row] :, row] = actions

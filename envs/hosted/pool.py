@@ -66,6 +66,9 @@ class EnvPool:
         self._home = HomeThread.current()
         self._stacked = stacked_specs(self.description, num_envs)
         self._behind: list[int] = []  # The shards that have yet to finish a step, after a restart.
+        # The shards whose episodes failed to start. `observe` deals with them, so that by then
+        # there is a run to save.
+        self._unstarted: dict[int, EnvError] = {}
         self._is_broken = False  # Whether a step failed, and left the shards out of step.
         self._finalizer = weakref.finalize(self, close_all, self.handles)
         cores = cores or available_cores()
@@ -93,6 +96,7 @@ class EnvPool:
 
     def observe(self) -> list[np.ndarray]:
         """The observations to act on, `[B, ...]` for each of `description.observation_fields`."""
+        self._finish_starting()
         return [array.copy() for array in self._journal.observations]
 
     def step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -126,16 +130,13 @@ class EnvPool:
         journal = self._journal
         journal.note(change)
         if at_start:
-            begun = dict(enumerate(journal.episodes.tolist()))
-            for shard, rows in enumerate(self._rows):
-                try:
-                    self.handles[shard].call("start_again")
-                    self.handles[shard].fetch_results()
-                except EnvError as error:
-                    begun |= self._recover(shard, error, journal.episodes[rows].tolist())
+            for shard, handle in enumerate(self.handles):
+                handle.send("start_again")
+                self._await_start(shard)
             journal.observations = self._gather_observations()
-            for row, episode in begun.items():
+            for row, episode in enumerate(journal.episodes.tolist()):
                 journal.begin(row, episode)
+            self._drop_unstarted(journal)
         journal.mark()
 
     def mark(self) -> None:
@@ -155,29 +156,33 @@ class EnvPool:
         """Replays a snapshot's episodes, and returns which had to be replaced by fresh ones."""
         is_changed = self.is_in_doubt or bool(self.changes)
         episodes = self._journal.read(snapshot)
+        unstarted, self._unstarted = self._unstarted, {}
         for shard, rows in enumerate(self._rows):
             self.handles[shard].drain()
             # Only a new instance is known to be without the changes.
-            if is_changed and not self.handles[shard].is_lost:
+            if (is_changed or shard in unstarted) and not self.handles[shard].is_lost:
                 with contextlib.suppress(EnvError):  # A worker that has died is replaced below.
                     self.handles[shard].call("close_shard")
             self._replace_if_lost(shard)
             self.handles[shard].send("restore", episodes[rows])
-        fresh, begun = [], dict[int, int]()
+        skips, begun = [1] * self.num_envs, dict[int, int]()
         for shard, rows in enumerate(self._rows):
             try:
-                fresh += self.handles[shard].answer()
+                skips[rows] = self.handles[shard].answer()
                 self.handles[shard].fetch_results()
             except EnvError as error:
-                known = [episode.number + 1 for episode in episodes[rows]]
-                begun |= self._recover(shard, error, known, whole=True)
-                fresh += [True] * len(known)
-        self._journal.restart(episodes, fresh, self._gather_observations())
+                if self.handles[shard].is_lost:
+                    self._unstarted[shard] = error
+                else:
+                    known = [episode.number + 1 for episode in episodes[rows]]
+                    begun |= self._recover(shard, error, known, whole=True)
+        self._journal.restart(episodes, skips, self._gather_observations())
+        self._drop_unstarted(self._journal)
         for row, episode in begun.items():
             self._journal.begin(row, episode)
         self._journal.mark()
         self._is_broken, self.is_in_doubt, self._behind = False, False, []
-        return fresh
+        return [skip > 0 for skip in skips]
 
     def lend(self) -> Handle:
         """The first shard's host, for other use of its instances until the next `restore`."""
@@ -208,7 +213,8 @@ class EnvPool:
         for shard, rows in enumerate(self._rows):
             self.handles.append(self._open(rows, in_worker=shard >= local))
             self.handles[shard].send("restart", dict.fromkeys(range(rows.stop - rows.start), 0))
-        self._first_episodes = self._await_start(0) if local else {}
+        if local:
+            self._await_start(0)
 
     def _open(self, rows: slice, in_worker: bool) -> Handle:
         whole = self._whole
@@ -221,21 +227,56 @@ class EnvPool:
         handle.open_shard(self.description, whole.seed, whole.stream, whole.indices[rows])
         return handle
 
-    def _await_start(self, shard: int) -> dict[int, int]:
-        """The environments that are past their first episode already, as it failed to start."""
+    def _await_start(self, shard: int) -> None:
+        """Instances that cannot be made are refused here, unless there are restarts to try."""
+        handle = self.handles[shard]
         try:
-            self.handles[shard].answer()
-            self.handles[shard].fetch_results()
+            handle.answer()
+            handle.fetch_results()
         except EnvError as error:
-            if self._may_drop_workers and isinstance(self.handles[shard], WorkerHandle):
+            may_go_on = self.restarts.count < self.restarts.allowed
+            if not (may_go_on or handle.is_lost or _is_from_resets(error)):
                 raise
-            return self._recover(shard, error, [0] * self.num_envs)
-        return {}
+            self._unstarted[shard] = error
+            if isinstance(error, ShardError):  # Its other episodes have started.
+                handle.fetch_results()
+
+    def _require_workers_of_use(self, shards: range) -> None:
+        """Some resets may fail anywhere. Any other fault may come from being in a worker."""
+        errors = [self._unstarted[shard] for shard in shards if shard in self._unstarted]
+        failed = sum(len(error.faults) for error in errors if isinstance(error, ShardError))
+        if errors and failed == self.num_envs - self._rows[shards[0]].start:
+            raise errors[0]
+        for error in itertools.filterfalse(_is_from_resets, errors):
+            raise error
+
+    def _drop_unstarted(self, journal: Journal) -> None:
+        for shard, error in self._unstarted.items():
+            known = journal.episodes[self._rows[shard]].tolist()
+            for row, episode in _failed_episodes(error, known).items():
+                journal.drop(self._rows[shard].start + row, episode)
+
+    def _finish_starting(self) -> None:
+        """Restarts the environments whose episodes failed to start, or raises their fault."""
+        journal = self._journal
+        for shard, error in list(self._unstarted.items()):
+            try:
+                begun = self._recover(shard, error, journal.episodes[self._rows[shard]].tolist())
+            except EnvError as last:
+                self._unstarted[shard] = last
+                self._drop_unstarted(journal)
+                raise
+            del self._unstarted[shard]
+            journal.observations = self._gather_observations()
+            for row, episode in begun.items():
+                journal.begin(row, episode)
+            journal.mark()
 
     def _step_here_instead(self, error: RlappError) -> None:
         """Nobody asked for workers, so an environment that cannot run in one is no failure."""
         close_all(self.handles)
         self.handles.clear()
+        self._unstarted.clear()
         if not self._may_drop_workers:
             raise error
         self._may_drop_workers = False
@@ -245,20 +286,24 @@ class EnvPool:
     @cached_property
     def _journal(self) -> Journal:
         """Made on first use, once the workers are ready."""
+        in_workers = range(len(self.handles) - self.num_workers, len(self.handles))
         try:
-            for shard in range(len(self.handles) - self.num_workers, len(self.handles)):
-                self._first_episodes |= self._await_start(shard)
+            for shard in in_workers:
+                self._await_start(shard)
+            if self._may_drop_workers:
+                self._require_workers_of_use(in_workers)
         except RlappError as error:
             self._step_here_instead(error)
         journal = Journal(self.description, self._gather_observations(), self.changes)
-        for row, episode in self._first_episodes.items():
-            journal.begin(row, episode)
+        self._drop_unstarted(journal)
         return journal
 
     def _step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
         journal = self._journal
         if self._is_broken:
             raise EnvError(f"{self.recipe.name} failed earlier, and cannot be stepped on.")
+        if self._unstarted:
+            self._finish_starting()
         records, shards = journal.stage(actions), self._behind or range(len(self.handles))
         self._is_broken, failed = True, {}
         for shard in shards:
@@ -342,6 +387,10 @@ def _failed_episodes(error: EnvError, known: list[int]) -> dict[int, int]:
     if isinstance(error, ShardError):
         return {row: episode for row, (episode, _) in error.faults.items()}
     return dict(enumerate(known))
+
+
+def _is_from_resets(error: EnvError) -> bool:
+    return isinstance(error, ShardError) and error.is_from_resets
 
 
 def _causes(error: EnvError) -> list[str]:

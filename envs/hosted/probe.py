@@ -2,25 +2,37 @@
 
 import contextlib
 import itertools
+import logging
 import statistics
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.faults import ContractError
+from rlapp.envs.hosted.faults import ContractError, briefly
+from rlapp.envs.hosted.global_randomness import unseeded_generators
 from rlapp.envs.hosted.observations import digest
 from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.view import PureView, declared_description, time_limit_of, view_under
 from rlapp.errors import EnvError, RlappError, UsageError
 
+logger = logging.getLogger(__name__)
+
 _STEPS = 16
 _SECONDS = 0.5  # A slow environment is given fewer steps.
 _DISTURBING_STEPS = 4
+# Where a constructor draws random numbers. Two instances may draw alike by chance.
+_COMPARED_INSTANCES, _COMPARED_STEPS = 16, 32
+INSTANCES_DIFFER = (
+    "constructor makes instances differ, so each is another task. Training sees only `num_envs` of "
+    "them, and scores are of others. If that is not meant, give the constructor a fixed seed, or "
+    "draw in `reset`, from `self.np_random`."
+)
 IGNORES_SEED = (
     "Call `super().reset(seed=seed)`, draw all randomness from `self.np_random`, "
     "and keep nothing from one episode to the next."
@@ -41,6 +53,7 @@ class Probe:
     time_limit: int | None = None
     trains_as: str | None = None  # These two are those of its `View`, if it has one.
     rows: int = 1
+    instances_differ: bool = False  # Whether two give other episodes for one seed and actions.
 
 
 def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
@@ -48,16 +61,25 @@ def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
 
     Unless it is `exclusive`, two instances must also work side by side.
     """
-    with opened(recipe) as adapter:
+    with unseeded_generators() as unseeded:
+        adapter = EnvAdapter.open(recipe, seed=seed)
+    try:
         env, repeatable, seconds = adapter.env, True, [0.0]
+        compared: Trace = []
         if not declared_description(env):
-            repeatable = same_observation(adapter.reset(seed), adapter.reset(seed))
-            trace, seconds = _play(adapter, seed)
-            if not exclusive:
-                require_independent(recipe, adapter, trace)
+            start, first = adapter.reset_patiently(itertools.count(seed))
+            repeatable = same_observation(first, adapter.reset_patiently(_same(start))[1])
+            trace, seconds = _play(adapter, start)
+            is_quick = _short_while()
+            are_alike = exclusive or require_independent(recipe, adapter, trace, seed)
+            may_differ = adapter.drew_when_made or (unseeded and is_quick())
+            if repeatable and (may_differ or not are_alike):
+                compared = _steady_trace(adapter, start)
+        if fault := adapter.passed_over:
+            logger.warning("The quick check tried another episode, as %s", briefly(fault))
         view = view_under(env)
         is_pure = isinstance(view, PureView)
-        return Probe(
+        found = Probe(
             adapter.description,
             0.0 if is_pure else statistics.median(seconds),  # Workers would each compile it again.
             repeatable,
@@ -66,42 +88,61 @@ def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
             time_limit_of(env),
             *((view.trains_as, view.rows) if view else ()),
         )
+    finally:
+        adapter.close(warn=False)
+    if compared and _another_differs(recipe, found.description, compared, start):
+        return replace(found, instances_differ=True)
+    return found
 
 
 @contextlib.contextmanager
-def opened(recipe: EnvRecipe, render_mode: str | None = None) -> Iterator[EnvAdapter]:
+def opened(
+    recipe: EnvRecipe, render_mode: str | None = None, seed: int = 0
+) -> Iterator[EnvAdapter]:
     """An environment that is closed afterwards, whatever state it is in."""
-    adapter = EnvAdapter.open(recipe, render_mode=render_mode)
+    adapter = EnvAdapter.open(recipe, seed=seed, render_mode=render_mode)
     try:
         yield adapter
     finally:
         adapter.close(warn=False)
 
 
-def require_independent(recipe: EnvRecipe, first: EnvAdapter, trace: Trace) -> None:
-    """Refuses a second instance that repeats the first's `trace` only while the first is idle."""
-    description, rng, count = first.description, np.random.default_rng(0), itertools.count(1)
+def require_independent(recipe: EnvRecipe, first: EnvAdapter, trace: Trace, seed: int) -> bool:
+    """Refuses a second instance that repeats the first's `trace` only while the first is idle.
 
-    def disturb() -> None:
-        seed = next(count)
-        with contextlib.suppress(EnvError):
-            observation = first.reset(seed)
-            if seed <= _DISTURBING_STEPS:
-                first.step(random_action(description, description.mask_in(observation), rng))
+    Returns whether it repeats it. `seed` is the one that the first was made with.
+    """
+    description = first.description
+
+    def repeats_disturbed() -> bool:
+        rng, count = np.random.default_rng(0), itertools.count(1)
+
+        def disturb() -> None:
+            number = next(count)
+            with contextlib.suppress(EnvError):
+                observation = first.reset(number)
+                if number <= _DISTURBING_STEPS:
+                    first.step(random_action(description, description.mask_in(observation), rng))
+
+        return repeats(second, trace, disturb)
 
     try:
-        second = EnvAdapter.open(recipe, description)
+        second = EnvAdapter.open(recipe, description, seed)
     except RlappError as error:
         raise type(error)(f"A second instance failed. {error}\n{EXCLUSIVE}") from error
     try:
         if second.env.unwrapped is first.env.unwrapped:
             raise same_instance_twice(recipe)
-        if not repeats(second, trace, disturb) and repeats(second, trace):
+        if repeats_disturbed():
+            return True
+        # One that takes its data in turn may repeat it once, by chance.
+        if all(repeats(second, trace) for _ in range(2)) and not repeats_disturbed():
             raise EnvError(
                 f"One instance of {recipe.name} disturbs another, so they drive one simulator or "
                 "share state, and would learn nonsense side by side. Give each its own, or add "
                 "`--set exclusive=true` to use one instance at a time."
             )
+        return False
     finally:
         second.close(warn=False)
 
@@ -118,7 +159,7 @@ def repeats(adapter: EnvAdapter, trace: Trace, meanwhile: Callable[[], None] | N
     try:
         for step, (seed, action, expected) in enumerate(trace):
             if seed is not None:
-                adapter.reset(seed)
+                adapter.reset_patiently(_same(seed))
             if meanwhile and step % _DISTURBING_STEPS == 0:
                 meanwhile()
             if fingerprint(adapter.step(action)) != expected:
@@ -136,15 +177,56 @@ def same_observation(first: Arrays, second: Arrays) -> bool:
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
-def _play(adapter: EnvAdapter, first_seed: int) -> tuple[Trace, list[float]]:
+def _same(seed: int) -> Iterator[int]:
+    """For a seed that has worked. A `reset` may fail by other chances too."""
+    return itertools.repeat(seed)
+
+
+def _short_while() -> Callable[[], bool]:
+    """Tells whether it still lasts. It counts this thread's work, however busy the machine."""
+    worked, waited = time.thread_time() + 0.15, time.monotonic() + 1.5
+    return lambda: time.thread_time() < worked and time.monotonic() < waited
+
+
+def _steady_trace(adapter: EnvAdapter, seed: int) -> Trace:
+    """Steps that this instance repeats every time. Empty if it does not."""
+    with contextlib.suppress(EnvError):  # Training will meet that fault, and save the run.
+        trace, _ = _play(adapter, seed, _COMPARED_STEPS)
+        if repeats(adapter, trace):
+            adapter.reset_patiently(_same(seed))  # So that a cycle through data falls out of step.
+            return trace if repeats(adapter, trace) else []
+    return []
+
+
+def _another_differs(
+    recipe: EnvRecipe, description: EnvDescription, trace: Trace, seed: int
+) -> bool:
+    """Whether a new instance is steady too, but does not repeat `trace`. One is open at a time."""
+    has_time = _short_while()
+    for number in range(1, _COMPARED_INSTANCES + 1):
+        try:
+            other = EnvAdapter.open(recipe, description, seed + number)
+        except RlappError:
+            return False
+        try:
+            if not repeats(other, trace) and _steady_trace(other, seed):
+                return not repeats(other, trace)  # Else only its first episode was different.
+        finally:
+            other.close(warn=False)
+        if not has_time():
+            break
+    return False
+
+
+def _play(adapter: EnvAdapter, first_seed: int, steps: int = _STEPS) -> tuple[Trace, list[float]]:
     """Random steps, and the seconds that each took."""
     description, rng = adapter.description, np.random.default_rng(first_seed)
     trace: Trace = []
     seconds: list[float] = []
     seed: int | None = first_seed
-    while len(seconds) < _STEPS and sum(seconds) < _SECONDS:
+    while len(seconds) < steps and sum(seconds) < _SECONDS:
         if seed is not None:
-            observation = adapter.reset(seed)
+            seed, observation = adapter.reset_patiently(itertools.count(seed))
         action = random_action(description, description.mask_in(observation), rng)
         result = adapter.step(action)
         seconds.append(adapter.step_seconds)

@@ -2,6 +2,8 @@
 
 import logging
 
+from rlapp.envs.hosted.faults import briefly
+
 logger = logging.getLogger(__name__)
 
 
@@ -15,9 +17,8 @@ class Restarts:
         if self.count >= self.allowed:
             return False
         self.count += 1
-        first, *rest = cause.splitlines()
         logger.warning(
             "Going on with a new instance (restart %d of %d), as %s",
-            *(self.count, self.allowed, " ".join([first, *rest[-1:]])),
+            *(self.count, self.allowed, briefly(cause)),
         )
         return True

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,15 +13,18 @@ import numpy as np
 from rlapp.core.env_call import EnvCall
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter, close_adapters
+from rlapp.envs.hosted.adapter import RESET_TRIES, EnvAdapter, close_adapters
 from rlapp.envs.hosted.atari import LIFE_LOST
 from rlapp.envs.hosted.changes import repeat_call
+from rlapp.envs.hosted.faults import ResetError, briefly
 from rlapp.envs.hosted.layers import Reply, gather, make_call
 from rlapp.envs.hosted.observations import ObservationRows, digest
 from rlapp.envs.hosted.probe import same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.results import LIFE_ENDED, OUTCOME, Results, pack_outcome
 from rlapp.errors import EnvError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class ShardError(EnvError):
     """Some of a shard's environments failed. The message is that of the first."""
 
     faults: dict[int, tuple[int, str]]  # By row: the number of the episode, and what happened.
+    is_from_resets: bool  # Whether each instance was made, and only its episode failed to start.
 
 
 class SerialEnvs:
@@ -84,19 +89,9 @@ class SerialEnvs:
     def restart(self, episodes: Mapping[int, int], calls: Sequence[EnvCall] = ()) -> None:
         """Gives each of these rows a new instance, `calls`, and the episode of that number."""
         for row in episodes:
-            self._rows.blank(row)
-            if row in self.adapters:
-                self.adapters.pop(row).close(warn=False)
+            self._discard(row)
         for row, episode in episodes.items():
-            self._episodes[row] = episode
-            try:
-                self._open(row)
-            except EnvError as error:
-                self._fail(row, error)
-            else:
-                self._prepare(row, episode, calls)
-                self._start(row, episode)
-            self._on_progress()
+            self._start_anew(row, episode, calls)
         self._raise_faults()
 
     def start_again(self) -> None:
@@ -153,8 +148,8 @@ class SerialEnvs:
         if self._faults:
             self._raise_faults()
 
-    def restore(self, episodes: Sequence[Episode]) -> list[bool]:
-        """Replays each episode. Returns, for each, whether the next one was started instead."""
+    def restore(self, episodes: Sequence[Episode]) -> list[int]:
+        """Replays each episode, or else starts the next that can be. Returns how far on each is."""
         self._behind, counted = [], self.take_info()
         for row in set(range(len(episodes))) - set(self.adapters):
             self._open(row)
@@ -162,9 +157,19 @@ class SerialEnvs:
         for row in np.flatnonzero(fresh).tolist():
             self._start(row, episodes[row].number + 1)
             self._on_progress()
+        passed_over = []
+        for _ in range(RESET_TRIES):
+            self._check_values()
+            for row in list(self._faults):
+                passed_over.append(self._faults.pop(row))
+                calls = [*episodes[row].calls_before, *(x for _, x in episodes[row].calls_within)]
+                self._discard(row)
+                self._start_anew(row, self._episodes[row] + 1, calls)
         self._count_in(counted)  # The replayed steps have been counted before.
         self._raise_faults()
-        return fresh
+        for fault in passed_over:
+            logger.warning("Going on with the next episode, as %s", briefly(fault))
+        return [now - then.number for now, then in zip(self._episodes, episodes, strict=True)]
 
     def take_info(self) -> InfoTotals:
         """What `info` has said since this was last called."""
@@ -186,6 +191,22 @@ class SerialEnvs:
         if any(adapter.env.unwrapped is other.env.unwrapped for other in self.adapters.values()):
             raise same_instance_twice(recipe)
         adapter.totals, self.adapters[row] = self._totals, adapter
+
+    def _discard(self, row: int) -> None:
+        self._rows.blank(row)
+        if row in self.adapters:
+            self.adapters.pop(row).close(warn=False)
+
+    def _start_anew(self, row: int, episode: int, calls: Sequence[EnvCall]) -> None:
+        self._episodes[row] = episode
+        try:
+            self._open(row)
+        except EnvError as error:
+            self._fail(row, error)
+        else:
+            self._prepare(row, episode, calls)
+            self._start(row, episode)
+        self._on_progress()
 
     def _start(self, row: int, episode: int) -> None:
         self._episodes[row] = episode
@@ -256,4 +277,5 @@ class SerialEnvs:
             first = next(iter(faults.values()))
             error = ShardError(str(first))
             error.faults = {row: (self._episodes[row], str(each)) for row, each in faults.items()}
+            error.is_from_resets = all(isinstance(each, ResetError) for each in faults.values())
             raise error from first.__cause__

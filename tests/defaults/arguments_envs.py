@@ -85,4 +85,15 @@ class Redrawn(Keypad):
         return first
 
 
+class Reels(Keypad):
+    """Takes the two keys in turn from the first, in every instance."""
+
+    episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        self.key = self.episodes % 2
+        return super().reset(seed=seed)
+
+
 gym.register("Payroll-v0", entry_point=Payroll)

@@ -88,3 +88,28 @@ def test_a_config_is_found_at_home_and_the_commands_for_a_run_can_be_pasted(
         f"`rlapp train --resume '{project}/my run'`",
         f"`rlapp train '{project}/my run/config.toml'`",
     )
+
+
+@pytest.mark.parametrize("exclusive", ["false", "true"])
+@pytest.mark.parametrize("drawn", ["numpy", "random", "generator", "own"])
+def test_the_check_says_when_the_constructor_makes_instances_differ(cli, drawn, exclusive):
+    checked = cli("check-env", f"{ENVS}:Keypad", f"--env-kwarg=drawn={drawn}", exclusive=exclusive)
+    assert checked.status == 0
+    assert "constructor makes instances differ" in checked.said
+
+
+@pytest.mark.parametrize(
+    "env", ["Keypad:None", "Keypad:seeded", "Redrawn:numpy", "Redrawn:generator", "Reels:numpy"]
+)
+def test_instances_that_play_alike_are_not_said_to_differ(cli, env):
+    name, drawn = env.split(":")
+    checked = cli("check-env", f"{ENVS}:{name}", f"--env-kwarg=drawn={drawn}")
+    assert checked.status == 0
+    assert "instances differ" not in checked.said
+
+
+def test_a_run_says_that_instances_differ_and_trains(cli, project):
+    target = f"{ENVS}:Keypad", "--env-kwarg=drawn=generator"
+    trained = cli("train", *target, "--steps=64", "--json", **SMALL)
+    assert trained.json["status"] == "completed"
+    assert trained.said.count("constructor makes instances differ") == 1
