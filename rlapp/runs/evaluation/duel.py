@@ -85,11 +85,9 @@ def duel(
         )
     require_numbered_moves(description, "`rlapp play`")
     moves: list[Arrays] = []
-    person, seed = (
-        _Person(ask, PolicyPlayer(policy, False, recipe)),
-        2 * secrets.randbits(30) + second,
-    )
-    players = [_Recorded(player, moves) for player in (person, PolicyPlayer(policy, False, recipe))]
+    adviser, opponent = (PolicyPlayer(policy, policy.stochastic, recipe) for _ in range(2))
+    person, seed = _Person(ask, adviser), 2 * secrets.randbits(30) + second
+    players = [_Recorded(player, moves) for player in (person, opponent)]
     repeated = 0
 
     def show_state(episode: Episode) -> None:

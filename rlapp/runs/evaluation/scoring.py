@@ -96,10 +96,14 @@ def score(
 
 
 def watch(
-    policy: Policy, recipe: EnvRecipe, episodes: Episodes, video: Path | None
+    policy: Policy,
+    recipe: EnvRecipe,
+    episodes: Episodes,
+    video: Path | None,
+    stochastic: bool = False,
 ) -> Generator[Result, None, None]:
     """Yields episodes as they are filmed, or shown until the viewer closes the window."""
-    options = PlayOptions(render=video is None, video=video)
+    options = PlayOptions(stochastic, render=video is None, video=video)
     with (
         suppress(WindowClosedError),
         _stage(policy, recipe, options, stop_on_close=True) as (match, on_state, _, _),
@@ -131,7 +135,8 @@ def _stage(
         else PolicyPlayer(policy, options.stochastic, recipe)
     ]
     if isinstance(options.opponent, Policy):
-        players.append(PolicyPlayer(options.opponent, options.stochastic, recipe))
+        samples = options.stochastic or options.opponent.stochastic
+        players.append(PolicyPlayer(options.opponent, samples, recipe))
     elif description.players == 2:
         name = settings.opponent if options.opponent is None else _opponent_name(options.opponent)
         players.append(make_opponent(name, recipe, policy, options.stochastic))
