@@ -17,6 +17,8 @@ from pathlib import Path
 import platformdirs
 import psutil
 
+from rlapp.system import paths
+
 _MOST_BYTES = 32_000_000  # Every entry is checked at each start, so the cache stays small.
 _LEAST_FREE_BYTES = 500_000_000
 _FLAG = "--tf_xla_persistent_cache_directory"
@@ -66,7 +68,7 @@ def compile_cache_flag() -> str:
     if root == "off" or "'" in root or _FLAG in os.environ.get("TF_XLA_FLAGS", ""):
         return ""
     with contextlib.suppress(OSError, metadata.PackageNotFoundError):
-        cache = CompileCache(Path(root).absolute() / f"xla-{_toolchain()}")
+        cache = CompileCache(paths.expanded(root).absolute() / f"xla-{_toolchain()}")
         cache.open()
         atexit.register(cache.publish)
         if shutil.disk_usage(cache.private).free > _LEAST_FREE_BYTES:

@@ -5,19 +5,23 @@ rlapp. A result is only as good as that code, so runs and studies keep their fin
 """
 
 import hashlib
-import inspect
 import os
 import sys
 import sysconfig
 from collections.abc import Mapping
+from importlib.util import cache_from_source
 from pathlib import Path
+
+import psutil
 
 Fingerprint = dict[str, str]  # The SHA-256 of each file.
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
-_files: dict[str, Path | None] = {}  # By module. None if it is not the user's own.
+_UNKNOWN = "unknown"  # The digest of a file that was edited between its import and our first look.
+
+_modules: dict[str, tuple[object, Path | None]] = {}  # With its file, if that is the user's own.
 _digests: dict[Path, str] = {}  # As each was when it was imported, and not as it is now.
 
 
@@ -32,10 +36,11 @@ def is_in_standard_library(file: Path) -> bool:
 
 def loaded() -> dict[Path, str]:
     """The digest of each file that this process and its workers have imported so far."""
-    for name in sys.modules.keys() - _files.keys():
-        file = _files[name] = _own_file(name)
-        if file and file not in _digests and (digest := _digest(file)):
-            _digests[file] = digest
+    for name, module in list(sys.modules.items()):
+        if name not in _modules or _modules[name][0] is not module:
+            _modules[name] = module, (file := _own_file(module))
+            if file and (digest := _UNKNOWN if _is_newer_than_import(file) else _digest(file)):
+                _digests[file] = digest
     return dict(_digests)
 
 
@@ -52,13 +57,13 @@ def fingerprint() -> Fingerprint:
 def changed(stored: Mapping[str, str]) -> list[str]:
     """The files of a fingerprint that are gone, or that would now run other code."""
     running = loaded()
-    files = {name: Path(name).expanduser().resolve() for name in stored}
+    files = {name: Path(name).resolve() for name in stored}
     return [x for x, file in files.items() if stored[x] != (running.get(file) or _digest(file))]
 
 
 def own_modules() -> dict[str, Path]:
     loaded()
-    return {name: file for name, file in _files.items() if file and name in sys.modules}
+    return {name: file for name, (_, file) in _modules.items() if file and name in sys.modules}
 
 
 def edited() -> set[Path]:
@@ -67,22 +72,35 @@ def edited() -> set[Path]:
 
 
 def forget(modules: set[str]) -> None:
-    """Has these modules imported afresh. Files that only workers had imported always are."""
+    """Has these modules imported afresh, as workers' always are."""
+    files = {file for name, file in own_modules().items() if name not in modules}
     for name in modules:
-        del sys.modules[name], _files[name]
-    for file in _digests.keys() - own_modules().values():
-        del _digests[file]
+        del sys.modules[name]
+    for file in _digests.keys() - files:
+        if digest := _digest(file):
+            _digests[file] = digest
+        else:
+            del _digests[file]
 
 
-def _own_file(name: str) -> Path | None:
+def _own_file(module: object) -> Path | None:
     # Statically, since any other look at a lazy module imports it.
-    module = sys.modules.get(name)
-    path, package = (inspect.getattr_static(module, x, None) for x in ("__file__", "__package__"))
+    names = object.__getattribute__(module, "__dict__") if type(module).__dictoffset__ else {}
+    path, package = names.get("__file__"), names.get("__package__")
     if not (isinstance(path, str) and path.endswith(".py")):
         return None
     if any(x in path for x in _PACKAGE_FOLDERS) or str(package).partition(".")[0] == "rlapp":
         return None
     return None if is_in_standard_library(Path(path)) else Path(path).resolve()
+
+
+def _is_newer_than_import(file: Path) -> bool:
+    """Importing a file writes its bytecode, so that tells when the program itself did."""
+    try:
+        edited, compiled = (Path(x).stat().st_mtime for x in (file, cache_from_source(str(file))))
+    except OSError:
+        return False
+    return edited > compiled > psutil.Process().create_time()
 
 
 def _digest(file: Path) -> str | None:

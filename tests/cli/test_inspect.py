@@ -27,7 +27,7 @@ def test_json_needs_no_tensorflow(run):
     command = [sys.executable, "-X", "importtime", "-m", "rlapp", "inspect", run, "--json"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(result.stdout) == {
-        "format_version": 2,
+        "format_version": 3,
         "env": "CartPole-v1",
         "agent": "ppo",
         "steps": 1000,

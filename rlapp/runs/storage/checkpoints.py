@@ -20,7 +20,7 @@ from safetensors import SafetensorError
 from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_lookup import agent_class
 from rlapp.configs.loader import config_from_dict
-from rlapp.configs.schema import Config
+from rlapp.configs.schema import Config, EvalSettings
 from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.core.stored_spaces import (
     decode_description,
@@ -39,7 +39,7 @@ from rlapp.runs.storage.manifest import (
 )
 from rlapp.runs.storage.migrations import training_of_format_1
 from rlapp.runs.storage.named_code import refuse_unsafe_names
-from rlapp.system import sources
+from rlapp.system import paths, sources
 from rlapp.version import __version__
 
 # The only files ever opened: a manifest gives their checksums, never their paths.
@@ -61,6 +61,7 @@ class Snapshot:
     progress: dict[str, Any]  # the trainer's own, as JSON values
     weights: Arrays  # what acting needs: "networks/..." and the normalisers
     training: Arrays  # what only resuming needs: optimizers, replay, environments
+    stochastic: bool = False  # whether the policy does better by sampling
 
 
 class Checkpoint:
@@ -76,7 +77,8 @@ class Checkpoint:
             self.weights_sha256 = str(manifest["weights_sha256"])
             self.progress: dict[str, Any] = dict(manifest["progress"])
             self.versions: dict[str, str] = dict(manifest["versions"])
-            # Of the user's files that its run had imported. Formats 1 and 2 have none.
+            # Formats 1 and 2 have neither of these.
+            self.stochastic = bool(manifest.get("stochastic"))
             self.sources: dict[str, str] = dict(manifest.get("sources", {}))
             self._checksums = {name: manifest["checksums"][name] for name in (WEIGHTS, TRAINING)}
             self._config = dict(manifest["config"])
@@ -142,6 +144,24 @@ class Checkpoint:
         self.weights()
         self._verify_training()
 
+    def store_score(self, settings: EvalSettings) -> None:
+        """Writes `score`, `stochastic` and `progress` as they are now, and what they came from."""
+        manifest = read_manifest(self.path)
+        manifest["config"]["eval"] = settings.model_dump(mode="json")
+        manifest |= {name: getattr(self, name) for name in ("score", "stochastic", "progress")}
+        manifest["sources"] = sources.fingerprint()
+        with files.writing_in(self.path):
+            files.replace_file(self.path / MANIFEST, encode_manifest(manifest))
+
+    def is_as_written(self) -> bool:
+        """False if the user has added a file or changed one. Big files are read only if newer."""
+        written = (self.path / MANIFEST).stat().st_mtime_ns
+        return not _others_in(self.path) and all(
+            file.stat().st_mtime_ns <= written or _file_sha256(file) == checksum
+            for name, checksum in self._checksums.items()
+            if (file := self.path / name).exists()
+        )
+
     def require_spaces(self, description: EnvDescription) -> None:
         if not same_spaces(description, self.description):
             raise CheckpointError(
@@ -181,7 +201,7 @@ class Checkpoint:
 
 
 def open_checkpoint(path: str | Path) -> Checkpoint:
-    path = surviving_path(Path(path))
+    path = surviving_path(paths.expanded(path))
     if not path.exists():
         raise UsageError(f"There is no checkpoint or run folder at {path}. Check the path.")
     if not path.is_dir():
@@ -230,6 +250,8 @@ def finish_replacement(path: Path) -> None:
     replaced = Path(f"{path}{REPLACED_SUFFIX}")
     if replaced.exists():
         if path.exists():
+            for theirs in _others_in(replaced):
+                theirs.rename(next(files.numbered(str(path / theirs.stem), theirs.suffix)))
             files.remove_folder(replaced)
         else:
             replaced.rename(path)
@@ -244,6 +266,24 @@ def weights_sha256(weights: Arrays) -> str:
             digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
             digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
     return digest.hexdigest()
+
+
+def clear_unfinished(folder: Path) -> None:
+    """Removes the saves that a kill cut short, by the names of every format."""
+    files.clear_temporaries(folder)
+    for path in folder.glob(".tmp-" + "[0-9a-f]" * 8):
+        if path.is_dir() and not _others_in(path):
+            files.remove_folder(path)
+
+
+def _others_in(folder: Path) -> list[Path]:
+    """What rlapp did not put in a checkpoint's folder."""
+    return [
+        path
+        for path in folder.iterdir()
+        if path.name not in (MANIFEST, WEIGHTS, TRAINING)
+        and not path.name.startswith(files.TEMPORARY_PREFIX)
+    ]
 
 
 def _may_replace(path: Path) -> bool:
@@ -262,6 +302,7 @@ def _fill(folder: Path, snapshot: Snapshot) -> None:
     fields = {
         "steps": int(snapshot.steps),
         "score": None if score is None or math.isnan(score) else float(score),
+        "stochastic": snapshot.stochastic,
         "weights_sha256": weights_sha256(snapshot.weights),
         "versions": _versions(),
         "sources": sources.fingerprint(),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rlapp.errors import UsageError
 
-TEMPORARY_PREFIX = ".tmp-"
+TEMPORARY_PREFIX = ".tmp-rlapp-"
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +37,12 @@ def sync_folder(path: Path) -> None:
             os.close(descriptor)
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, keep_copy: bool = False) -> None:
+    """`keep_copy` is for a file that the user has edited."""
     temporary = temporary_beside(path)
     try:
+        if keep_copy:
+            _say_where(path, Path(shutil.copy2(path, _name_for_theirs(path))))
         temporary.write_bytes(content)
         sync_file(temporary)
         temporary.replace(path)
@@ -50,11 +53,14 @@ def replace_file(path: Path, content: bytes) -> None:
 
 def set_aside(path: Path) -> Path:
     """Moves the user's own file away from a name that rlapp needs, and says where it is now."""
+    return _say_where(path, path.rename(_name_for_theirs(path)))
+
+
+def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
+    """Those of `stem`, `stem-2`, `stem-3` and so on that are free."""
     numbers = itertools.chain([""], map("-{}".format, itertools.count(2)))
-    names = (path.with_name(f"{path.stem}.yours{number}{path.suffix}") for number in numbers)
-    kept = path.rename(next(name for name in names if not os.path.lexists(name)))
-    logger.warning("%s is not as rlapp wrote it, so it is kept as %s.", path, kept.name)
-    return kept
+    names = (Path(f"{stem}{number}{suffix}") for number in numbers)
+    return itertools.filterfalse(os.path.lexists, names)
 
 
 def remove_folder(path: Path) -> None:
@@ -91,6 +97,15 @@ def writing_in(folder: Path) -> contextlib.AbstractContextManager[None]:
 def safe_name(text: str) -> str:
     """`text` as a part of a folder's name."""
     return re.sub(r"[^\w.-]+", "_", text).strip("._")[:80]
+
+
+def _name_for_theirs(path: Path) -> Path:
+    return next(numbered(f"{path.with_suffix('')}.yours", path.suffix))
+
+
+def _say_where(path: Path, kept: Path) -> Path:
+    logger.warning("%s is not as rlapp wrote it, so it is kept as %s.", path, kept.name)
+    return kept
 
 
 def _remove(path: Path) -> None:

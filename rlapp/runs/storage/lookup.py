@@ -15,6 +15,7 @@ from rlapp.runs.storage.checkpoints import (
     surviving_path,
 )
 from rlapp.runs.storage.manifest import MANIFEST, DamagedCheckpointError
+from rlapp.system import paths
 
 CONFIG = "config.toml"
 CHECKPOINTS = "checkpoints"
@@ -30,7 +31,7 @@ def find_checkpoint(path: str | Path, last: bool = False, *, verify: bool = Fals
     The weights are read at once, so a live run may prune the folder afterwards. With `verify`,
     the training state's checksum is checked too.
     """
-    path = Path(path).expanduser()
+    path = paths.expanded(path)
     folder = path if path.name == CHECKPOINTS else path / CHECKPOINTS
     with files.as_usage_error(f"Cannot open {path}"):
         for attempts_left in reversed(range(_READ_ATTEMPTS)):
@@ -48,12 +49,12 @@ def find_checkpoint(path: str | Path, last: bool = False, *, verify: bool = Fals
 def _choose(path: Path, folder: Path, last: bool) -> Checkpoint:
     if not path.is_dir() or any((path / name).exists() for name in (MANIFEST, WEIGHTS, TRAINING)):
         return open_checkpoint(path)
-    paths = step_paths(folder)
-    if not paths:
+    steps = step_paths(folder)
+    if not steps:
         if (path / CONFIG).exists():
             raise UsageError(
                 f"The run {path} has no checkpoint yet. Wait for its first, or continue it with "
-                f"`rlapp train --resume {path}`."
+                f"`rlapp train --resume {paths.quoted(path)}`."
             )
         runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
         mend = f"Give one run, such as {runs[-1]}." if runs else "Give the folder of a run."
@@ -66,7 +67,7 @@ def _choose(path: Path, folder: Path, last: bool) -> Checkpoint:
             for error in errors:
                 logger.warning("Passing over %s: %s.", error.folder, error.fault)
             return best
-    return open_checkpoint(paths[-1])
+    return open_checkpoint(steps[-1])
 
 
 def step_paths(folder: Path) -> list[Path]:

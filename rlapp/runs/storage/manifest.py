@@ -14,7 +14,7 @@ import numpy as np
 from rlapp.errors import CheckpointError
 from rlapp.runs.storage.files import reason
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 MOST_BYTES = 16 * 2**20
 MOST_DEPTH = 100
@@ -56,6 +56,7 @@ def reading(file: Path) -> Iterator[None]:
 def encode_manifest(fields: dict[str, Any]) -> bytes:
     """Raises ValueError or TypeError for fields that could not be read back."""
     manifest = _to_json({"format": _FORMAT, "format_version": FORMAT_VERSION, **fields}, 0)
+    manifest.pop(_CHECKSUM, None)
     manifest[_CHECKSUM] = _checksum(manifest)
     # One line a field: readable, and indentation does not swell long lists of bounds.
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in manifest.items())

@@ -30,8 +30,7 @@ class MetricsLog:
             if resume_step is not None:
                 events.drop_events_after(self._run_dir, resume_step)
                 if path.exists():
-                    kept = (line for line, row in _rows(path) if row["step"] <= resume_step)
-                    files.replace_file(path, b"".join(line + b"\n" for line in kept))
+                    _drop_rows_after(path, resume_step)
             # Unbuffered, so that closing has nothing left to fail on when the disk is full.
             self._rows = opened.enter_context(path.open("ab", buffering=0))
             events_path = events.next_events_path(self._run_dir)
@@ -83,6 +82,14 @@ def read_metrics(run_dir: str | Path) -> list[dict[str, Any]]:
         raise UsageError(
             f"Cannot read {path}: {files.reason(error)}. Give the folder of a run."
         ) from None
+
+
+def _drop_rows_after(path: Path, step: int) -> None:
+    rows, content = list(_rows(path)), path.read_bytes()
+    kept = b"".join(line + b"\n" for line, row in rows if row["step"] <= step)
+    whole_lines = sum(bool(line.strip(b"\0\r ")) for line in content.split(b"\n")[:-1])
+    if kept != content:
+        files.replace_file(path, kept, keep_copy=whole_lines > len(rows))
 
 
 def _rows(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:

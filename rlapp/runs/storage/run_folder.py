@@ -1,9 +1,9 @@
 """A run's folder: its lock, its config, and which checkpoints it keeps."""
 
-import itertools
 import logging
 import os
 import time
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,15 +11,17 @@ from pathlib import Path
 from typing import Self
 
 import psutil
+import tomli_w
 from filelock import FileLock, Timeout
 
-from rlapp.configs.loader import read_config, to_toml
+from rlapp.configs.loader import differences, read_config, to_toml
 from rlapp.configs.schema import Config
 from rlapp.errors import CheckpointError, RlappError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.storage.checkpoints import (
     Checkpoint,
     Snapshot,
+    clear_unfinished,
     finish_replacement,
     weights_sha256,
     write_checkpoint,
@@ -27,6 +29,7 @@ from rlapp.runs.storage.checkpoints import (
 from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, best_of, open_all, step_paths
 from rlapp.runs.storage.manifest import MANIFEST, DamagedCheckpointError
 from rlapp.runs.storage.named_code import refuse_unsafe_names
+from rlapp.system.paths import quoted
 
 _LOCK = ".lock"
 
@@ -38,6 +41,8 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        if (path / _LOCK).is_file() and not _is_lock(path / _LOCK):
+            files.set_aside(path / _LOCK)  # Locking a file empties it.
         self._lock = FileLock(path / _LOCK, blocking=False, thread_local=False)
         try:
             self._lock.acquire()
@@ -59,7 +64,7 @@ class RunFolder:
         with files.as_usage_error(f"Cannot create the run folder {path or 'under runs/'}"):
             path = _new_default_folder(config) if path is None else Path(path)
             path.mkdir(parents=True, exist_ok=True)
-            if not (path / _LOCK).exists():
+            if not _is_lock(path / _LOCK):
                 _require_empty(path)  # Before the lock's file is put among someone's own.
             folder = cls(path)
             with folder._closed_on_failure():
@@ -73,7 +78,7 @@ class RunFolder:
     def require_unused(path: Path) -> None:
         """Refuses early what `create` would refuse. Changes nothing."""
         with files.as_usage_error(f"Cannot create the run folder {path}"):
-            if (path / _LOCK).exists():
+            if _is_lock(path / _LOCK):
                 RunFolder(path).close()
             if path.exists():
                 _require_empty(path)
@@ -83,14 +88,14 @@ class RunFolder:
         """Takes over an earlier run, and tidies what its end left half done."""
         path = Path(path)
         with files.as_usage_error(f"Cannot open the run folder {path}"):
-            if not (path / CONFIG).is_file():
+            if not _holds_a_run(path):
                 raise UsageError(_not_a_run(path))
             folder = cls(path)
             with folder._closed_on_failure():
                 for checkpoint in step_paths(folder._checkpoints):
                     finish_replacement(checkpoint)
                 files.clear_temporaries(path)
-                files.clear_temporaries(folder._checkpoints)
+                clear_unfinished(folder._checkpoints)
         return folder
 
     def __enter__(self) -> Self:
@@ -120,9 +125,14 @@ class RunFolder:
     def config(self) -> Config:
         return read_run_config(self.path)
 
-    def write_config(self, config: Config) -> None:
+    def write_config(self, config: Config, saved: Config | None = None) -> None:
+        """`saved` is the last checkpoint's. A comment or an edit that would be lost is kept."""
+        path, stored = self.path / CONFIG, self.config()
+        replaced = set(differences(stored, config))
         try:
-            files.replace_file(self.path / CONFIG, to_toml(config).encode())
+            is_edited = not _is_plain(path) or replaced & set(differences(stored, saved or stored))
+            if replaced or not is_edited:
+                files.replace_file(path, to_toml(config).encode(), keep_copy=bool(is_edited))
         except OSError as error:
             raise RlappError(
                 f"Cannot write {self.path / CONFIG}: {files.reason(error)}. "
@@ -146,7 +156,11 @@ class RunFolder:
 
     def best(self) -> Checkpoint | None:
         """The checkpoint with the best score, the later on a tie."""
-        return best_of(open_all(self._checkpoints)[0])
+        return best_of(self.checkpoints())
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Oldest first."""
+        return open_all(self._checkpoints)[0]
 
     def newest_intact(self) -> Checkpoint | None:
         """The checkpoint to resume from, fully verified. Newer, damaged ones are set aside."""
@@ -182,7 +196,8 @@ class RunFolder:
         for checkpoint in checkpoints[:-keep]:
             if checkpoint is not best and checkpoint.path != just_saved:
                 try:
-                    files.remove_folder(checkpoint.path)
+                    if checkpoint.is_as_written():
+                        files.remove_folder(checkpoint.path)
                 except OSError as error:
                     logger.warning("Cannot remove %s: %s.", checkpoint.path, files.reason(error))
 
@@ -201,7 +216,7 @@ def read_run_config(run_dir: Path) -> Config:
 
 
 def _set_aside(error: DamagedCheckpointError, intact: Checkpoint) -> None:
-    aside = next(path for path in _numbered(f"{error.folder}.damaged") if not path.exists())
+    aside = next(files.numbered(f"{error.folder}.damaged"))
     with files.as_usage_error(f"Cannot set the damaged checkpoint {error.folder} aside"):
         error.folder.rename(aside)
     logger.warning(
@@ -210,15 +225,10 @@ def _set_aside(error: DamagedCheckpointError, intact: Checkpoint) -> None:
     )
 
 
-def _numbered(stem: str) -> Iterator[Path]:
-    yield Path(stem)
-    yield from (Path(f"{stem}-{number}") for number in itertools.count(2))
-
-
 def _new_default_folder(config: Config) -> Path:
     env, agent = files.safe_name(config.env), files.safe_name(config.agent)
     Path("runs").mkdir(exist_ok=True)
-    candidates = _numbered(f"runs/{env}-{agent}-{time.strftime('%Y%m%d-%H%M%S')}")
+    candidates = files.numbered(f"runs/{env}-{agent}-{time.strftime('%Y%m%d-%H%M%S')}")
     while True:
         path = next(candidates)
         try:
@@ -228,12 +238,36 @@ def _new_default_folder(config: Config) -> Path:
         return path
 
 
+def _is_lock(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size
+
+
+def _is_plain(config: Path) -> bool:
+    """Whether it is laid out as rlapp writes it, and so has no comment."""
+    try:
+        text = config.read_text(encoding="utf-8")
+        return tomli_w.dumps(tomllib.loads(text)) == text
+    except ValueError:
+        return False
+
+
+def _holds_a_run(path: Path) -> bool:
+    """A config.toml alone may be the user's own. A run's says that it has every setting."""
+    if not (path / CONFIG).is_file():
+        return False
+    has_begun = step_paths(path / CHECKPOINTS) or _is_lock(path / _LOCK)
+    return bool(has_begun) or (path / CONFIG).read_bytes().startswith(b"preset = false")
+
+
 def _require_empty(path: Path) -> None:
-    names = (child.name for child in path.iterdir())
-    if any(name != _LOCK and not name.startswith(files.TEMPORARY_PREFIX) for name in names):
+    names = {child.name for child in path.iterdir()} - (
+        {_LOCK} if _is_lock(path / _LOCK) else set()
+    )
+    if any(not name.startswith(files.TEMPORARY_PREFIX) for name in names):
+        resume = f", or continue its run with `rlapp train --resume {quoted(path)}`"
         raise UsageError(
             f"The folder {path} is not empty, and a run never overwrites. Choose another "
-            f"--run-dir, or continue a run there with `rlapp train --resume {path}`."
+            f"--run-dir{resume * _holds_a_run(path)}."
         )
 
 
@@ -244,5 +278,10 @@ def _not_a_run(path: Path) -> str:
         return (
             f"{path} is a checkpoint. Give --resume its run folder, "
             "or start a new run from its weights with --init-from."
+        )
+    if (path / CONFIG).is_file():
+        return (
+            f"{path} is not a run folder: rlapp did not write its {CONFIG}. To start a run from "
+            f"that file, use `rlapp train {quoted(path / CONFIG)}`."
         )
     return f"{path} is not a run folder: it has no {CONFIG}. Give the folder of one run."

@@ -135,7 +135,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_never_starts_afresh(run):
 
 def test_a_newer_format_is_never_skipped(run):
     file = save_all(run, 2.0, 1.0)[-1] / "manifest.json"
-    file.write_text(file.read_text().replace('"format_version": 2', '"format_version": 3'))
+    file.write_text(file.read_text().replace('"format_version": 3', '"format_version": 4'))
     for attempt in (run.newest_intact, lambda: find_checkpoint(run.path)):
         with pytest.raises(CheckpointError, match="Upgrade"):
             attempt()
