@@ -19,6 +19,7 @@ from rlapp.configs.agent_settings import AgentSettings, Traits
 from rlapp.configs.documents import MAX_BYTES, TOO_LARGE, looks_like_file, read_document
 from rlapp.configs.keys import NONE, Table, flatten
 from rlapp.configs.layers import Layer, LayerReader, named_agent
+from rlapp.configs.normalizing import with_own_normalizers
 from rlapp.configs.schema import Config, section_of
 from rlapp.configs.validation import check_together
 from rlapp.errors import UsageError
@@ -70,7 +71,7 @@ def resolve(
     is_fitted = fitted.__code__ is not AgentSettings.defaults_for.__code__
     if traits and is_fitted and (found := traits(reader.merge(layers, agent))):
         layers.insert(1, reader.layer(f"The defaults of {agent}: ", fitted(found)))
-    config = _build(reader, layers, agent)
+    config = with_own_normalizers(_build(reader, layers, agent))
 
     if remark:
         logger.info(remark)

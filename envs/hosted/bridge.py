@@ -14,9 +14,13 @@ from rlapp.core.records import Tensors
 from rlapp.core.spaces import Arrays
 from rlapp.envs.hosted.changes import Change
 from rlapp.envs.hosted.layers import Reply, UnfitCallError
+from rlapp.envs.hosted.left_out import SEEN, Values, merged, values_in, why_not_left_out
 from rlapp.envs.hosted.pool_protocol import Pool
 from rlapp.envs.hosted.results import IDLE, LIFE_ENDED, RESTARTED, stacked_specs
 from rlapp.errors import EnvError, UsageError
+
+# In the snapshots of a run whose left-out parts must not change. Runs from before that rule go on.
+_WATCHES = "watches_left_out"
 
 
 class HostedEnv(Environment):
@@ -39,6 +43,8 @@ class HostedEnv(Environment):
         self._before_step = before_step
         self._afresh = np.zeros(pool.num_envs, bool)  # Started so, and the learner not yet told.
         self._fields = self.description.observation_fields
+        self._watches: bool | None = None  # Settled by the first save, restore or rollout.
+        self._left_out: Values | None = None
 
     def reset(self, key: tf.Tensor) -> Tensors:
         return {}
@@ -88,6 +94,8 @@ class HostedEnv(Environment):
         replies = self._call(call)
         change = Change.made_by(call, replies)
         self.pool.is_in_doubt = change is not None
+        if change:
+            self.pool.changes.require_room()
         yield [reply.result for reply in replies]
         if change:
             self.pool.is_in_doubt = False
@@ -95,6 +103,9 @@ class HostedEnv(Environment):
             self.pool.keep(change, at_start)
 
     def take_info(self, state: Tensors) -> InfoTotals:
+        self._watches = bool(self._watches)
+        if self._watches:
+            self._require_nothing_missed()
         return self.pool.take_info()
 
     def drop_episodes(self) -> None:
@@ -105,9 +116,13 @@ class HostedEnv(Environment):
         return afresh
 
     def snapshot(self) -> Arrays:
-        return self.pool.snapshot(rewind=self.failure is not None)
+        if self._watches is None:  # Only a new run is saved before anything else is done.
+            self._watches = True
+        watches = {_WATCHES: np.array(1, np.uint8)} if self._watches else {}
+        return self.pool.snapshot(rewind=self.failure is not None) | watches
 
     def restore(self, snapshot: Arrays) -> np.ndarray:
+        self._watches = _WATCHES in snapshot
         try:
             return np.array(self.pool.restore(snapshot))
         except EnvError as error:
@@ -118,6 +133,16 @@ class HostedEnv(Environment):
                 f"{error}\nA resumed run repeats what its callbacks did: {calls}. If that is the "
                 "cause, mend the environment, or start from these weights with `--init-from`."
             ) from error
+
+    def _require_nothing_missed(self) -> None:
+        with contextlib.suppress(EnvError):  # A worker that has died is found at its next step.
+            if self._left_out is None:
+                self._left_out = self.pool.ask(values_in)
+            if self._left_out:
+                replies = self.pool.call(EnvCall.of(SEEN, False, (), {}))
+                self._left_out = merged([self._left_out, *(reply.result for reply in replies)])
+        if cause := why_not_left_out(self.pool.recipe.name, self._left_out or {}):
+            raise UsageError(cause)
 
     def _call(self, call: EnvCall) -> list[Reply]:
         """If it fails, the next `take_back` makes all instances anew, as they were before it."""

@@ -11,9 +11,18 @@ from gymnasium import spaces
 from rlapp.core.spaces import MASK, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter, close_quietly
 from rlapp.envs.hosted.global_randomness import OwnRandomness
+from rlapp.envs.hosted.left_out import values_in
 from rlapp.envs.hosted.placement import plan_processes
-from rlapp.envs.hosted.probe import IGNORES_SEED, INSTANCES_DIFFER, opened, probe, repeats
+from rlapp.envs.hosted.probe import (
+    IGNORES_SEED,
+    INSTANCES_DIFFER,
+    opened,
+    probe,
+    repeats,
+    why_unfit,
+)
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.running_statistics import running_wrappers
 from rlapp.envs.hosted.view import time_limit_of, view_under
 from rlapp.envs.hosted.walk import Walk, Watcher, random_walk
 from rlapp.errors import EnvError, RlappError
@@ -47,7 +56,7 @@ def check_env(
     topic = "spaces"
     try:
         yield from _spaces(EnvDescription(env.observation_space, env.action_space))
-        for part in env.get_wrapper_attr("left_out") if env.has_wrapper_attr("left_out") else ():
+        for part in values_in(env):
             yield Finding(topic, "warning", f"{part} has no fixed size, and is left out.")
         topic = "steps"
         watcher = Watcher(env)
@@ -56,6 +65,9 @@ def check_env(
         yield Finding(
             topic, "ok", f"{len(walk.rewards):,} random steps, with no NaN, infinity or exception."
         )
+        if cause := why_unfit(env, recipe.name):
+            yield Finding("wrappers" if running_wrappers(env) else "observations", "fault", cause)
+            return
         yield from _observations(walk)
         if not view_under(env):  # Training does not step a view.
             yield _speed(watcher.seconds / len(walk.rewards), num_envs)

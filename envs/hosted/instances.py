@@ -160,11 +160,12 @@ class Instances:
         [pool] = self._pools
         pool.observe()  # Waits until its worker has started.
         self._is_lent = True
+        found = self.check(pool.recipe)
         is_as_made = not (pool.changes or pool.is_in_doubt)  # Evaluation sees no curriculum.
         if (
             isinstance(pool, EnvPool)
             and is_as_made
-            and not self.check(pool.recipe).instances_differ
+            and not (found.instances_differ or found.unfit)
             and (recipe, render_mode) == (pool.recipe, None)
         ):
             yield Slots(recipe, wanted, None, pool.lend, hosts=1, most=1)

@@ -1,7 +1,7 @@
 """Makes an `EnvCall` on one instance, on the layer under its wrappers that has the attribute."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ import gymnasium as gym
 
 from rlapp.core.env_call import CallError, EnvCall
 from rlapp.envs.hosted.adapter import FAILURES
-from rlapp.envs.hosted.contents import contents
+from rlapp.envs.hosted.contents import Effect, contents, effect
 from rlapp.envs.hosted.view import PureView
+from rlapp.envs.hosted.wrappers import layers_of
 from rlapp.errors import RlappError, UsageError, did_you_mean
 from rlapp.system.tracebacks import user_traceback
 
@@ -19,17 +20,20 @@ _MISSING = object()
 
 class Reply(NamedTuple):
     result: Any
-    changed: bool  # Whether a method was seen to change the instance.
+    effect: Effect = Effect()  # Of a method.
 
 
 class UnfitCallError(UsageError):
     """An instance has no use for a call, and was not touched."""
 
 
-def make_call(env: Any, name: str, call: EnvCall) -> list[Reply]:
-    """One reply, or one for each part of a vector of Gymnasium environments."""
+def make_call(env: Any, name: str, call: EnvCall, watch: bool = True) -> list[Reply]:
+    """One reply, or one for each part of a vector of Gymnasium environments.
+
+    Unless it is to `watch`, which is slow, no effect is seen.
+    """
     try:
-        return _reach(env, name, call)
+        return _reach(env, name, call, watch)
     except (UnfitCallError, CallError):
         raise
     except FAILURES as error:
@@ -51,34 +55,22 @@ def gather(calls: Iterable[Callable[[], list[Reply]]]) -> list[Reply]:
     return replies
 
 
-def _reach(env: Any, name: str, call: EnvCall) -> list[Reply]:
-    layers = list(_layers(env))
-    base = layers[-1] if layers else None
+def _reach(env: Any, name: str, call: EnvCall, watch: bool) -> list[Reply]:
+    layers = list(layers_of(env))
+    base, watched = layers[-1] if layers else None, layers if watch else []
     # Statically, as PettingZoo's wrappers pass on what is read, and keep what is set.
     holders = (x for x in layers if inspect.getattr_static(x, call.name, _MISSING) is not _MISSING)
     if (holder := next(holders, None)) is not None:
-        return [_apply(holder, layers, name, call)]
+        return [_apply(holder, watched, name, call)]
     if isinstance(base, gym.vector.SyncVectorEnv):
-        return gather(partial(make_call, part, name, call) for part in base.envs)
+        return gather(partial(make_call, part, name, call, watch) for part in base.envs)
     if isinstance(base, gym.vector.AsyncVectorEnv):
         # Asked first, as an exception ends one of its processes.
         if all(base.call("has_wrapper_attr", call.name)):
             return _apply_in_processes(base, call)
     elif base is not None and hasattr(base, call.name):  # From a `__getattr__`.
-        return [_apply(base, layers, name, call)]
+        return [_apply(base, watched, name, call)]
     raise UnfitCallError(f"{name} has no attribute `{call.name}`. {_hint(env, layers, call)}")
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    """From the outside in. rlapp's own views are passed through."""
-    while not isinstance(env, PureView):
-        if hasattr(type(env), "adapted_env"):
-            env = env.adapted_env
-            continue
-        yield env
-        if (base := getattr(env, "unwrapped", env)) is env:
-            return
-        env = vars(env).get("env", vars(env).get("aec_env", base))
 
 
 def _apply(holder: Any, layers: Sequence[Any], name: str, call: EnvCall) -> Reply:
@@ -87,15 +79,15 @@ def _apply(holder: Any, layers: Sequence[Any], name: str, call: EnvCall) -> Repl
         if inspect.isfunction(inspect.getattr_static(type(holder), call.name, None)):
             raise UnfitCallError(f"`{call.name}` is a method of {name}. Use `run.call_env`.")
         setattr(holder, call.name, args[0])
-        return Reply(None, changed=False)
+        return Reply(None)
     found = getattr(holder, call.name)
     if not callable(found):
         if args or kwargs:
             raise UnfitCallError(f"`{call.name}` of {name} is no method. Use `run.set_env_attr`.")
-        return Reply(found, changed=False)
-    before = contents(layers)
+        return Reply(found)
+    before, given = contents(layers), [*args, *kwargs.values()]
     result = found(*args, **kwargs)
-    return Reply(result, changed=contents(layers) != before)
+    return Reply(result, effect(before, contents(layers), given))
 
 
 def _apply_in_processes(vector: gym.vector.AsyncVectorEnv, call: EnvCall) -> list[Reply]:
@@ -103,9 +95,10 @@ def _apply_in_processes(vector: gym.vector.AsyncVectorEnv, call: EnvCall) -> lis
     args, kwargs = call.arguments()
     if call.assigns:
         vector.set_attr(call.name, args * vector.num_envs)
-        return [Reply(None, changed=False)] * vector.num_envs
+        return [Reply(None)] * vector.num_envs
     results = vector.call(call.name, *args, **kwargs)
-    return [Reply(result, result is None and not (args or kwargs)) for result in results]
+    adds_up = not (args or kwargs) and any(result is None for result in results)
+    return [Reply(result, Effect(int(adds_up), 0, adds_up)) for result in results]
 
 
 def _hint(env: Any, layers: Sequence[Any], call: EnvCall) -> str:

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rlapp.core.spaces import MASK, Arrays, EnvDescription
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.envs.hosted.faults import ContractError, briefly
 from rlapp.envs.hosted.global_randomness import unseeded_generators
+from rlapp.envs.hosted.left_out import values_in, why_not_left_out
 from rlapp.envs.hosted.observations import digest
 from rlapp.envs.hosted.random_actions import random_action
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.hosted.running_statistics import running_wrappers, why_not_normalized
 from rlapp.envs.hosted.view import PureView, declared_description, time_limit_of, view_under
 from rlapp.errors import EnvError, RlappError, UsageError
 
@@ -54,6 +57,7 @@ class Probe:
     trains_as: str | None = None  # These two are those of its `View`, if it has one.
     rows: int = 1
     instances_differ: bool = False  # Whether two give other episodes for one seed and actions.
+    unfit: str | None = None  # Why no new run may train on it, though a stored one goes on.
 
 
 def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
@@ -84,15 +88,24 @@ def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
             0.0 if is_pure else statistics.median(seconds),  # Workers would each compile it again.
             repeatable,
             "rgb_array" in env.metadata.get("render_modes", ()),
-            tuple(env.get_wrapper_attr("left_out")) if env.has_wrapper_attr("left_out") else (),
+            tuple(values_in(env)),
             time_limit_of(env),
-            *((view.trains_as, view.rows) if view else ()),
+            view.trains_as if view else None,
+            view.rows if view else 1,
+            unfit=why_unfit(env, recipe.name),
         )
     finally:
         adapter.close(warn=False)
     if compared and _another_differs(recipe, found.description, compared, start):
         return replace(found, instances_differ=True)
     return found
+
+
+def why_unfit(env: gym.Env, name: str) -> str | None:
+    """For an instance that has been played."""
+    if names := running_wrappers(env):
+        return why_not_normalized(name, names)
+    return why_not_left_out(name, values_in(env))
 
 
 @contextlib.contextmanager

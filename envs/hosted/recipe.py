@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -27,9 +27,11 @@ from rlapp.envs.hosted.foreign import (
 )
 from rlapp.envs.hosted.frame_stack import FrameStack
 from rlapp.envs.hosted.ids import AEC_ENV, PARALLEL_ENV, find_spec, install_hint
+from rlapp.envs.hosted.left_out import watch_batch, with_fixed_size_keys
 from rlapp.envs.hosted.not_made import why_not_made
+from rlapp.envs.hosted.running_statistics import running_wrappers, unscale_rewards, warn_of_scores
 from rlapp.envs.hosted.view import NO_TIME_LIMIT, ViewOptions, view_under
-from rlapp.envs.hosted.wrappers import WeightedReward, with_fixed_size_keys
+from rlapp.envs.hosted.wrappers import WeightedReward
 from rlapp.errors import RlappError, UsageError, did_you_mean
 from rlapp.system.extras import missing_extra
 from rlapp.system.tracebacks import user_traceback
@@ -55,6 +57,8 @@ class EnvRecipe:
     # wins over them.
     inherited_kwargs: Mapping[str, Any] = field(default_factory=dict)
     reset_options: Mapping[str, Any] = field(default_factory=dict)
+    # Why a `NormalizeReward` in it is switched off. If it is not, training relies on it.
+    unscaled_for: Literal["scores", "training", None] = field(default="training", compare=False)
 
     @classmethod
     def from_config(
@@ -66,6 +70,7 @@ class EnvRecipe:
                 "pass the factory in Python, or `--env module:Id-v0` to `rlapp eval`."
             )
         wrappers = tuple((wrapper.name, wrapper.kwargs) for wrapper in config.wrappers)
+        relies = not config.normalize.rewards or "NormalizeReward" in dict(wrappers)
         return cls(
             config.env,
             config.env_kwargs,
@@ -74,6 +79,7 @@ class EnvRecipe:
             factory,
             config.reward_weights,
             reset_options=config.reset_options,
+            unscaled_for=None if relies else "training",
         )
 
     @classmethod
@@ -84,6 +90,15 @@ class EnvRecipe:
         env_kwargs: Mapping[str, Any],
     ) -> "EnvRecipe":
         """The run's environment, or `env` in its place, with `env_kwargs` on top."""
+        return dataclasses.replace(cls._in_place(config, env, env_kwargs), unscaled_for="scores")
+
+    @classmethod
+    def _in_place(
+        cls,
+        config: "Config",
+        env: str | Callable[..., gym.Env] | None,
+        env_kwargs: Mapping[str, Any],
+    ) -> "EnvRecipe":
         from rlapp.configs.catalog import preset_named  # As `Config` above.
 
         options = config.reset_options | config.eval.reset_options
@@ -158,6 +173,10 @@ class EnvRecipe:
             atari.skip_rom_reloads(env)
             for wrapper, (name, kwargs) in zip(wrappers, self.wrappers, strict=True):
                 env = self._wrap(env, wrapper, name, kwargs)
+            if self.unscaled_for:
+                unscale_rewards(env, is_for_scores=self.unscaled_for == "scores")
+            if self.unscaled_for == "scores" and (names := running_wrappers(env)):
+                warn_of_scores(self.name, names)
             env = WeightedReward(env, self.reward_weights) if self.reward_weights else env
             env = with_fixed_size_keys(env)
             return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
@@ -236,6 +255,8 @@ class EnvRecipe:
         options = ViewOptions(self.name, limit, render_mode, bool(self.wrappers), shared=shared)
         env, options = build(adapter, creator, own_copy(kwargs), options, num_envs)
         view = as_gymnasium(env, options)
+        if adapter_for(type(env)) in (VECTOR, PARALLEL):
+            watch_batch(env)
         limit = options.time_limit(None)
         if limit and isinstance(env, gym.vector.VectorEnv) and adapter != VECTOR:
             env.close()

@@ -256,10 +256,10 @@ class SerialEnvs:
 
     def _repeat(self, row: int, calls: Iterable[EnvCall]) -> None:
         adapter = self.adapters[row]
-        for call in calls:
-            with adapter.randomness:
+        with adapter.randomness:
+            for call in calls:
                 repeat_call(adapter.env, adapter.name, call, self._warned)
-            self._on_progress()
+                self._on_progress()
 
     def _fail(self, row: int, error: EnvError) -> None:
         self._faults.setdefault(row, error)

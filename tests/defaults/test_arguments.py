@@ -1,8 +1,10 @@
 """What an environment is given: the options of `reset`, and the arguments of its constructor."""
 
 import json
+import sys
 import tomllib
 
+import gymnasium as gym
 import pytest
 
 import rlapp
@@ -113,3 +115,13 @@ def test_a_run_says_that_instances_differ_and_trains(cli, project):
     trained = cli("train", *target, "--steps=64", "--json", **SMALL)
     assert trained.json["status"] == "completed"
     assert trained.said.count("constructor makes instances differ") == 1
+
+
+def test_a_run_may_have_the_name_of_its_module(cli, project):
+    (project / "bakery.py").write_text(
+        f'import gymnasium as gym\ngym.register("Bakery-v0", entry_point="{ENVS}:Wage")\n'
+    )
+    assert cli("train", "bakery:Bakery-v0", "--steps=64", "--run-dir=bakery", **SMALL).status == 0
+    del sys.modules["bakery"], gym.registry["Bakery-v0"]  # As for a new command.
+    assert cli("eval", "bakery", "--episodes=2", "--json").json["returns"] == [4, 4]
+    del gym.registry["Bakery-v0"]

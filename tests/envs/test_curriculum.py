@@ -131,25 +131,51 @@ def test_what_a_new_instance_is_given(tmp_path):
     with session(saved=saved, **settings) as own:
         assert own.call("level") == [13]
         assert own.call("weather") == [{"wind": 2, "rain": -2}]
-    assert log.read_text() == "dong2\n"
+    assert log.read_text() == "dong0\ndong1\ndong2\n"
 
 
-def test_the_record_does_not_grow(monkeypatch, caplog):
-    monkeypatch.setattr(changes, "MOST_REPEATS", 5)
-    monkeypatch.setattr(changes.logger, "handlers", [caplog.handler])
-    monkeypatch.setattr(changes.logger, "propagate", False)
+def test_the_record_of_setters_does_not_grow(monkeypatch):
+    monkeypatch.setattr(changes, "MOST_ALIKE", 5)
     with session(env_kwargs={"lengths": [4, 5]}, num_envs=1) as own:
-        sizes = []
+        counts = []
         for step in range(100, 300):
             own.set("anything", step)
             own.call("set_level", step)
-            own.call("harder")
+            own.call("tune", "wind", [step] * (3 + step % 2))
             own.call("show")
             own.play(1)
-            sizes.append(own.env.snapshot()["changes"].size)
-    assert max(sizes[100:]) == max(sizes[:20])
-    [warning] = caplog.messages
-    assert "`harder()` has changed the environment over 5 times" in warning
+            counts.append(len(own.env.pool.changes.standing()))
+    assert max(counts[100:]) == max(counts[:40])
+
+
+def test_more_calls_that_add_up_than_can_be_kept_are_refused_by_name(monkeypatch):
+    monkeypatch.setattr(changes, "MOST_ALIKE", 2)
+    monkeypatch.setattr(changes, "MOST_CALLS", 8)
+
+    def go_on(own):
+        for _ in range(20):
+            own.call("harder")
+            own.play(4)
+
+    with session(env_kwargs={"lengths": [4, 5]}, num_envs=1) as own:
+        with pytest.raises(UsageError, match="calls of `harder` add up"):
+            go_on(own)
+        assert own.call("level") == [1 + len(own.env.pool.changes.standing())]
+        assert own.call("level")[0] > 8
+
+
+def test_a_run_stored_before_left_out_parts_were_watched_goes_on():
+    errand = {"env": "tests.defaults.wrapped_envs:Errand", "env_kwargs": {"changes": "within"}}
+    with session(**errand) as own:
+        saved = own.env.snapshot()
+        own.play(4)
+        with pytest.raises(UsageError, match=r"observation\.board\.note"):
+            own.env.take_info({})
+    del saved["watches_left_out"]
+    with session(**errand, saved=saved) as own:
+        own.play(4)
+        own.env.take_info({})
+        assert "watches_left_out" not in own.env.snapshot()
 
 
 def test_an_episode_with_too_many_changes_starts_afresh_with_the_latest(monkeypatch):

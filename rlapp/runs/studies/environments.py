@@ -14,7 +14,7 @@ from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
 from rlapp.envs.hosted.ids import find_spec
 from rlapp.envs.hosted.instances import Instances
-from rlapp.errors import EnvError, RlappError
+from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.runs.training.fit import (
     agent_chooser,
     check_env,
@@ -67,6 +67,8 @@ def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
             traits=traits_finder(None, instances),
         )
         found = check_env(config, None, instances)
+        if found.unfit:
+            raise UsageError(found.unfit)
         config = with_whole_batches(config, None, found)
         check_fit(config, found.description)
     return config

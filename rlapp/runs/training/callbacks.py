@@ -66,7 +66,7 @@ class RunState:
         """Calls a method of every training instance, or reads an attribute. Returns each result.
 
         The arguments are plain data. After a resume or a restart, new instances are given the
-        latest call of each method that takes arguments, and calls that added up, as `harder()`.
+        calls again, in their order, but for those with no arguments that changed nothing.
         """
         return self._call(EnvCall.of(name, False, args, kwargs))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlapp.envs.hosted.instances import Instances
-from rlapp.errors import RlappError
+from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import prefer_fast_convolutions
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.storage.run_folder import RunFolder
@@ -99,6 +99,8 @@ def launch(request: Request) -> TrainResult:
         assert plan is not None
 
         found = check_env(plan.config, request.factory, instances)
+        if found.unfit and request.resume is None:
+            raise UsageError(found.unfit)
         plan.config = with_whole_batches(plan.config, request.factory, found)
         instances.follow(plan.config)
         check_fit(plan.config, found.description)
