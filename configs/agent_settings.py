@@ -61,7 +61,7 @@ class AgentSettings(Section):
     }
     # Its settings that decide what the weights mean, and so must match for `--init-from`.
     architecture: ClassVar[tuple[str, ...]] = ()
-    # Its settings that its first release lacked. At their defaults, they rename no study.
+    # Its settings that are no part, at their defaults, of the name of a format 1 or 2 study.
     added_later: ClassVar[tuple[str, ...]] = ()
 
     @classmethod

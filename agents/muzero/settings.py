@@ -70,7 +70,6 @@ class MuZeroSettings(SearchSettings):
     players = (1, 2)
     masks = True
     architecture = ("state_size", "value_support", "reward_support", "state", "chance_outcomes")
-    added_later = ("play_simulations", "state", "sampled_actions", "min_std", "chance_outcomes")
     defaults: ClassVar = {
         "steps": 50_000,
         "num_envs": 16,

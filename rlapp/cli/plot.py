@@ -5,19 +5,17 @@ from pathlib import Path
 
 import click
 
-from rlapp.cli.options import json_option
+from rlapp.cli.options import FILE, PATH, json_option
 from rlapp.cli.wrapping import fill
 
 
 @click.command("plot")
-@click.argument(
-    "folders", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
 @click.option(
     "--output",
     "-o",
     required=True,
-    type=click.Path(path_type=Path, dir_okay=False),
+    type=FILE,
     help="The figure to write: .png, .svg or .pdf.",
 )
 @click.option(

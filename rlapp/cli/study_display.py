@@ -22,6 +22,12 @@ jobs_option = click.option(
 )
 
 
+def metric_name(tag: str) -> str:
+    """How text names what a study compares. A key of `info` stays as it is."""
+    name = "return" if tag == "eval/mean_reward" else tag.removeprefix("eval/")
+    return name if "/" in name else name.replace("_", " ")
+
+
 class _Display:
     """A bar on a terminal. Elsewhere, plain lines as the runs end."""
 

@@ -1,7 +1,6 @@
 """`rlapp sweep`: seeds x agents x a grid of settings."""
 
 import math
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,10 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from rlapp.cli import options
-from rlapp.cli.study_display import jobs_option, study_display
+from rlapp.cli.study_display import jobs_option, metric_name, study_display
 from rlapp.cli.tables import figure, fits, format_table
 from rlapp.cli.wrapping import fill
 from rlapp.errors import RlappError, UsageError
+from rlapp.system import paths
 
 if TYPE_CHECKING:
     from rlapp.runs.studies.sweep import SweepResult, VariantScore
@@ -48,6 +48,7 @@ Columns = dict[str, list[str]]  # The cells under each heading.
 )
 @jobs_option
 @options.run_dir_option
+@options.trust_option
 @options.json_option
 def command(
     target: str,
@@ -60,6 +61,7 @@ def command(
     target_return: float | None,
     jobs: int | None,
     run_dir: Path | None,
+    trust: bool,
     as_json: bool,
 ) -> None:
     """Compare agents and settings over several seeds.
@@ -73,12 +75,12 @@ def command(
     if target_return is not None and not math.isfinite(target_return):
         raise UsageError(f"--target-return is {target_return}. Give a finite number.")
     overrides = options.collect_overrides(assignments, env_kwargs, steps=steps)
-    variants = plan_variants(target, agents, parse_grid(axes), overrides, target_return)
+    variants = plan_variants(target, agents, parse_grid(axes), overrides, target_return, trust)
     with study_display() as on_progress:
         result = run_sweep(variants, seeds, run_dir, jobs, on_progress)
 
     click.echo(result.to_json() if as_json else _table(result))
-    folder = shlex.quote(result.run_dir)
+    folder = paths.quoted(result.run_dir)
     click.echo(
         "\nThe table is also in sweep.csv and sweep.json, in the sweep's folder. Next:\n"
         f"  rlapp plot {folder} -o curves.png\n  tensorboard --logdir {folder}",
@@ -87,7 +89,7 @@ def command(
     runs = [run for row in result.results for run in row.runs]
     if failed := [f"\n  {run.run_dir}: {run.error}" for run in runs if run.error]:
         raise RlappError(
-            f"{len(failed)} of {len(runs)} runs failed, and are left out of the scores. Read "
+            f"{len(failed)} of {len(runs)} runs failed, and count as the worst. Read "
             f"their train.log; the same command tries them again.{''.join(failed[:10])}"
         )
 
@@ -115,7 +117,8 @@ def _by_row(columns: Columns) -> list[Sequence[str]]:
 
 
 def _scores(rows: list["VariantScore"]) -> Columns:
-    metric = rows[0].metric.removeprefix("eval/") if "/info" in rows[0].metric else "RETURN"
+    metric = metric_name(rows[0].metric)
+    metric = metric if "/" in metric else metric.upper()
     metric += " (LOWER IS BETTER)" * rows[0].minimize
     return {
         "RUNS": [f"{row.finished}/{len(row.runs)}" for row in rows],
@@ -137,7 +140,7 @@ def _arrivals(rows: list["VariantScore"]) -> Columns:
     seconds = [row.seconds_to_target for row in rows]
     return {
         "TARGET": [figure(row.target_return) for row in rows],
-        "REACHED": [f"{row.reached}/{row.finished}" for row in rows],
+        "REACHED": [f"{row.reached}/{len(row.runs)}" for row in rows],
         "MEDIAN STEPS": [figure(row.steps_to_target) for row in rows],
         "SECONDS": ["-" if x is None else f"{x:.1f}" for x in seconds],
     }

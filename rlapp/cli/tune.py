@@ -2,17 +2,17 @@
 
 import importlib.util
 import logging
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from rlapp.cli import options
-from rlapp.cli.study_display import jobs_option, study_display
+from rlapp.cli.study_display import jobs_option, metric_name, study_display
 from rlapp.cli.tables import figure, format_table
 from rlapp.cli.wrapping import fill
 from rlapp.errors import UsageError
+from rlapp.system import paths
 from rlapp.system.extras import needs_extra
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ logger = logging.getLogger(__name__)
 )
 @jobs_option
 @options.run_dir_option
+@options.trust_option
 @options.json_option
 def command(
     target: str,
@@ -60,6 +61,7 @@ def command(
     storage: str | None,
     jobs: int | None,
     run_dir: Path | None,
+    trust: bool,
     as_json: bool,
 ) -> None:
     """Search for better settings, and write them as a config.
@@ -69,13 +71,17 @@ def command(
     """
     if importlib.util.find_spec("optuna") is None:
         raise UsageError(needs_extra("rlapp tune", "tune"))
+    from rlapp.runs.storage.trust import require_trusted_target
     from rlapp.runs.studies.environments import trainable_config
-    from rlapp.runs.studies.search_space import search_space
+    from rlapp.runs.studies.request import Request
+    from rlapp.runs.studies.search_space import require_trusted_choices, search_space
     from rlapp.runs.studies.tuning import tune
 
     overrides = options.collect_overrides(assignments, env_kwargs, steps=steps, agent=agent)
+    require_trusted_target(target, overrides, trust)
     config = trainable_config(target, overrides)
     space = search_space(target, config)
+    require_trusted_choices(target, config, space, trust)
     if searched := [key for key in overrides if key in space]:
         logger.warning(
             f"The search varies {', '.join(searched)}, so your value is only the one to beat. "
@@ -91,12 +97,13 @@ def command(
             folder=run_dir,
             size=jobs,
             on_progress=on_progress,
+            request=Request.of(target, overrides),
         )
 
     click.echo(result.to_json() if as_json else _summary(result))
     click.echo(
-        f"\nNext:\n  rlapp train {shlex.quote(result.config_path)}\n"
-        f"  tensorboard --logdir {shlex.quote(result.run_dir)}",
+        f"\nNext:\n  rlapp train {paths.quoted(result.config_path)}\n"
+        f"  tensorboard --logdir {paths.quoted(result.run_dir)}",
         err=True,
     )
 
@@ -113,6 +120,8 @@ def _summary(result: "TuneResult") -> str:
     verdict = f"The best is {rows[1][0]}:{changes}" if changes else "No trial beat the start."
     counts = f"{result.completed} completed, {result.pruned} pruned, {result.failed} failed"
     parts = [f"Trials: {counts}", format_table(rows)]
+    better = ", where lower is better" * result.minimize
+    parts.append(fill(f"A score is a run's weighted mean {metric_name(result.metric)}{better}."))
     if opponents := sorted({x.opponent for x in result.finalists if x.opponent}):
         parts.append(fill(f"Returns are of games against {' or '.join(opponents)}.", opponents))
     return "\n\n".join([*parts, verdict])

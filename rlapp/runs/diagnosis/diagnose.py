@@ -9,6 +9,7 @@ from rlapp.runs.diagnosis.history import History, read_history
 from rlapp.runs.diagnosis.report import Diagnosis, Finding
 from rlapp.runs.diagnosis.trends import against_random
 from rlapp.runs.storage.metrics import METRICS
+from rlapp.system.paths import quoted
 
 
 def diagnose(run: str | Path) -> Diagnosis:
@@ -66,7 +67,6 @@ def _notes(run: History) -> list[str]:
     if run.is_old:
         notes.append("An earlier release began this run, and logged too little for some checks.")
     if against_random(run) is None:
-        notes.append(
-            "The run holds no measure of random play. `rlapp eval RUN --against random` takes one."
-        )
+        command = f"rlapp eval {quoted(run.folder)} --against random"
+        notes.append(f"The run holds no measure of random play. `{command}` takes one.")
     return notes

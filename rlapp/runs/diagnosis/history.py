@@ -14,6 +14,7 @@ from rlapp.runs.storage import files
 from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, open_all
 from rlapp.runs.storage.manifest import MANIFEST
 from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.system import paths
 
 Rows = Sequence[dict[str, float]]
 RETURN = "rollout/ep_rew_mean"
@@ -84,7 +85,7 @@ class History:
 
 def read_history(path: str | Path) -> History:
     with files.as_usage_error(f"Cannot open {path}"):
-        folder = _run_folder(Path(path).expanduser())
+        folder = _run_folder(paths.expanded(path))
         config = read_config(folder / CONFIG, import_agent=False)
         # The checkpoints come first, so that the log of a live run is never behind them.
         checkpoints, _ = open_all(folder / CHECKPOINTS)
@@ -120,5 +121,7 @@ def _run_folder(path: Path) -> Path:
             f"{path} is a checkpoint outside its run, and holds no logs. Give the run's folder."
         )
     runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
-    mend = f"Give one run, such as {runs[-1]}." if runs else "Give the folder of a run."
+    mend = (
+        f"Give one run, such as {paths.quoted(runs[-1])}." if runs else "Give the folder of a run."
+    )
     raise UsageError(f"{path} is not a run folder. {mend}")

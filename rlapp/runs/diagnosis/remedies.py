@@ -5,7 +5,6 @@ An agent's settings are known by their usual names, so a user's agent gets the s
 
 import json
 import shlex
-from pathlib import Path
 from typing import Any
 
 from rlapp.configs.agent_settings import AgentSettings, Range
@@ -13,6 +12,7 @@ from rlapp.configs.schema import NetworkSettings
 from rlapp.envs.hosted.recipe import FACTORY_ENV
 from rlapp.runs.diagnosis.history import History
 from rlapp.runs.storage.lookup import CONFIG
+from rlapp.system.paths import quoted
 
 Changes = dict[str, Any]
 _USUAL_LOG_STD = NetworkSettings().log_std
@@ -45,10 +45,6 @@ def check_env(run: History, or_else: Changes) -> str:
     if _needs_python(run):
         return train_again(run, or_else)
     return f"rlapp check-env {quoted(run.folder / CONFIG)}"
-
-
-def quoted(path: Path) -> str:
-    return shlex.quote("./" * str(path).startswith("-") + str(path))
 
 
 def learning_rates(run: History) -> dict[str, float]:

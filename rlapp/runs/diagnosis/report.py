@@ -44,8 +44,12 @@ class Diagnosis:
 
 
 def _paragraph(text: str, indent: str = "") -> str:
-    lines = textwrap.wrap(text, _WIDTH - len(indent), break_on_hyphens=False)
-    return "\n".join(indent + _printable(line) for line in lines)
+    """A command in backticks stays on one line, so that it can be pasted."""
+    glued = re.sub("`.*`", lambda command: command[0].replace(" ", "\0"), text)
+    lines = textwrap.wrap(
+        glued, _WIDTH - len(indent), break_on_hyphens=False, break_long_words=False
+    )
+    return "\n".join(indent + _printable(line.replace("\0", " ")) for line in lines)
 
 
 def _command_lines(command: str, indent: str) -> str:

@@ -12,6 +12,9 @@ from rlapp.runs.diagnosis.history import RETURN, History
 from rlapp.runs.evaluation.report import AGAINST
 
 _EVAL_RETURN = "eval/mean_reward"
+_SPREAD = "eval/std_reward"
+_METRIC = "eval/metric"
+_SAMPLES = "eval/stochastic"
 _LEAST_GAMES = 20
 
 
@@ -57,13 +60,22 @@ def score_curve(run: History) -> Curve:
     # A sparser network is expected to lose something.
     since = pruning.end * run.config.steps if pruning.sparsity else 0
     rows = [row for row in run.rows if _EVAL_RETURN in row and row["step"] >= since]
+    # Greedy play and sampling are two policies, and only the one that is kept counts.
+    rows = [row for row in rows if row.get(_SAMPLES, 0) == rows[-1].get(_SAMPLES, 0)]
     count, sign = max(settings.episodes, 1), -1 if settings.minimize else 1
     tag = f"eval/{settings.metric}"
     if run.is_self_play and not settings.metric.startswith("info"):
         # `eval/score` adds up its leads, and so its luck.
         rates = [(row["step"], fmean(found)) for row in rows if (found := _win_rates(row))]
         return Curve("win rate against fixed opponents", [_rate(*x, count) for x in rates])
-    if settings.metric.endswith("_return"):  # Of these, only the mean is logged.
+    is_logged = settings.metric != "mean_return" and all(_METRIC in row for row in rows)
+    if settings.metric.endswith("_return") and is_logged:
+        # The median of a normal sample varies about this much more than its mean. The least of a
+        # few varies by over half of their spread.
+        scale = 1.25 / math.sqrt(count) if settings.metric == "median_return" else 0.6
+        points = [Point(int(x["step"]), x[_METRIC], scale * x.get(_SPREAD, 0.0)) for x in rows]
+        return Curve(settings.metric.replace("_", " "), points, sign)
+    if settings.metric.endswith("_return"):  # Of these, a release logged only the mean.
         start = _random_returns(run)
         is_comparable = start and sign > 0 and _evaluates_on_its_own_task(run)
         points = [_evaluation(row, count) for row in rows]
@@ -161,16 +173,17 @@ def _latest_returns(run: History) -> Returns:
 def _old_returns(run: History, row: dict[str, float]) -> Returns:
     """The mean of the last 100 episodes, with the spread of the evaluations."""
     episodes = min(100, max(1, row["step"] // max(row.get("rollout/ep_len_mean", 1), 1)))
-    return Returns(episodes, row[RETURN], min(run.values("eval/std_reward"), default=0.0))
+    return Returns(episodes, row[RETURN], min(run.values(_SPREAD), default=0.0))
 
 
 def _evaluates_on_its_own_task(run: History) -> bool:
     settings = run.config.eval
-    return not (settings.env or settings.env_kwargs or settings.max_episode_steps)
+    own = (settings.env, settings.env_kwargs, settings.reset_options, settings.max_episode_steps)
+    return not any(own)
 
 
 def _evaluation(row: dict[str, float], count: int) -> Point:
-    error = row.get("eval/std_reward", 0.0) / math.sqrt(count)
+    error = row.get(_SPREAD, 0.0) / math.sqrt(count)
     return Point(int(row["step"]), row[_EVAL_RETURN], error)
 
 

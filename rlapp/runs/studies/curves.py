@@ -17,10 +17,13 @@ from rlapp.configs.keys import flatten
 from rlapp.configs.loader import read_config
 from rlapp.errors import UsageError
 from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
-from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.runs.storage.metrics import METRICS
+from rlapp.runs.studies.code_versions import fingerprints, merged
 from rlapp.runs.studies.estimates import bootstrap_interval, final_estimate, interquartile_mean
-from rlapp.runs.studies.jobs import GAME_TAGS, Job, objective
+from rlapp.runs.studies.jobs import GAME_TAGS, UNUSED, Job, objective
 from rlapp.runs.studies.names import describe
+from rlapp.runs.studies.own_files import NOTES
+from rlapp.system.sources import Fingerprint
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -47,7 +50,9 @@ class Run:
     settings: dict[str, Any]  # Dotted keys, without the seed.
     seed: int
     rows: list[dict[str, Any]]
-    final: dict[str, float]  # If a study has finished it: its score there, under that score's tag.
+    # If it has ended in a study: its score there, or None if it failed, under that score's tag.
+    final: dict[str, float | None]
+    sources: Fingerprint
 
     @property
     def opponent(self) -> str | None:
@@ -72,7 +77,8 @@ class SeedGroup:
 
     def final(self, metric: str) -> tuple[float | None, tuple[float, float] | None]:
         """The interquartile mean and its interval, as in a sweep's table."""
-        return final_estimate([run.final[metric] for run in self.runs if metric in run.final])
+        scores = [run.final[metric] for run in self.runs if metric in run.final]
+        return final_estimate(scores, self.runs[0].settings["eval.minimize"])
 
 
 @dataclass(frozen=True)
@@ -85,13 +91,13 @@ class Band:
 
 
 def find_runs(folders: Sequence[Path]) -> list[Run]:
-    """The runs in and under `folders` that have logged something."""
+    """The runs in and under `folders` that have logged something, or have failed in a study."""
     runs: dict[Path, Run] = {}
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"There is no folder {folder}. Give the folder of a run or a sweep.")
         found = list(_read_runs(folder))
-        if not found:
+        if not any(run.rows for run in found):
             raise UsageError(
                 f"{folder} has no metrics: no {METRICS} with rows in it or under it. Give the "
                 "folder of a run or a sweep, or wait for a run that is starting."
@@ -118,7 +124,8 @@ def group_runs(runs: Sequence[Run]) -> list[SeedGroup]:
     groups = [
         group
         for alike in _split(runs, lambda run: _identity(run, _INCIDENTAL))
-        for group in _without_repeated_seeds(alike)
+        for same_code in _split_by_code(alike)
+        for group in _without_repeated_seeds(same_code)
     ]
     labelled = []
     # An agent brings its own defaults, so only the differences within one agent are named.
@@ -179,22 +186,25 @@ def _is_finite(value: Any) -> bool:
 def _read_runs(top: Path) -> Iterator[Run]:
     for name, children, contents in os.walk(top):
         places = _places_in_table(Path(name, "sweep.json"))
-        children[:] = sorted(
-            set(children) - {CHECKPOINTS}, key=lambda x: (places.get(x, math.inf), x)
-        )
-        if METRICS not in contents:
+        used = (x for x in children if x != CHECKPOINTS and UNUSED not in x)
+        children[:] = sorted(used, key=lambda x: (places.get(x, math.inf), x))
+        if METRICS not in contents and not {CONFIG, NOTES} <= set(contents):
             continue
         folder = Path(name)
         try:
-            config, rows = read_config(folder / CONFIG, import_agent=False), read_metrics(folder)
+            job = Job(read_config(folder / CONFIG, import_agent=False), folder)
+            rows = job.metrics()
         except UsageError as error:
             logger.warning(f"Leaving out {folder}: {error}")
             continue
-        if rows:
-            settings = flatten(config.as_table())
-            score = Job(config, folder).final_score() if config.eval.episodes else None
-            final = {} if score is None else {objective(config).tag: score}
-            yield Run(folder, settings, settings.pop("seed"), rows, final)
+        has_ended = job.log_path.exists() and (job.result() or job.has_failed())
+        final: dict[str, float | None] = {}
+        if has_ended and job.config.eval.episodes:
+            final[objective(job.config).tag] = job.final_score()
+        if rows or final:
+            settings = flatten(job.config.as_table())
+            sources = merged(reversed(fingerprints(folder)))
+            yield Run(folder, settings, settings.pop("seed"), rows, final, sources)
 
 
 def _places_in_table(path: Path) -> dict[str, int]:
@@ -215,6 +225,31 @@ def _split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def _identity(run: Run, ignored: tuple[str, ...] = ()) -> Hashable:
     return frozenset(describe({k: v for k, v in run.settings.items() if not k.startswith(ignored)}))
+
+
+def _split_by_code(runs: list[Run]) -> list[list[Run]]:
+    """Runs of two versions of a file are no seeds of one experiment."""
+    groups: list[list[Run]] = []
+    differing: set[str] = set()
+    for run in runs:
+        for group in groups:
+            if not (names := set().union(*(_other_files(run, other) for other in group))):
+                group.append(run)
+                break
+            differing |= names
+        else:
+            groups.append([run])
+    if differing:
+        logger.info(f"Runs of other versions of {', '.join(sorted(differing))} are drawn apart.")
+    return groups
+
+
+def _other_files(first: Run, second: Run) -> set[str]:
+    """By their names alone, since runs may have been started from different folders."""
+    if first.sources == second.sources:
+        return set()
+    left, right = ({(Path(k).name, x) for k, x in run.sources.items()} for run in (first, second))
+    return {name for name, _ in left - right} & {name for name, _ in right - left}
 
 
 def _without_repeated_seeds(runs: list[Run]) -> list[list[Run]]:

@@ -15,6 +15,8 @@ from rlapp.configs.schema import Config
 from rlapp.envs.hosted.ids import find_spec
 from rlapp.envs.hosted.instances import Instances
 from rlapp.errors import EnvError, RlappError, UsageError
+from rlapp.runs.studies.releases import Release, releases
+from rlapp.runs.studies.request import Request
 from rlapp.runs.training.fit import (
     agent_chooser,
     check_env,
@@ -55,6 +57,24 @@ def as_trained(configs: Sequence[Config]) -> list[Config]:
                 found = check_env(config, None, instances)
                 settled[index] = with_whole_batches(config, None, found)
     return settled
+
+
+def as_released(
+    asked: Sequence[tuple[Request, Config]],
+) -> list[tuple[Release, list[Config]]]:
+    """For each release that took them all, its configs of requests that today give these."""
+    found: list[tuple[Release, list[Config]]] = [(release, []) for release in releases()]
+    with redirect_stdout(sys.stderr), Instances() as instances:
+        for request, today in asked:
+            traits, probe = traits_finder(None, instances)(today), None
+            with suppress(RlappError):
+                probe = check_env(today, None, instances)
+            players = probe.description.players if probe else 1
+            for release, configs in found:
+                if config := release.resolve(request, traits, players):
+                    with suppress(UsageError):
+                        configs.append(with_whole_batches(config, None, probe) if probe else config)
+    return [(release, configs) for release, configs in found if len(configs) == len(asked)]
 
 
 def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:

@@ -27,10 +27,21 @@ def bootstrap_interval(scores: ArrayLike) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def final_estimate(scores: Sequence[float]) -> tuple[float | None, tuple[float, float] | None]:
-    """What a sweep's table and its figure both show. One score has no interval."""
-    iqm = float(interquartile_mean(scores)) if scores else None
-    return iqm, bootstrap_interval(scores) if len(scores) > 1 else None
+def final_estimate(
+    scores: Sequence[float | None], minimize: bool = False
+) -> tuple[float | None, tuple[float, float] | None]:
+    """What a sweep's table and its figure both show. One score has no interval.
+
+    None is a run that failed, which is worse than any score. A figure that depends on one is None.
+    """
+    worst = math.inf if minimize else -math.inf
+    ranked = [worst if score is None else score for score in scores]
+    iqm = float(interquartile_mean(ranked)) if ranked else worst
+    if not math.isfinite(iqm):
+        return None, None
+    with np.errstate(invalid="ignore"):  # A percentile between two infinite means.
+        interval = bootstrap_interval(ranked)
+    return iqm, interval if len(ranked) > 1 and np.isfinite(interval).all() else None
 
 
 def show_figure(value: float | None) -> str:

@@ -34,6 +34,7 @@ from rlapp.runs.studies.curves import (
 from rlapp.runs.studies.estimates import show_figure
 from rlapp.runs.studies.fonts import fonts_for
 from rlapp.runs.studies.jobs import EVAL_RETURN
+from rlapp.system import paths
 
 logger = logging.getLogger(__name__)
 
@@ -79,13 +80,13 @@ def plot(
 
     Returns what that command prints with `--json`.
     """
-    output = Path(output)
+    output = paths.expanded(Path(output))
     kind = output.suffix.lower().lstrip(".")
     if kind not in _FORMATS:
         raise UsageError(f"Cannot tell the format of {output}. End it in .png, .svg or .pdf.")
     if x not in _X_AXES:
         raise UsageError(f"x is {x!r}. Choose steps or seconds.")
-    found = find_runs([Path(folder) for folder in _listed(runs)])
+    found = find_runs([paths.expanded(folder) for folder in _listed(runs)])
     if not found:
         raise UsageError("There is nothing to plot. Give the folder of a run or a sweep.")
     # What a study compared the runs by. Asking for other metrics alone leaves its panel out.
@@ -249,7 +250,7 @@ def _draw_finals(
     panel.locator_params(axis="x", nbins=6)
     panel.grid(visible=False, axis="y")
     name = _axis_name(metric, groups).replace("\n", " ")
-    panel.set_xlabel(f"{name}\nat the end of each finished run, as in the table")
+    panel.set_xlabel(f"{name}\nat the end of each run, as in the table")
 
 
 def _runs(counts: set[int]) -> str:

@@ -16,8 +16,11 @@ import psutil
 
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
+from rlapp.errors import RlappError
 from rlapp.runs.storage import files
-from rlapp.runs.studies.jobs import Job
+from rlapp.runs.storage.trust import remember
+from rlapp.runs.studies.code_versions import StudyCode, note_sources
+from rlapp.runs.studies.jobs import Job, has_trained
 from rlapp.system.processes import available_cores, start_detached
 
 logger = logging.getLogger(__name__)
@@ -25,6 +28,7 @@ logger = logging.getLogger(__name__)
 TRAINER = [sys.executable, "-P", "-m", "rlapp.runs.studies.trainer_process"]
 POLL_SECONDS = 0.25
 DIVERGED = "Training diverged. Try a lower learning rate, or recovery.rollbacks."
+_AGAIN = " Run the same command again to go on."
 _BYTES_PER_TRAINER = 2**30
 
 
@@ -70,8 +74,9 @@ class _Trainer:
 class Pool:
     """Leaving the `with` block stops the runs, each at a checkpoint that it can resume from."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, code: StudyCode) -> None:
         self._size = size
+        self._code = code
         self._trainers: dict[Job, _Trainer] = {}
         self._relayed: set[str] = set()
 
@@ -81,7 +86,8 @@ class Pool:
     def __exit__(self, *exception: object) -> None:
         try:
             if self._trainers:
-                logger.info("Saving the runs in progress. Run the same command again to go on.")
+                again = "" if isinstance(exception[1], RlappError) else _AGAIN
+                logger.info(f"Saving the runs in progress.{again}")
             for job in self._trainers:
                 self.stop(job)
             for trainer in self._trainers.values():
@@ -100,6 +106,7 @@ class Pool:
         return len(self._trainers) < self._size
 
     def start(self, job: Job) -> None:
+        self._code.require_unchanged()
         job.prepare()
         threads = str(job.config.threads)
         environment = {
@@ -149,10 +156,12 @@ class Pool:
             # The last line, for an environment's own library may print too.
             summary = trainer.output.read().strip().rpartition(b"\n")[2]
             status = _status(summary)
+            if has_trained(job.folder):
+                self._code.admit(job.folder)
             if status == "diverged":
                 job.error = DIVERGED
             elif status and trainer.process.returncode == 0:
-                files.replace_file(job.result_path, summary + b"\n")
+                job.write_result(summary + b"\n")
             else:
                 job.error = _cause(trainer.process.returncode, lines.strip().splitlines())
 
@@ -166,6 +175,7 @@ class Pool:
 def train_all(
     jobs: Sequence[Job],
     size: int,
+    code: StudyCode,
     stage: str,
     on_progress: OnProgress,
     on_end: Callable[[Job], None],
@@ -176,11 +186,15 @@ def train_all(
     """
     waiting = []
     for job in jobs:
+        job.check_folder()
+        remember(job.config)
         if job.result() is None:
             waiting.append(job)
         else:
+            code.admit(job.folder)
+            note_sources(job.folder)
             on_end(job)
-    with Pool(size) as pool:
+    with Pool(size, code) as pool:
         while True:
             while waiting and pool.has_room:
                 pool.start(waiting.pop(0))
@@ -191,11 +205,12 @@ def train_all(
                 return
             for job in pool.reap():
                 if job.error:
-                    warn_of_failure(job)
+                    report_failure(job)
                 on_end(job)
 
 
-def warn_of_failure(job: Job) -> None:
+def report_failure(job: Job) -> None:
+    job.note_failure()
     logger.warning(f"A run failed: {job.error}\n  See {job.log_path}")
 
 

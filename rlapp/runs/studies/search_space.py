@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlapp.agents import BUILT_IN
@@ -11,6 +13,9 @@ from rlapp.configs.keys import flatten, plain
 from rlapp.configs.loader import target_file, with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
+from rlapp.runs.storage.metrics import METRICS
+from rlapp.runs.storage.trust import function_names, require_trusted
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -19,25 +24,55 @@ _FORMS = "Give a list of choices, or a range such as { low = 1e-4, high = 1e-2, 
 
 
 SearchSpace = dict[str, Range | list[Any]]
+Tuning = Mapping[str, Range | list[Any]]  # As an agent declares it.
 
 
 def search_space(target: str, config: Config) -> SearchSpace:
     path = target_file(target)
     table = read_document(path).get("tune") if path else None
     if table is None:
-        return _fitted(agents_own_space(config), config)
+        return default_space(config)
     try:
         return _parse_space(table, config)
     except UsageError as error:
         raise UsageError(f"{path}, [tune]: {error}") from None
 
 
-def agents_own_space(config: Config) -> SearchSpace:
+def agents_own_space(config: Config, tuning: Tuning | None = None) -> SearchSpace:
     kind, section = type(config.agent_settings), section_of(config.agent)
     return {
         f"{section}.{key}" if key in kind.model_fields else key: values
-        for key, values in kind.tuning.items()
+        for key, values in (tuning or kind.tuning).items()
     }
+
+
+def default_space(config: Config, tuning: Tuning | None = None) -> SearchSpace:
+    return _fitted(agents_own_space(config, tuning), config)
+
+
+def space_table(space: SearchSpace) -> list[Any]:
+    """As JSON values, in its order."""
+    return [[key, x if isinstance(x, list) else asdict(x)] for key, x in space.items()]
+
+
+def stored_space(table: Any, today: SearchSpace) -> SearchSpace | None:
+    """Reads `space_table`. It may be a stranger's, so only its numbers may differ from today's."""
+    try:
+        space = {key: x if isinstance(x, list) else Range(**x) for key, x in table}
+    except (TypeError, ValueError):
+        return None
+    texts = (key for key, x in space.items() if isinstance(x, list) and '"' in json.dumps(x))
+    return space if all(space[key] == today.get(key) for key in texts) else None
+
+
+def require_trusted_choices(target: str, config: Config, space: SearchSpace, trust: bool) -> None:
+    """A `[tune]` table may name functions too, and that of a run's config may be a stranger's."""
+    path = target_file(target)
+    if not trust and path and path.name == CONFIG and _is_run(path.parent):
+        lists = ((key, values) for key, values in space.items() if isinstance(values, list))
+        choices = (with_overrides(config, {key: x}) for key, values in lists for x in values)
+        names = {name for choice in choices for name in function_names(choice)}
+        require_trusted(sorted(names - set(function_names(config))), path.parent)
 
 
 def suggest(trial: "Trial", space: SearchSpace) -> None:
@@ -61,6 +96,10 @@ def settings_of(params: Mapping[str, Any], space: SearchSpace) -> dict[str, Any]
         else:
             settings[key] = min(max(float(f"{params[key]:.4g}"), values.low), values.high)
     return settings
+
+
+def _is_run(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (CHECKPOINTS, METRICS))
 
 
 def _stored(choice: Any) -> Any:
@@ -102,6 +141,8 @@ def _parse_space(table: Any, config: Config) -> SearchSpace:
     for key, entry in entries.items():
         if key.lower() in {"env", "agent", "seed"}:
             raise UsageError(f"{key} cannot be tuned. Compare it with `rlapp sweep`.")
+        if key.lower().partition(".")[0] == "eval":
+            raise UsageError(f"{key} cannot be tuned, since every trial has to be scored alike.")
         if key.lower().partition(".")[0] in set(BUILT_IN) - {section_of(config.agent)}:
             continue
         if isinstance(entry, dict):

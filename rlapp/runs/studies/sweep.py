@@ -1,19 +1,15 @@
 """Trains every variant on several seeds, and summarises the scores."""
 
-import csv
-import io
 import json
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from rlapp.errors import UsageError
-from rlapp.runs.storage import files
 from rlapp.runs.studies.estimates import final_estimate, median_to_target
 from rlapp.runs.studies.hparams import HParamsTable
 from rlapp.runs.studies.jobs import (
@@ -24,8 +20,10 @@ from rlapp.runs.studies.jobs import (
     objective,
     seeded_jobs,
 )
-from rlapp.runs.studies.names import default_folder, identity_of, show_value
+from rlapp.runs.studies.own_files import file_lock
 from rlapp.runs.studies.pool import OnProgress, fitting_jobs, train_all
+from rlapp.runs.studies.sweep_files import write_table
+from rlapp.runs.studies.sweep_folder import choose_folder, take_folder
 from rlapp.runs.studies.variants import MAX_RUNS, Variant
 
 logger = logging.getLogger(__name__)
@@ -44,7 +42,7 @@ class RunScore:
 
 @dataclass(frozen=True)
 class VariantScore:
-    """A row of the table. Its figures are over the runs that finished."""
+    """A row of the table. A run that failed counts as the worst and the slowest."""
 
     agent: str
     settings: dict[str, Any]
@@ -73,21 +71,6 @@ class SweepResult:
     def to_json(self) -> str:
         return json.dumps(asdict(self), allow_nan=False)
 
-    def to_csv(self) -> str:
-        keys = list(dict.fromkeys(key for row in self.results for key in row.settings))
-        figures = ["target_return", "reached", "steps_to_target", "seconds_to_target"]
-        table = io.StringIO()
-        writer = csv.writer(table)
-        names = ["agent", *keys, "finished", "failed", "iqm", "ci95_low", "ci95_high", *figures]
-        writer.writerow(map(_inert_cell, names))
-        for row in self.results:
-            settings = [_inert_cell(row.settings.get(key, "")) for key in keys]
-            scores = [row.finished, row.failed, row.iqm, *(row.ci95 or (None, None))]
-            writer.writerow(
-                [_inert_cell(row.agent), *settings, *scores, *(getattr(row, x) for x in figures)]
-            )
-        return table.getvalue()
-
 
 def run_sweep(
     variants: Sequence[Variant],
@@ -99,14 +82,12 @@ def run_sweep(
     """Trains what `folder` still lacks, `size` runs at a time, and writes the table there."""
     if seeds * len(variants) > MAX_RUNS:
         raise UsageError(f"A sweep holds at most {MAX_RUNS:,} runs. Use fewer seeds or values.")
-    configs = [variant.config for variant in variants]
-    if len({objective(config) for config in configs}) > 1:
+    if len({objective(variant.config) for variant in variants}) > 1:
         raise UsageError(
             "A sweep compares its variants by one eval.metric. Give them all the same."
         )
-    folder = folder or default_folder(
-        "sweep", configs[0].env, "".join(sorted(map(identity_of, configs)))
-    )
+    folder, variants = choose_folder(variants, folder)
+    configs = [variant.config for variant in variants]
     jobs = [
         seeded_jobs(variant.config, seeds, folder / variant.folder_name) for variant in variants
     ]
@@ -115,9 +96,10 @@ def run_sweep(
 
     make_study_folder(folder)
     try:
-        with FileLock(folder / ".sweep.lock", blocking=False):
+        with file_lock(folder / ".sweep.lock", blocking=False):
             for job in queue:
                 job.check_folder()
+            code = take_folder(folder, variants)
             size = fitting_jobs(configs, size)
             missing = sum(job.result() is None for job in queue)
             logger.info(
@@ -125,13 +107,11 @@ def run_sweep(
             )
             table = HParamsTable((key for x in variants for key in x.settings), configs)
             train_all(
-                queue, size, "Sweep", on_progress, lambda job: table.add_run(job, job.final_score())
+                queue, size, code, "Sweep", on_progress, lambda x: table.add_run(x, x.final_score())
             )
             rows = [score_variant(x, runs) for x, runs in zip(variants, jobs, strict=True)]
             result = SweepResult(str(folder), rows)
-            with files.writing_in(folder):
-                files.replace_file(folder / "sweep.json", result.to_json().encode() + b"\n")
-                files.replace_file(folder / "sweep.csv", result.to_csv().encode())
+            write_table(folder, result.to_json())
     except Timeout:
         raise UsageError(
             f"{folder} is in use by another sweep. Wait for it, or choose another --run-dir."
@@ -142,9 +122,8 @@ def run_sweep(
 def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
     runs = [_score_run(job, variant.target_return) for job in jobs]
     finished = [run for run in runs if run.score is not None]
-    scores = [run.score for run in runs if run.score is not None]
     metric, minimize = objective(variant.config)
-    iqm, ci95 = final_estimate(scores)
+    iqm, ci95 = final_estimate([run.score for run in runs], minimize)
     games = [counts for job in jobs if (counts := job.final_games())]
     wins, draws, losses = map(sum, zip(*games, strict=True)) if games else (None, None, None)
     return VariantScore(
@@ -156,8 +135,8 @@ def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
         ci95=ci95,
         target_return=variant.target_return,
         reached=sum(run.steps_to_target is not None for run in finished),
-        steps_to_target=median_to_target([run.steps_to_target for run in finished]),
-        seconds_to_target=median_to_target([run.seconds_to_target for run in finished]),
+        steps_to_target=median_to_target([run.steps_to_target for run in runs]),
+        seconds_to_target=median_to_target([run.seconds_to_target for run in runs]),
         runs=runs,
         metric=metric,
         minimize=minimize,
@@ -181,14 +160,4 @@ def _score_run(job: Job, target_return: float | None) -> RunScore:
         seconds_to_target=arrival.get("seconds"),
         error=None if score is not None else missing_score(job),
         score=score,
-    )
-
-
-def _inert_cell(value: Any) -> Any:
-    """A spreadsheet runs text that starts as a formula does, unless an apostrophe leads."""
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return value
-    # Some locales split at semicolons or tabs, so what follows one may start a cell too.
-    return re.sub(
-        r"(^|[;\t\r\n])(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])", r"\1'", show_value(value)
     )

@@ -12,8 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from filelock import FileLock
-
+from rlapp.runs.studies.own_files import file_lock
 from rlapp.system.processes import take_stdin, when_closed
 
 _SECONDS_TO_SAVE = 120
@@ -31,7 +30,7 @@ def _stop_with_the_study() -> None:
 def main(run_dir: str) -> None:
     when_closed(take_stdin(), _stop_with_the_study)
     # A killed study's trainer may still be saving here: wait for it, where `train` would refuse.
-    with FileLock(Path(run_dir, ".study.lock")):
+    with file_lock(Path(run_dir, ".study.lock")):
         sys.argv = ["rlapp", "train", f"--resume={run_dir}", "--json"]
         runpy.run_module("rlapp", run_name="__main__")
 

@@ -16,14 +16,15 @@ from optuna.exceptions import ExperimentalWarning, UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
 from rlapp.configs.loader import with_overrides
-from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.studies.hparams import HParamsTable
 from rlapp.runs.studies.jobs import EVAL_RETURN, Job, missing_score, objective
 from rlapp.runs.studies.names import describe
-from rlapp.runs.studies.pool import DIVERGED, OnProgress, Pool, on_one_core, warn_of_failure
-from rlapp.runs.studies.search_space import SearchSpace, settings_of, suggest
+from rlapp.runs.studies.own_files import file_lock
+from rlapp.runs.studies.pool import DIVERGED, OnProgress, Pool, on_one_core, report_failure
+from rlapp.runs.studies.search_space import settings_of, suggest
+from rlapp.runs.studies.tune_folder import TRIALS_LOCK, OpenStudy
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +37,10 @@ _SILENT_SECONDS = 300
 def running_scores(
     evaluations: Sequence[Mapping[str, Any]], steps: int, ended: bool, tag: str = EVAL_RETURN
 ) -> list[float]:
-    """A run's score after each tenth of its steps: the mean return so far, tenth k weighing k.
+    """A run's score after each tenth of its steps: the mean of `tag` so far, tenth k weighing k.
 
-    Late returns count most, and of two runs that end alike the faster wins. A run that a stopping
-    rule ended keeps its last return.
+    Late values count most, and of two runs that end alike the faster wins. A run that a stopping
+    rule ended keeps its last value.
     """
     returns, evaluations = [], [row for row in evaluations if tag in row]
     for stage in range(1, _STAGES + 1):
@@ -48,6 +49,13 @@ def running_scores(
             returns.append((due[0] if due else evaluations[-1])[tag])
     weights = np.arange(1, len(returns) + 1)
     return (np.cumsum(weights * returns) / np.cumsum(weights)).tolist()
+
+
+def set_aside_if_unscored(job: Job) -> None:
+    """A score needs all the evaluations, and a release logged no median or least return."""
+    tag = objective(job.config).tag
+    if tag.endswith("_return") and any(tag not in row for row in job.evaluations()):
+        job.set_aside(f"it has not logged {job.config.eval.metric}")
 
 
 @dataclass
@@ -62,32 +70,31 @@ class _Claim:
 
 
 class TrialRunner:
-    def __init__(
-        self,
-        storage: optuna.storages.BaseStorage,
-        study: optuna.Study,
-        config: Config,
-        space: SearchSpace,
-        folder: Path,
-        table: HParamsTable,
-    ) -> None:
-        self._storage = storage
-        self._study = study
-        self._config = config
-        self._space = space
-        self._tag = objective(config).tag
-        self._folder = folder
+    def __init__(self, opened: OpenStudy, table: HParamsTable) -> None:
+        self._storage = opened.storage
+        self._study = opened.study
+        self._code = opened.code
+        self._config = opened.search.config
+        self._space = opened.search.space
+        self._tag = objective(self._config).tag
+        self._folder = opened.folder
         self._table = table
         self._claims: dict[Job, _Claim] = {}
-        study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=3)
+        self.last_failure: str | None = None
+        self._study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=3)
 
     def run(self, total: int, size: int, on_progress: OnProgress) -> None:
         """Returns once the study holds `total` trials, and none of them is still running."""
         try:
-            with Pool(size) as pool:
+            with Pool(size, self._code) as pool:
                 while True:
                     while pool.has_room and (job := self._next_job(total)):
-                        pool.start(job)
+                        set_aside_if_unscored(job)
+                        if job.result():
+                            self._code.admit(job.folder)
+                            self._finish(job)
+                        else:
+                            pool.start(job)
                     states = [trial.state for trial in self._study.get_trials(deepcopy=False)]
                     finished = sum(state.is_finished() for state in states)
                     failed = states.count(TrialState.FAIL)
@@ -104,7 +111,7 @@ class TrialRunner:
                 claim.lock.release()
 
     def _next_job(self, total: int) -> Job | None:
-        with FileLock(self._folder / ".trials.lock"):
+        with file_lock(self._folder / TRIALS_LOCK):
             while claim := self._adopt() or self._ask(total):
                 number = claim.trial.number
                 try:
@@ -118,6 +125,7 @@ class TrialRunner:
                 seed = {"seed": config.seed + FIRST_TRIAL_SEED + number}
                 job = Job(on_one_core(with_overrides(config, seed)), self._trial_folder(number))
                 self._claims[job] = claim
+                job.check_folder()
                 return job
         return None
 
@@ -140,6 +148,7 @@ class TrialRunner:
         trials = self._study.get_trials(deepcopy=False)
         if sum(trial.state != TrialState.WAITING for trial in trials) >= total:
             return None
+        self._code.require_unchanged()
         trial = self._study.ask()
         with files.writing_in(self._folder):
             self._trial_folder(trial.number).mkdir(parents=True, exist_ok=True)
@@ -164,6 +173,7 @@ class TrialRunner:
                 claim.trial.set_user_attr("heartbeat", claim.heartbeat)
             scores = running_scores(job.evaluations(), job.config.steps, ended=False, tag=self._tag)
             if not claim.pruned and claim.reported < len(scores) < _STAGES:
+                self._code.admit(job.folder)
                 self._report(claim, scores)
                 claim.pruned = claim.trial.should_prune()
         return claim.pruned
@@ -188,8 +198,8 @@ class TrialRunner:
             self._table.add_run(job, None, pruned=True)
             self._tell(claim, TrialState.PRUNED)
         else:
-            job.error = missing_score(job)
-            warn_of_failure(job)
+            job.error = self.last_failure = missing_score(job)
+            report_failure(job)
             self._table.add_run(job, None)
             self._tell(claim, TrialState.FAIL)
 
@@ -211,7 +221,7 @@ class TrialRunner:
         return self._folder / "trials" / f"trial-{number:03}"
 
     def _try_lock(self, number: int) -> FileLock | None:
-        lock = FileLock(self._folder / "trials" / f".{number}.lock", blocking=False)
+        lock = file_lock(self._folder / "trials" / f".{number}.lock", blocking=False)
         try:
             lock.acquire()
         except Timeout:

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rlapp.agents import BUILT_IN
@@ -14,9 +14,11 @@ from rlapp.configs.agent_lookup import agent_name
 from rlapp.configs.documents import parse_value
 from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
+from rlapp.runs.storage.trust import require_trusted_target
 from rlapp.runs.studies.environments import as_trained, default_agent, env_traits, reward_threshold
 from rlapp.runs.studies.names import describe, digest
 from rlapp.runs.studies.pool import on_one_core
+from rlapp.runs.studies.request import Request
 
 MAX_RUNS = 10_000
 
@@ -26,6 +28,7 @@ class Variant:
     config: Config
     settings: dict[str, Any]  # Its point of the grid.
     target_return: float | None
+    request: Request
 
     @property
     def folder_name(self) -> str:
@@ -33,6 +36,13 @@ class Variant:
         name = ",".join([self.config.agent, *describe(dict(sorted(self.settings.items())))])
         safe = re.sub(r"[^\w.,=+-]+", "_", name.lower(), flags=re.ASCII)[:100]
         return name if safe == name else f"{safe}-{digest(name)}"
+
+    def with_config(self, config: Config) -> "Variant":
+        """With other defaults. A target that came from a stopping rule follows that rule."""
+        target, stop = self.target_return, config.stop.target_return
+        if stop is not None and target == self.config.stop.target_return:
+            target = stop
+        return replace(self, config=config, target_return=target)
 
 
 def parse_grid(axes: Sequence[str]) -> dict[str, list[Any]]:
@@ -62,13 +72,16 @@ def plan_variants(
     grid: Mapping[str, Sequence[Any]],
     overrides: Mapping[str, Any],
     target_return: float | None = None,
+    trust: bool = False,
 ) -> list[Variant]:
     """Resolves and checks every variant. One agent's keys make no variants of another agent."""
     points = list(itertools.islice(itertools.product(*grid.values()), MAX_RUNS + 1))
     if len(points) > MAX_RUNS:
         raise UsageError(f"A sweep holds at most {MAX_RUNS:,} runs. Make the grid smaller.")
-    found: dict[str, tuple[Config, dict[str, Any]]] = {}
+    found: dict[str, tuple[Config, dict[str, Any], Request]] = {}
     stops: dict[str, list[float]] = {}
+    require_trusted_target(target, {**overrides, **dict(zip(grid, points[0], strict=True))}, trust)
+    are_named = bool(agents)
     with _each_message_once():
         if not agents:
             first = _for_agent(
@@ -86,22 +99,24 @@ def plan_variants(
             config = on_one_core(
                 loader.resolve(target, overrides=flags, traits=traits, other_agents=agents)
             )
-            found.setdefault(loader.to_toml(config), (config, settings))
+            given = {key: x for key, x in flags.items() if key != "agent" or are_named}
+            request = Request.of(target, given, agents)
+            found.setdefault(loader.to_toml(config), (config, settings, request))
             # --steps turns off the preset's stopping rule, but its return is still the goal.
             flags.pop("steps", None)
             stop = loader.resolve(target, overrides=flags, other_agents=agents).stop.target_return
             stops.setdefault(config.env, []).extend([] if stop is None else [stop])
 
     targets = {}
-    for config, _ in found.values():
+    for config, *_ in found.values():
         if config.env not in targets:
             # The lowest, because a run that stopped there had no chance to reach a higher one.
             goal = min(stops[config.env], default=reward_threshold(config))
             targets[config.env] = goal if target_return is None else target_return
-    configs, settings_of = zip(*found.values(), strict=True)
+    configs, settings_of, requests = zip(*found.values(), strict=True)
     with _each_message_once():
-        pairs = zip(as_trained(configs), settings_of, strict=True)
-    return [Variant(config, settings, targets[config.env]) for config, settings in pairs]
+        planned = zip(as_trained(configs), settings_of, requests, strict=True)
+    return [Variant(x, settings, targets[x.env], request) for x, settings, request in planned]
 
 
 def _section(key: str) -> str:

@@ -59,13 +59,14 @@ def test_failed_runs_are_reported_and_tried_again(rlapp):
     line = f"{SWEEP} --seeds 3 --env-kwarg fail_seed=0 --env-kwarg kill_seed=1 --run-dir s --json"
     result = rlapp(line, status=1)
     (row,) = json.loads(result.stdout)["results"]
-    assert (row["finished"], row["failed"], row["iqm"]) == (1, 2, 102)
+    assert (row["finished"], row["failed"], row["iqm"]) == (1, 2, None)
     assert row["runs"][0]["error"] == "the pole fell off"
     assert "signal 9" in row["runs"][1]["error"]
     assert "2 of 3 runs failed" in result.stderr
 
     Path("s/ppo/seed-0/mended").touch()
-    assert json.loads(rlapp(line, status=1).stdout)["results"][0]["iqm"] == 101
+    (row,) = json.loads(rlapp(line, status=1).stdout)["results"]
+    assert [run["score"] for run in row["runs"]] == [100, None, 102]
     assert starts("s") == {"seed-0": 2, "seed-1": 2, "seed-2": 1}
 
 
@@ -165,7 +166,8 @@ def test_a_games_table_has_the_results_against_each_opponent(rlapp):
     assert re.findall(r" (\w+) +20 +1 +4\n", table) == ["random", "perfect"]
     row = json.loads(Path("s/sweep.json").read_text())["results"][1]
     assert [row[key] for key in ("opponent", "wins", "draws", "losses")] == ["perfect", 20, 1, 4]
-    assert json.loads(rlapp("plot s -o a.svg --json").stdout)["metrics"] == ["eval/mean_reward"]
+    drawn = json.loads(rlapp("plot s -o a.svg --json").stdout)
+    assert drawn["metrics"] == ["eval/mean_reward", "eval/min_return"]  # The preset's eval.metric.
     assert "against random or perfect" in Path("a.svg").read_text()
 
 

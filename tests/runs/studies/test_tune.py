@@ -10,8 +10,10 @@ from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_settings import Range
 from rlapp.configs.loader import resolve, with_overrides
 from rlapp.errors import RlappError, UsageError
-from rlapp.runs.studies.names import digest, identity_of
-from rlapp.runs.studies.search_space import search_space, settings_of, suggest
+from rlapp.runs.studies.names import digest
+from rlapp.runs.studies.releases import releases
+from rlapp.runs.studies.request import Request
+from rlapp.runs.studies.search_space import default_space, search_space, settings_of, suggest
 from rlapp.runs.studies.trials import running_scores
 from rlapp.runs.studies.tuning import tune
 from tests.runs.studies.hparams_tab import read_tab
@@ -204,9 +206,13 @@ def test_a_bad_space_gets_its_cause(tmp_path, table, message):
     ("agent", "named"), [("ppo", "90dd7589"), ("reinforce", "9b950f0f"), ("muzero", "8fb49da1")]
 )
 def test_a_study_keeps_the_name_that_format_1_gave_it(agent, named):
-    config = resolve("Any-v0", overrides={"agent": agent})
-    assert digest(identity_of(config) + repr(search_space("Any-v0", config))) == named
-    assert identity_of(with_overrides(config, {"tf32": False})) != identity_of(config)
+    for release in releases():
+        config = release.resolve(Request.of("Any-v0", {"agent": agent}), None, players=1)
+        space = default_space(config, release.tuning(agent))
+        assert digest(release.identity(config) + repr(space)) == named
+    second, first = releases()
+    assert second.identity(with_overrides(config, {"tf32": False})) != second.identity(config)
+    assert first.resolve(Request.of("Any-v0", {"agent": agent, "tf32": False}), None, 1) is None
 
 
 def test_a_number_in_info_can_be_minimised(rlapp):
