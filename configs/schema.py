@@ -160,6 +160,10 @@ class EvalSettings(Section):
     """Steps between filmed episodes; 0 is only at the end. Unset, nothing is filmed."""
 
     @property
+    def is_mean_return(self) -> bool:
+        return self.metric == "mean_return" and not self.minimize
+
+    @property
     def adds_up(self) -> bool:
         """Whether the results of several matches make one score."""
         return self.metric in EVEN_MATCH and not self.minimize

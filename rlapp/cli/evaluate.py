@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from tqdm import tqdm
 
-from rlapp.cli.options import COUNT, env_kwarg_option, json_option
+from rlapp.cli.options import COUNT, PATH, env_kwarg_option, json_option, trust_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
     device_option,
@@ -18,6 +18,7 @@ from rlapp.cli.playback import (
     run_argument,
     seed_option,
     simulations_option,
+    stochastic_option,
 )
 from rlapp.cli.wrapping import beside, fill
 
@@ -53,7 +54,7 @@ _MOST_SEEDS_SHOWN = 5
 )
 @seed_option
 @episode_seed_option
-@click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the likeliest.")
+@stochastic_option
 @click.option(
     "--env", metavar="ID", help="Play another environment with the same spaces, or a baseline's."
 )
@@ -75,17 +76,18 @@ _MOST_SEEDS_SHOWN = 5
 @click.option("--render", is_flag=True, help="Show the episodes in a window.")
 @click.option(
     "--video",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="Film the episodes in an .mp4 or .gif file.",
 )
 @click.option(
     "--record",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DIR",
     help="Write the episodes in a new folder, as a Minari dataset.",
 )
 @device_option()
+@trust_option
 @json_option
 def command(
     path: Path | None,
@@ -95,7 +97,7 @@ def command(
     record: Path | None,
     episodes: int | None,
     seed: int,
-    stochastic: bool,
+    stochastic: bool | None,
     env: str | None,
     env_kwargs: tuple[str, ...],
     episode_seed: int | None,
@@ -105,6 +107,7 @@ def command(
     render: bool,
     video: Path | None,
     device: str,
+    trust: bool,
     as_json: bool,
 ) -> None:
     """Score a policy in its Gymnasium environment.
@@ -129,12 +132,14 @@ def command(
         if baseline is not None:
             if last or simulations is not None:
                 raise click.UsageError("--last and --simulations are for a run, not for --policy.")
-            policy = _open_baseline(baseline, path, env, arguments)
+            policy = _open_baseline(baseline, path, env, arguments, trust)
             name, age = policy.name, ""
         elif path and names_a_baseline(str(path)) and not path.exists():
             raise click.UsageError(f"There is no run {path}. For a baseline, give --policy {path}.")
         elif path:
-            policy = load(path, last=last, env=env, simulations=simulations, device=device)
+            policy = load(
+                path, last=last, env=env, simulations=simulations, device=device, trust=trust
+            )
             name, age = policy.config.agent, f" after {policy.steps:,} steps"
         else:
             raise click.UsageError("Give a RUN to score, or a baseline with --policy and --env.")
@@ -160,6 +165,8 @@ def command(
                 on_progress=show_progress,
                 against=against,
                 record=record,
+                simulations=simulations,
+                trust=trust,
             )
     for written in filter(None, (video, record)):
         click.echo(f"Wrote {written}", err=True)
@@ -180,14 +187,18 @@ def command(
 
 
 def _open_baseline(
-    name: str, run: Path | None, env: str | None, env_kwargs: dict[str, Any]
+    name: str, run: Path | None, env: str | None, env_kwargs: dict[str, Any], trust: bool
 ) -> "Baseline":
     from rlapp.runs.evaluation.baselines import Baseline
     from rlapp.runs.storage.lookup import find_checkpoint
+    from rlapp.runs.storage.trust import grant
 
     if run is None:
         return Baseline.on(name, env, env_kwargs)
-    return Baseline(name, find_checkpoint(run).config, env, env_kwargs)
+    checkpoint = find_checkpoint(run)
+    if trust:
+        grant(checkpoint.config)
+    return Baseline(name, checkpoint.config, env, env_kwargs, stored_in=checkpoint.path)
 
 
 def _show(lines: dict[str, str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from rlapp.cli.options import json_option
+from rlapp.cli.options import PATH, json_option, trust_option
 from rlapp.cli.playback import device_option, last_option, run_argument
 from rlapp.cli.wrapping import beside, fill
 
@@ -25,15 +25,24 @@ from rlapp.cli.wrapping import beside, fill
 @click.option(
     "--output",
     "-o",
-    type=click.Path(path_type=Path),
+    type=PATH,
     required=True,
     metavar="PATH",
     help="A new file, or a new folder for a SavedModel. PATH.json describes it.",
 )
+@click.option("--greedy", is_flag=True, help="Export it, though it does better by sampling.")
 @device_option(default="cpu")
+@trust_option
 @json_option
 def command(
-    path: Path, last: bool, format_name: str, output: Path, device: str, as_json: bool
+    path: Path,
+    last: bool,
+    format_name: str,
+    output: Path,
+    greedy: bool,
+    device: str,
+    trust: bool,
+    as_json: bool,
 ) -> None:
     """Write a policy as a SavedModel, ONNX or LiteRT model.
 
@@ -45,10 +54,13 @@ def command(
     from rlapp.runs.export.exporter import export
     from rlapp.runs.export.formats import FORMATS
     from rlapp.runs.storage.lookup import find_checkpoint
+    from rlapp.runs.storage.trust import grant
 
     checkpoint = find_checkpoint(path, last)
+    if trust:
+        grant(checkpoint.unchecked_config)
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
-        result = export(checkpoint, format_name, output, device)
+        result = export(checkpoint, format_name, output, device, greedy=greedy)
 
     config, agreement = checkpoint.config, result.agreement
     if as_json:

@@ -19,13 +19,18 @@ def command(path: Path, last: bool, as_json: bool) -> None:
 
     RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
     """
+    from rlapp.configs.loader import read_config
     from rlapp.core.stored_spaces import describe
     from rlapp.runs.storage.checkpoints import NETWORKS
-    from rlapp.runs.storage.lookup import find_checkpoint
+    from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, find_checkpoint
     from rlapp.runs.storage.named_code import named_code
 
     checkpoint = find_checkpoint(path, last, verify=True)
     config = checkpoint.unchecked_config
+    imports, parent = named_code(config), checkpoint.path.parent
+    # A resume reads the run's config.toml, which need not agree with the checkpoint.
+    if parent.name == CHECKPOINTS and (file := parent.parent / CONFIG).is_file():
+        imports = list(dict.fromkeys(imports + named_code(read_config(file, import_agent=False))))
     if as_json:
         summary = {
             "format_version": checkpoint.format_version,
@@ -33,14 +38,14 @@ def command(path: Path, last: bool, as_json: bool) -> None:
             "agent": config.agent,
             "steps": checkpoint.steps,
             "weights_sha256": checkpoint.weights_sha256,
-            "imports": named_code(config),
+            "imports": imports,
+            "stochastic": checkpoint.stochastic,
         }
         click.echo(json.dumps(summary))
         return
 
     weights = checkpoint.weights()
     parameters = sum(weights[name].size for name in weights if name.startswith(NETWORKS))
-    score = checkpoint.score
     lines = {
         "Checkpoint": str(checkpoint.path),
         "Files": f"format {checkpoint.format_version}, checksums match",
@@ -48,9 +53,11 @@ def command(path: Path, last: bool, as_json: bool) -> None:
         "Spaces": describe(checkpoint.description),
         "Agent": f"{config.agent}, {parameters:,} parameters",
         "Steps": f"{checkpoint.steps:,} of {config.steps:,}, seed {config.seed}",
-        "Score": "not evaluated" if score is None else f"{score:.6g} ({checkpoint.score_name})",
+        # Without its score: the best's is the highest of many, and so too high.
+        "Ranked by": "not evaluated" if checkpoint.score is None else checkpoint.score_name,
+        "Actions": "sampled" if checkpoint.stochastic else "greedy",
         "Weights": f"sha256 {checkpoint.weights_sha256}",
-        "Imports": ", ".join(named_code(config)) or "nothing",
+        "Imports": ", ".join(imports) or "nothing",
         "Written by": ", ".join(f"{name} {number}" for name, number in checkpoint.versions.items()),
     }
     for label, text in lines.items():

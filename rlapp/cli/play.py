@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from rlapp.cli.options import trust_option
 from rlapp.cli.playback import device_option, last_option, run_argument, simulations_option
 from rlapp.cli.wrapping import fill
 
@@ -19,7 +20,10 @@ _QUIT = ("q", "quit", "exit")
 @click.option("--second", is_flag=True, help="Let the checkpoint move first.")
 @simulations_option
 @device_option()
-def command(path: Path, last: bool, second: bool, simulations: int | None, device: str) -> None:
+@trust_option
+def command(
+    path: Path, last: bool, second: bool, simulations: int | None, device: str, trust: bool
+) -> None:
     """Play a two-player game against a checkpoint.
 
     RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
@@ -30,7 +34,7 @@ def command(path: Path, last: bool, second: bool, simulations: int | None, devic
     from rlapp.runs.evaluation.duel import duel
     from rlapp.runs.policy import load
 
-    policy = load(path, last=last, simulations=simulations, device=device)
+    policy = load(path, last=last, simulations=simulations, device=device, trust=trust)
     score = duel(policy, partial(_introduce, second), _ask, _show, second)
     if score is None:
         click.echo("Game abandoned.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from rlapp.cli.options import PATH
 from rlapp.system.gpus import DEVICES
 
 SHOWN_EPISODES = 3
@@ -26,10 +27,10 @@ seed_option = click.option(
 
 def run_argument(required: bool = True) -> Callable[[Callable], Callable]:
     """Takes a run as the argument RUN or as `--checkpoint`, and hands the command one `path`."""
-    argument = click.argument("run", required=False, type=click.Path(path_type=Path))
+    argument = click.argument("run", required=False, type=PATH)
     option = click.option(
         "--checkpoint",
-        type=click.Path(path_type=Path),
+        type=PATH,
         metavar="PATH",
         help="The same as RUN: a run folder (its best checkpoint), or one checkpoint.",
     )
@@ -60,6 +61,11 @@ def device_option(default: str = "auto") -> Callable[[Callable], Callable]:
     )
 
 
+stochastic_option = click.option(
+    "--stochastic/--greedy",
+    default=None,
+    help="Sample actions, or take the likeliest.  [default: as the run found best]",
+)
 env_option = click.option(
     "--env", metavar="ID", help="Play another environment with the same spaces."
 )
@@ -73,5 +79,5 @@ simulations_option = click.option(
     "--simulations",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Simulations for each move of an agent that searches; 0 is the policy network alone.",
+    help="Simulations for each move of every agent that searches; 0 is the policy network alone.",
 )

@@ -11,15 +11,18 @@ import click
 
 from rlapp.cli.options import (
     AGENT_METAVAR,
+    PATH,
     collect_overrides,
     env_kwarg_option,
     json_option,
     run_dir_option,
     set_option,
     steps_option,
+    trust_option,
 )
 from rlapp.cli.progress import ProgressDisplay
 from rlapp.cli.wrapping import beside, fill
+from rlapp.system.paths import quoted
 
 if TYPE_CHECKING:
     from rlapp.runs.diagnosis.report import Finding
@@ -42,10 +45,11 @@ logger = logging.getLogger(__name__)
 @click.option("--demonstrations", metavar="DIR|ID", help="Clone a Minari dataset's episodes first.")
 @click.option(
     "--resume",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="RUN_DIR",
-    help="Go on with a run, exactly where it stopped.",
+    help="Go on with a run, from where it stopped.",
 )
+@trust_option
 @click.option("--print-config", is_flag=True, help="Print the resolved settings, and stop.")
 @json_option
 @click.option(
@@ -59,6 +63,7 @@ def command(
     assignments: tuple[str, ...],
     env_kwargs: tuple[str, ...],
     resume: Path | None,
+    trust: bool,
     print_config: bool,
     as_json: bool,
     verbose: bool,
@@ -76,7 +81,7 @@ def command(
         logging.getLogger("rlapp").setLevel(logging.DEBUG)
     display = ProgressDisplay()
     overrides = collect_overrides(assignments, env_kwargs, **flags)
-    request = Request(target, overrides, run_dir, resume, on_progress=display)
+    request = Request(target, overrides, run_dir, resume, trust=trust, on_progress=display)
     if print_config:
         from rlapp.configs.loader import to_toml
         from rlapp.envs.hosted.instances import Instances
@@ -102,7 +107,6 @@ def command(
 
 def _summary(result: "TrainResult", can_watch: bool) -> str:
     from rlapp.errors import RlappError
-    from rlapp.runs.diagnosis.remedies import quoted
     from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.training.rules import ENDINGS
 
@@ -127,7 +131,8 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
     if best.score is not None:
         metric = best.score_name
         metric = metric if "/" in metric else metric.replace("_", " ")
-        lines.append(labelled("Best", f"{metric} {best.score:,.5g}, at step {best.steps:,}"))
+        # Without its score: the highest of many is too high, and `eval` plays other episodes.
+        lines.append(labelled("Best", f"at step {best.steps:,}, by {metric}"))
     folder, findings = quoted(result.run_dir), _findings(result)
     if result.status != "diverged":
         commands = [f"rlapp train --resume {folder}"] if result.status == "interrupted" else []

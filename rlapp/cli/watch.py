@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rlapp.cli.options import COUNT, env_kwarg_option, json_option
+from rlapp.cli.options import COUNT, PATH, env_kwarg_option, json_option, trust_option
 from rlapp.cli.playback import (
     SHOWN_EPISODES,
     device_option,
@@ -17,6 +17,7 @@ from rlapp.cli.playback import (
     last_option,
     run_argument,
     seed_option,
+    stochastic_option,
 )
 from rlapp.cli.wrapping import fill
 
@@ -37,15 +38,17 @@ if TYPE_CHECKING:
 )
 @seed_option
 @episode_seed_option
+@stochastic_option
 @env_option
 @env_kwarg_option
 @click.option(
     "--video",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="Write an .mp4 or .gif file instead of opening a window.",
 )
 @device_option()
+@trust_option
 @json_option
 def command(
     path: Path,
@@ -53,10 +56,12 @@ def command(
     episodes: int,
     seed: int,
     episode_seed: int | None,
+    stochastic: bool | None,
     env: str | None,
     env_kwargs: tuple[str, ...],
     video: Path | None,
     device: str,
+    trust: bool,
     as_json: bool,
 ) -> None:
     """Watch a checkpoint play, in a window or on video.
@@ -76,9 +81,10 @@ def command(
     )
     report, played = sys.stdout, []
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
-        policy = load(path, last=last, device=device)
+        policy = load(path, last=last, device=device, trust=trust)
         opponent = policy.config.eval.opponent if policy.description.players == 2 else None
-        with closing(watch(policy, policy.recipe_for(env, arguments), chosen, video)) as results:
+        recipe, samples = policy.recipe_for(env, arguments), policy.samples(stochastic)
+        with closing(watch(policy, recipe, chosen, video, samples)) as results:
             for result in results:
                 played.append(result)
                 if not as_json:

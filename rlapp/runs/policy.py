@@ -20,7 +20,9 @@ from rlapp.runs.policy_inputs import many_observations, one_observation
 from rlapp.runs.simulations import for_play, simulations_of, with_simulations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.runs.storage.trust import UntrustedError, grant, require_trusted
 from rlapp.system.gpus import device_kind
+from rlapp.system.reloading import current_code
 from rlapp.system.tf_import import import_tensorflow
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 class Policy(PolicyBase):
-    """Get one from `rlapp.load`. `act`, `act_batch`, `explain` and `reset` are public."""
+    """From `rlapp.load`. `act`, `act_batch`, `explain`, `reset` and `stochastic` are public."""
 
     def __init__(
         self,
@@ -50,6 +52,8 @@ class Policy(PolicyBase):
         self.description = agent.description
         self.steps = steps
         self.checkpoint = checkpoint
+        self.stored_in = checkpoint.path if checkpoint else None
+        self.stochastic = bool(checkpoint and checkpoint.stochastic)
         self.instances = instances
         self.env = env
         self.device = device
@@ -58,27 +62,27 @@ class Policy(PolicyBase):
         self._batch_carry: list[np.ndarray] = []  # Of the rows of `act_batch`.
         self._stand_ins: dict[str, Policy | None] = {}  # By the recipe whose rules each has.
 
-    def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
+    def act(self, observation: Any, mask: Any = None, stochastic: bool | None = None) -> Any:
         """The action for one observation, as a value of the environment's action space.
 
         Args:
             observation: As the environment, with its wrappers, returned it.
             mask: The legal actions, such as `info["action_mask"]`. A policy that was trained
                 with masks needs it, unless they are inside the observation.
-            stochastic: Sample the action, instead of taking the likeliest.
+            stochastic: Sample the action, or take the likeliest. By default, `policy.stochastic`.
         """
         arrays, episode = (
             one_observation(self.description, observation, mask),
             self._current_episode(),
         )
-        episode.stochastic = stochastic
+        episode.stochastic = self.samples(stochastic)
         return self._as_action(episode.act({0: arrays})[0])
 
     def act_batch(
         self,
         observations: Any,
         masks: Any = None,
-        stochastic: bool = False,
+        stochastic: bool | None = None,
         episode_starts: Any = None,
     ) -> Any:
         """The actions for `N` observations: an array `[N, ...]`, or a dict or tuple of them.
@@ -87,21 +91,21 @@ class Policy(PolicyBase):
             observations: An array `[N, ...]`, or a dict or tuple of them, as a Gymnasium vector
                 environment gives. A list of single observations serves too.
             masks: One mask for each observation, as for `act`.
-            stochastic: Sample the actions, instead of taking the likeliest.
+            stochastic: As for `act`.
             episode_starts: `N` flags. A recurrent policy keeps a memory for each row from call to
                 call, and clears those of the rows that are flagged.
         """
         arrays = many_observations(self.description, observations, masks)
         count, layout = len(next(iter(arrays.values()))), self.description.actions
         carry = self._carry_of_rows(count, episode_starts)
-        seed = int(self._seeds.integers(2**62)) if stochastic else None
+        seed = int(self._seeds.integers(2**62)) if self.samples(stochastic) else None
         leaves, self._batch_carry = self._actor.act_on_rows(arrays, carry, seed)
         if layout.has_one_of:
             return layout.unflatten_batch(leaves)
         return layout.nest(list(map(Leaf.declared_array, layout.leaves, leaves)))
 
     def explain(self, observation: Any, mask: Any = None) -> Explanation:
-        """The action that `act` would take now, and all that the agent knows of it.
+        """The action that a greedy `act` would take now, and all that the agent knows of it.
 
         It takes what `act` takes, and leaves a recurrent policy's memory as it is.
         """
@@ -192,6 +196,7 @@ def load(
     env: str | EnvFactory | None = None,
     simulations: int | None = None,
     device: str = "auto",
+    trust: bool = False,
 ) -> Policy:
     """Opens a trained policy.
 
@@ -201,12 +206,16 @@ def load(
         env: The id or factory of the environment to evaluate in, if not the run's own.
         simulations: For an agent that searches, the size of the search; 0 is its network alone.
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
+        trust: Call the functions that the run names, though you never trained with them.
     """
-    checkpoint = find_checkpoint(path, last)
-    config = checkpoint.config
-    if simulations is not None:
-        config = with_simulations(config, simulations)
-    return restore(checkpoint, config, device, env)
+    with current_code(env):
+        checkpoint = find_checkpoint(path, last)
+        config = checkpoint.config
+        if trust:
+            grant(config)
+        if simulations is not None:
+            config = with_simulations(config, simulations)
+        return restore(checkpoint, config, device, env)
 
 
 def restore(
@@ -216,6 +225,7 @@ def restore(
     tf = import_tensorflow()
     config = for_play(config)
     set_threads(config, checkpoint.description)
+    require_trusted(config, [config.network.encoder], checkpoint.path)
     from rlapp.core.agent import make_agent
     from rlapp.core.state import assign_variables
 
@@ -247,6 +257,8 @@ def _open_rules(policy: Policy, checkpoint: Checkpoint, has_env: bool) -> "Known
             if env := open_compiled(policy.config, policy.recipe, found):
                 return env.known_rules()
         raise no_rules(policy.config, policy.recipe)
+    except UntrustedError:
+        raise
     except RlappError as error:
         error.args = (f"{error}\nWith 0 simulations, the policy needs no environment.",)
         raise

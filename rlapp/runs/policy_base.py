@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from rlapp.configs.schema import Config
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.runs.storage.trust import require_trusted
 
 EnvFactory = Callable[..., Any]  # Makes an environment of any kind.
 
@@ -18,6 +20,7 @@ class PolicyBase:
     description: EnvDescription
     env: str | EnvFactory | None  # Stands in for the config's.
     instances: Instances | None = None  # Those of a run in progress.
+    stored_in: Path | None = None  # The checkpoint that `config` is from, if it is from one.
     device = "/CPU:0"
     stochastic = False  # Whether it samples its actions, unless it is told not to.
 
@@ -26,12 +29,32 @@ class PolicyBase:
         """As `load` takes it."""
         return "gpu" if "GPU" in self.device else "cpu"
 
+    def samples(self, stochastic: bool | None) -> bool:
+        return self.stochastic if stochastic is None else bool(stochastic)
+
     @cached_property
     def recipe(self) -> EnvRecipe:
-        return self.recipe_for(None, {})
+        """The environment that it was trained in."""
+        return self.trusted(EnvRecipe.for_evaluation(self.config, self.env, {}))
 
     def recipe_for(self, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]) -> EnvRecipe:
-        return EnvRecipe.for_evaluation(self.config, self.env if env is None else env, env_kwargs)
+        """The environment to score it in: the held-out one, except where the arguments overrule."""
+        config, held_out = self.config, self.config.eval
+        if env is None and not (self.instances and held_out.env):
+            env = self.env
+        if not held_out.env:
+            arguments = config.env_kwargs | held_out.env_kwargs
+            config = config.model_copy(update={"env_kwargs": arguments})
+        elif env in (None, held_out.env):
+            env, env_kwargs = held_out.env, {**held_out.env_kwargs, **env_kwargs}
+        return self.trusted(EnvRecipe.for_evaluation(config, env, env_kwargs))
+
+    def trusted(self, recipe: EnvRecipe) -> EnvRecipe:
+        """Refuses it, if it would call a stranger's choice of function."""
+        if self.stored_in:
+            used = [recipe.name, *(name for name, _ in recipe.wrappers)]
+            require_trusted(self.config, used, self.stored_in)
+        return recipe
 
     @contextmanager
     def opened_instances(self) -> Iterator[Instances]:

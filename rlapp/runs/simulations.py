@@ -13,9 +13,13 @@ def simulations_of(config: Config) -> int:
     return getattr(config.agent_settings, _SIMULATIONS, 0)
 
 
+def searches(config: Config) -> bool:
+    return hasattr(config.agent_settings, _SIMULATIONS)
+
+
 def with_simulations(config: Config, simulations: int) -> Config:
     """A config to act with. Unlike one to train with, it may have no simulations at all."""
-    if not hasattr(config.agent_settings, _SIMULATIONS):
+    if not searches(config):
         able = built_in_agents(lambda settings: _SIMULATIONS in settings.model_fields)
         raise UsageError(
             f"{config.agent} does not search, as {' or '.join(map(agent_title, able))} does. "

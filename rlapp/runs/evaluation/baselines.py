@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,8 +73,9 @@ class Baseline(PolicyBase):
         env: str | EnvFactory | None,
         env_kwargs: Mapping[str, Any],
         instances: Instances | None = None,
+        stored_in: Path | None = None,
     ) -> None:
-        self.instances = instances
+        self.instances, self.stored_in = instances, stored_in
         self.name, self.rule = name_of(source), find_rule(source)
         self.config, self.env = config.model_copy(update={"frame_stack": 1}), env
         with self.opened_instances() as opened:

@@ -22,6 +22,7 @@ from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
 from rlapp.runs.policy_base import PolicyBase
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
+from rlapp.runs.storage.trust import require_trusted
 from rlapp.system import paths
 
 if TYPE_CHECKING:
@@ -144,6 +145,7 @@ def _opposing_checkpoint(name: str, description: EnvDescription) -> Checkpoint:
         checkpoint.require_spaces(description)
     except CheckpointError as error:
         raise CheckpointError(f"The opponent cannot play this game. {error}") from None
+    require_trusted(checkpoint.config, [checkpoint.config.network.encoder], checkpoint.path)
     return checkpoint
 
 

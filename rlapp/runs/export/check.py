@@ -37,7 +37,7 @@ def compare(
         for arrays in episode:
             observation = layout.unflatten([arrays[leaf.name] for leaf in layout.leaves])
             mask = arrays.get(MASK)
-            expected.append(description.actions.flatten(policy.act(observation, mask=mask)))
+            expected.append(description.actions.flatten(policy.act(observation, mask, False)))
             names = [port.name for port in signature.observations]
             values = dict(zip(names, layout.flatten(observation), strict=True))
             values |= {MASK: mask, **carry}

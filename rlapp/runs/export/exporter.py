@@ -52,10 +52,16 @@ def export(
     output: Path,
     device: str = "cpu",
     env: EnvFactory | None = None,
+    greedy: bool = False,
 ) -> Export:
     """Writes `output` and `output.json`, once the model has passed its check."""
     target = FORMATS[format_name]
     description_path = Path(f"{output}.json")
+    if checkpoint.stochastic and not greedy:
+        raise UsageError(
+            "This policy does clearly better by sampling its actions, and an export takes the "
+            "likeliest. `rlapp eval --greedy` scores that. To export it anyway, add --greedy."
+        )
     _require_modules(target)
     _require_free(output, description_path)
     with _staging_folder(output) as folder:

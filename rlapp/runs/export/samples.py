@@ -1,6 +1,5 @@
 """The observations on which an export is checked."""
 
-import contextlib
 import logging
 import time
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.policy import Policy
 from rlapp.runs.simulations import simulations_of
+from rlapp.runs.storage.trust import UntrustedError
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +32,13 @@ class Samples(NamedTuple):
 def gather(policy: Policy) -> Samples:
     """Observations of random play, or random ones where the environment cannot be had."""
     count = min(_COUNT, max(_FEWEST, _SIMULATIONS // (simulations_of(policy.config) or 1)))
+    cause = "cannot be had"
     if not policy.config.exclusive:  # Nobody expects an export to move a robot.
-        with contextlib.suppress(RlappError):
-            recipe = EnvRecipe.from_config(policy.config)
-            return Samples(_played(recipe, policy.description, count), True)
-    logger.info("The run's environment cannot be had, so the check uses random observations.")
+        try:
+            return Samples(_played(policy.recipe, policy.description, count), True)
+        except RlappError as error:
+            cause = "needs --trust" if isinstance(error, UntrustedError) else cause
+    logger.info("The run's environment %s, so the check uses random observations.", cause)
     return Samples(_random(policy.description, count), False)
 
 

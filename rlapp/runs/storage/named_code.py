@@ -13,7 +13,7 @@ def named_code(config: Config) -> list[str]:
 
     An opponent's checkpoint is listed too, as it names code of its own.
     """
-    return [*_modules(config), *_opposing_checkpoints(config)]
+    return [*_modules(config), *opposing_checkpoints(config)]
 
 
 def refuse_unsafe_names(config: Config, stored_in: Path) -> None:
@@ -23,7 +23,7 @@ def refuse_unsafe_names(config: Config, stored_in: Path) -> None:
         refuse_standard_library(module, name)
         for file in files_of(module):
             _refuse_inside(stored_in, file, f"`{name}` is code")
-    for name in _opposing_checkpoints(config):
+    for name in opposing_checkpoints(config):
         _refuse_inside(stored_in, paths.expanded(name), f"The opponent `{name}` may name code")
 
 
@@ -34,7 +34,7 @@ def _modules(config: Config) -> list[str]:
     return [name for name in dict.fromkeys(names) if ":" in name or name.endswith(".py")]
 
 
-def _opposing_checkpoints(config: Config) -> list[str]:
+def opposing_checkpoints(config: Config) -> list[str]:
     names = dict.fromkeys((config.eval.opponent, *(config.eval.opponents or ())))
     return list(filter(paths.is_folder, names))
 

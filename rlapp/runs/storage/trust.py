@@ -4,10 +4,11 @@ A class has to be an environment, a wrapper, a layer or an agent before it is ca
 that can be told of a plain function, and a stranger's config chooses it and its arguments.
 """
 
+import contextlib
 import hashlib
 import logging
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ import platformdirs
 from rlapp.configs.keys import flatten
 from rlapp.configs.loader import read_config, target_file
 from rlapp.configs.schema import Config
-from rlapp.errors import UsageError
+from rlapp.errors import RlappError, UsageError
 from rlapp.runs.storage import files
-from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import METRICS
-from rlapp.runs.storage.named_code import refuse_unsafe_names
+from rlapp.runs.storage.named_code import opposing_checkpoints, refuse_unsafe_names
 from rlapp.system import sources
 from rlapp.system.user_imports import files_of, home_of, import_user_object, unwrapped
 
@@ -57,14 +58,28 @@ def remember(config: Config) -> None:
                 )
 
 
-def require_trusted(names: Iterable[str], stored_in: Path) -> None:
-    """For those of a stored config's `function_names` that are about to be used."""
-    if untrusted := [f"`{name}`" for name in names if not _is_trusted(name)]:
-        raise UntrustedError(
-            f"{stored_in} would call {', '.join(untrusted)}, from outside the working folder, with "
-            "arguments of its own choice. If you trust that, add --trust once (`trust=True` in "
-            "Python)."
-        )
+def grant(config: Config) -> None:
+    """What `--trust` does. It covers the opponents that the config names, too."""
+    remember(config)
+    for name in opposing_checkpoints(config):
+        remember(find_checkpoint(name).unchecked_config)
+
+
+def require_trusted(config: Config, used: Collection[str], stored_in: Path) -> None:
+    """`used` is what is about to be called. The refusal lists all that `--trust` would allow."""
+    names = function_names(config)
+    if all(_is_trusted(name) for name in names if name in used):
+        return
+    untrusted = []
+    for name in names:
+        with contextlib.suppress(RlappError):  # It cannot be imported, as yet.
+            if _is_trusted(name):
+                continue
+        untrusted.append(f"`{name}`")
+    raise UntrustedError(
+        f"{stored_in} would call {', '.join(untrusted)}, from outside the working folder, with "
+        "arguments of its own choice. If you trust that, add --trust once (`trust=True` in Python)."
+    )
 
 
 def require_trusted_run(run_dir: Path, overrides: Mapping[str, Any], trust: bool) -> None:
@@ -72,12 +87,12 @@ def require_trusted_run(run_dir: Path, overrides: Mapping[str, Any], trust: bool
     config = read_config(run_dir / CONFIG, import_agent=False)
     refuse_unsafe_names(config, run_dir)
     if trust:
-        remember(config)
+        grant(config)
     given, stored = flatten(dict(overrides)), config.as_table()
     kept = {key: value for key, value in flatten(stored).items() if key not in given}
     used = {str(kept.get(key)) for key in ("env", "eval.env", "network.encoder")}
     used |= {wrapper["name"] for wrapper in kept.get("wrappers", ())}
-    require_trusted([name for name in function_names(config) if name in used], run_dir)
+    require_trusted(config, used, run_dir)
 
 
 def require_trusted_target(target: str | Path, overrides: Mapping[str, Any], trust: bool) -> None:

@@ -36,6 +36,7 @@ from rlapp.runs.training.memory import format_bytes
 from rlapp.runs.training.plan import Plan
 from rlapp.runs.training.replication import read_weights, set_weights
 from rlapp.runs.training.request import Request
+from rlapp.runs.training.rescoring import score_again
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.trainer import Trainer
 from rlapp.runs.training.training_state import has_hosted_episodes, restore_training
@@ -56,7 +57,7 @@ def build_trainer(
     # The folder comes last, so that a run that is refused leaves none behind.
     log = None
     if folder:
-        folder.write_config(config)
+        folder.write_config(config, plan.resumed.unchecked_config if plan.resumed else None)
     elif group.is_chief:
         folder = resources.enter_context(RunFolder.create(config, request.run_dir))
     if folder:
@@ -69,18 +70,22 @@ def build_trainer(
     resources.callback(setattr, policy, "instances", None)  # A callback may keep the policy.
     run = RunState(run_dir, policy, config.steps, steps, envs=[x.env for x in learner.replicas])
     resources.callback(setattr, run, "envs", ())
+    evaluator = Evaluator(
+        run,
+        evaluation_recipe(config, request.factory),
+        group,
+        request.signals,
+        learner.replicas[0].env.compiled,
+    )
+    if folder and plan.is_stale:
+        score_again(folder, evaluator, policy, plan.state)
     state = TrainerState.from_dict(group.from_chief(dataclasses.asdict(plan.state)))
+    policy.stochastic = state.stochastic
     return Trainer(
         learner,
         folder,
         Logbook(run, log, state.update),
-        Evaluator(
-            run,
-            evaluation_recipe(config, request.factory),
-            group,
-            request.signals,
-            learner.replicas[0].env.compiled,
-        ),
+        evaluator,
         instances.restarts,
         state,
         run,

@@ -8,12 +8,18 @@ from rlapp.configs.schema import METRICS
 from rlapp.core.randomness import derive_seed
 from rlapp.core.replica_group import ReplicaGroup
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.errors import RlappError
+from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.report import EvalReport
 from rlapp.runs.evaluation.scoring import Episodes, PlayOptions, score
+from rlapp.runs.storage import files
+from rlapp.runs.storage.checkpoints import Checkpoint
+from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import RunState
 from rlapp.runs.training.ladder import Ladder, Standing
+from rlapp.runs.training.rules import TrainerState
+from rlapp.runs.training.sampling import is_clearly_better, training_did_better
 from rlapp.runs.training.signals import StopSignals
+from rlapp.system.paths import quoted
 
 logger = logging.getLogger(__name__)
 
@@ -36,54 +42,115 @@ class Evaluator:
         # The workers of a cluster stop only together, between the learner's calls.
         self._check_signals = signals.check if group.workers == 1 else None
         self._has_warned = False
+        self._info_tags: set[str] = set()
+        # Whether training's returns tell how sampling would score.
+        settings = self._settings
+        self._is_like_training = settings.is_mean_return and not (
+            settings.env
+            or settings.env_kwargs
+            or settings.reset_options
+            or settings.max_episode_steps
+        )
         is_game = run.policy.description.players == 2
         self._ladder = Ladder(run.policy, is_compiled) if is_game else None
 
-    def evaluate(self, dropped: list[int]) -> tuple[EvalReport, Standing]:
-        """The chief's report and score. `dropped` gains the numbers of episodes that fail.
+    def evaluate(
+        self, state: TrainerState, folder: RunFolder | None, ending: bool
+    ) -> tuple[EvalReport, Standing]:
+        """The chief's report and score, which `state` takes note of.
 
         Every worker plays, so that none sits waiting long enough to take the chief for dead.
         """
-        episodes = Episodes(self._settings.episodes, self._seed, dropped=dropped)
-        own = self._play(episodes, PlayOptions())
+        best = folder.best() if folder and self._ladder else None
+        own, standing = self.judge(state, best, is_thorough=ending and not self._is_like_training)
         report = EvalReport(**self._group.from_chief(dataclasses.asdict(own)))
-        standing = Standing(None, 0.0, {})
-        if self._ladder:
-            run_dir = self._run.run_dir if self._group.is_chief else None
-            placed = self._ladder.place(report, partial(self._play, episodes), run_dir)
-            standing = Standing(*self._group.from_chief(placed))
-        if standing.score is None:
-            standing = standing._replace(score=self._metric_of(report))
+        standing = Standing(*self._group.from_chief(standing))
+        state.note_standing(report, standing.lead)
+        self._run.policy.stochastic = state.stochastic
         return report, standing
 
-    def _metric_of(self, report: EvalReport) -> float | None:
+    def judge(
+        self, state: TrainerState, best: Checkpoint | None, is_thorough: bool
+    ) -> tuple[EvalReport, Standing]:
+        """This worker's alone. Unless `is_thorough`, sampling is tried only where it promises."""
+        episodes = Episodes(self._settings.episodes, self._seed, dropped=state.dropped_episodes)
+        report, standing = self._play(episodes, PlayOptions()), Standing(None, 0.0, {})
+        if self._ladder:
+            standing = self._ladder.place(report, partial(self._play, episodes), best)
+        elif is_thorough or state.stochastic or training_did_better(report, self._run.metrics):
+            report = self._better_way(report, episodes, state)
+        scalars = standing.scalars | {"eval/stochastic": float(report.mode == "stochastic")}
+        if (metric := self._metric_of(report, state)) is not None:
+            scalars["eval/metric"] = metric
+        elif not (state.seen_metric == self._settings.metric or self._has_warned):
+            self._has_warned = True
+            logger.warning("%s so far, so there is no score yet.", self._not_reported())
+        score = metric if standing.score is None else standing.score
+        return report, Standing(score, standing.lead, scalars)
+
+    def require_metric(self, state: TrainerState) -> None:
+        """At the end. A key of `info` that never came is a slip, whereas success may be hard."""
         metric = self._settings.metric
-        if metric == "success_rate" and report.success_rate is None:
-            self._warn("no episode had `success` or `is_success` in its `info`", "scores 0")
-            return 0.0
-        if metric not in METRICS and metric not in report.info:
-            keys = [tag.partition("/")[2] for tag in report.info if tag.startswith("info/")]
-            self._warn(f"the numbers in `info` were: {', '.join(keys) or 'none'}", "has no score")
-            return None
-        return report.metric(metric)
+        is_unknown = metric not in (*METRICS, state.seen_metric) and state.best_score is None
+        if is_unknown and self._settings.episodes and self._group.is_chief:
+            raise UsageError(
+                f"{self._not_reported()}. The run is saved. To choose its best checkpoint, use "
+                f"`rlapp train --resume {quoted(self._run.run_dir)} --set eval.metric=METRIC`."
+            )
+
+    def _better_way(
+        self, greedy: EvalReport, episodes: Episodes, state: TrainerState
+    ) -> EvalReport:
+        def gain(first: EvalReport, second: EvalReport) -> float:
+            before, after = (self._metric_of(report, state) for report in (first, second))
+            if before is None or after is None:
+                return 0.0
+            return before - after if self._settings.minimize else after - before
+
+        def play(number: int, count: int, stochastic: bool) -> EvalReport:
+            seed = derive_seed(self._seed, f"round {number}", bits=31)
+            return self._play(
+                Episodes(count, seed, dropped=episodes.dropped), PlayOptions(stochastic)
+            )
+
+        sampled = self._play(episodes, PlayOptions(stochastic=True))
+        return sampled if is_clearly_better(greedy, sampled, self._settings, gain, play) else greedy
+
+    def _metric_of(self, report: EvalReport, state: TrainerState) -> float | None:
+        metric = self._settings.metric
+        is_success = metric == "success_rate"
+        self._info_tags |= {*report.info, *self._run.metrics}
+        if report.success_rate is not None if is_success else metric in (*METRICS, *report.info):
+            state.seen_metric = metric
+            return report.metric(metric)
+        if ("rollout/success_rate" if is_success else metric) in self._run.metrics:
+            state.seen_metric = metric
+        # Many environments mention a success or a cost only when there is one.
+        counts = is_success or metric.startswith("info_sum/")
+        return 0.0 if counts and state.seen_metric == metric else None
+
+    def _not_reported(self) -> str:
+        metric = self._settings.metric
+        if metric == "success_rate":
+            return "eval.metric is success_rate, but no `success` or `is_success` was in `info`"
+        keys = sorted(x.removeprefix("info/") for x in self._info_tags if x.startswith("info/"))
+        return (
+            f"eval.metric is {metric}, but the numbers in `info` were {', '.join(keys) or 'none'}"
+        )
 
     def film(self) -> None:
         """A video that cannot be made does not cost the run."""
         if self._group.is_chief:
-            path = self._run.run_dir / "videos" / f"step-{self._run.steps:09d}.mp4"
+            name = self._run.run_dir / "videos" / f"step-{self._run.steps:09d}"
+            path = next(files.numbered(str(name), ".mp4"))
             try:
                 path.parent.mkdir(exist_ok=True)
-                self._play(Episodes(1, self._seed), PlayOptions(video=str(path)))
+                self._play(
+                    Episodes(1, self._seed),
+                    PlayOptions(self._run.policy.stochastic, video=str(path)),
+                )
             except (RlappError, OSError) as error:
                 logger.warning("No video at step %s: %s", f"{self._run.steps:,}", error)
 
     def _play(self, episodes: Episodes, options: PlayOptions) -> EvalReport:
         return score(self._run.policy, self._recipe, episodes, options, self._check_signals)
-
-    def _warn(self, cause: str, effect: str) -> None:
-        if not self._has_warned:
-            metric = self._settings.metric
-            logger.warning(
-                "eval.metric is %s, but %s. Such an evaluation %s.", metric, cause, effect
-            )
-        self._has_warned = True

@@ -19,7 +19,7 @@ from rlapp.core.state import assign_variables
 from rlapp.runs.evaluation.report import AGAINST, EvalReport
 from rlapp.runs.evaluation.scoring import PlayOptions
 from rlapp.runs.policy import Policy
-from rlapp.runs.storage.lookup import CHECKPOINTS, best_of, open_all
+from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.training.rules import evaluates_compiled
 
 
@@ -42,16 +42,16 @@ class Ladder:
         self._names = [name for name in dict.fromkeys(names) if name != settings.opponent]
 
     def place(
-        self, first: EvalReport, play: Callable[[PlayOptions], EvalReport], run_dir: Path | None
+        self, first: EvalReport, play: Callable[[PlayOptions], EvalReport], best: Checkpoint | None
     ) -> Standing:
-        """`first` is the match against `eval.opponent`. Only the chief has a `run_dir`."""
+        """`first` is the match against `eval.opponent`. Only the chief knows the `best`."""
         reports, metric = {self._settings.opponent: first}, self._settings.metric
         reports |= {x: play(PlayOptions(opponent=x)) for x in self._names if x != EARLIER}
         adds_up = self._settings.adds_up
         score = fmean(report.metric(metric) for report in reports.values()) if adds_up else None
         lead = 0.0
         if EARLIER in self._names:
-            if best := run_dir and best_of(open_all(run_dir / CHECKPOINTS)[0]):
+            if best:
                 assign_variables(self._rival.agent.variables, best.weights())
                 lead = best.progress.get("lead", 0.0)
             # Two greedy players would repeat the same two games.

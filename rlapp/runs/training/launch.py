@@ -11,6 +11,7 @@ from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import prefer_fast_convolutions
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.storage.run_folder import RunFolder
+from rlapp.runs.storage.trust import grant, remember, require_trusted_run
 from rlapp.runs.training.agreement import agree_on_plan
 from rlapp.runs.training.callbacks import Callback, TrainResult
 from rlapp.runs.training.cluster import read_cluster
@@ -20,6 +21,8 @@ from rlapp.runs.training.plan import plan_new_run, plan_resume
 from rlapp.runs.training.release import release_memory
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.signals import StopRequestedError
+from rlapp.system import paths
+from rlapp.system.reloading import current_code
 from rlapp.system.tf_import import import_tensorflow, is_verbose
 
 
@@ -36,6 +39,7 @@ def train(
     resume: str | Path | None = None,
     init_from: str | Path | None = None,
     demonstrations: str | Path | None = None,
+    trust: bool = False,
 ) -> TrainResult:
     """Trains a policy, as `rlapp train` does.
 
@@ -54,6 +58,7 @@ def train(
         resume: A run folder to go on with. Give `target` too only if it was a function.
         init_from: A run folder or checkpoint whose weights the new run starts from.
         demonstrations: A Minari dataset to clone first: its folder, or a local id.
+        trust: Call the functions that a stored run names, though you never trained with them.
     """
     named = {
         "agent": agent,
@@ -70,11 +75,13 @@ def train(
     request = Request(
         target,
         overrides,
-        None if run_dir is None else Path(run_dir),
-        None if resume is None else Path(resume),
+        None if run_dir is None else paths.expanded(run_dir),
+        None if resume is None else paths.expanded(resume),
         list(callbacks),
+        trust,
     )
-    result = launch(request)
+    with current_code(target, agent):
+        result = launch(request)
     release_memory()
     if request.signals.number:
         signal.raise_signal(request.signals.number)
@@ -91,12 +98,14 @@ def launch(request: Request) -> TrainResult:
             plan = plan_new_run(request, instances, is_chief)
         elif is_chief:
             folder = resources.enter_context(RunFolder.open(request.resume))
+            require_trusted_run(folder.path, request.overrides, request.trust)
             plan = plan_resume(folder, request.overrides)
             if not cluster and (result := plan.earlier_result()):
                 return result
         if cluster:
             plan = agree_on_plan(cluster, plan, request)
         assert plan is not None
+        (grant if request.trust else remember)(plan.config)
 
         found = check_env(plan.config, request.factory, instances)
         if found.unfit and request.resume is None:
@@ -121,7 +130,7 @@ def launch(request: Request) -> TrainResult:
         group = resources.enter_context(
             open_devices(plan.config, found.description, cluster, request.signals)
         )
-        with suppress(StopRequestedError):  # From cloning: a trainer saves its run, and returns.
+        with suppress(StopRequestedError):  # Before training: a trainer saves, and returns.
             return build_trainer(request, plan, instances, group, resources).train()
     signal.raise_signal(request.signals.number)
-    raise RlappError("Stopped while cloning the demonstrations, before there was a run to save.")
+    raise RlappError("Stopped before training began, so there was nothing to save.")

@@ -15,11 +15,14 @@ from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import RunFolder, read_run_config
+from rlapp.runs.storage.trust import require_trusted_run, require_trusted_target
 from rlapp.runs.training.callbacks import TrainResult
 from rlapp.runs.training.demonstrations import Demonstrations
 from rlapp.runs.training.fit import agent_chooser, traits_finder
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
+from rlapp.system import sources
+from rlapp.system.paths import quoted
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +33,9 @@ _RESUMABLE = (
     *(key for key in MACHINE_KEYS if key != "init_from"),
     *("steps", "replicas", "tf32", "all_reduce", "checkpoint", "log", "stop", "recovery"),
     *("eval.every", "eval.episodes", "eval.video_every", "eval.max_episode_steps"),
+    *("eval.metric", "eval.minimize"),
 )
+_SCORING = ("metric", "minimize", "episodes", "max_episode_steps")
 
 
 @dataclass
@@ -41,11 +46,12 @@ class Plan:
     folder: RunFolder | None = None  # If the run has one already.
     resumed: Checkpoint | None = None
     state: TrainerState = field(default_factory=TrainerState)
+    is_stale: bool = False  # Whether its scores were made by other code or settings.
     demonstrations: Demonstrations | None = None  # On every worker, if the run is to clone them.
 
     def earlier_result(self) -> TrainResult | None:
         """How the run ended, if it has nothing left to do."""
-        if not (self.folder and self.resumed and self.state.status):
+        if not (self.folder and self.resumed and self.state.status) or self.is_stale:
             return None
         logger.info("This run has ended already. To train it further, give a larger --steps.")
         last = self.resumed
@@ -57,8 +63,10 @@ class Plan:
 def requested_config(request: Request, instances: Instances) -> Config:
     """Unless an agent is named, a new run gets the first built-in one that fits."""
     if request.resume:
+        require_trusted_run(request.resume, request.overrides, request.trust)
         return with_overrides(read_run_config(request.resume), request.overrides)
     target = request.target if isinstance(request.target, str | Path) else FACTORY_ENV
+    require_trusted_target(target, request.overrides, request.trust)
     return resolve(
         target,
         overrides=request.overrides,
@@ -92,14 +100,14 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
     if fixed:
         raise UsageError(
             f"A resumed run cannot change {', '.join(fixed)}. Undo the change, or start a new run "
-            f"from these weights with `rlapp train TARGET --init-from {folder.path}`."
+            f"from these weights with `rlapp train TARGET --init-from {quoted(folder.path)}`."
         )
     if checkpoint is None:
         if (folder.path / METRICS).exists() and (rows := read_metrics(folder.path)):
             raise CheckpointError(
                 f"{folder.path} has logs up to step {rows[-1]['step']:,} but no checkpoint, so "
                 "resuming would start again and erase them. Put its `checkpoints` folder back, or "
-                f"start a new run with `rlapp train {folder.path / CONFIG}`."
+                f"start a new run with `rlapp train {quoted(folder.path / CONFIG)}`."
             )
         return Plan(config, folder)
 
@@ -121,7 +129,18 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
         changed.append(rule)
     if checkpoint.steps < config.steps and (state.status not in RULE_SETTINGS or rule in changed):
         state.status = None
-    return Plan(config, folder, checkpoint, state)
+    if causes := _changes_in_scoring(folder.checkpoints(), config):
+        logger.info("%s changed, so the run's checkpoints are scored again.", ", ".join(causes))
+    return Plan(config, folder, checkpoint, state, is_stale=bool(causes))
+
+
+def _changes_in_scoring(checkpoints: list[Checkpoint], config: Config) -> list[str]:
+    causes = set()
+    for checkpoint in checkpoints:
+        before = checkpoint.unchecked_config.eval
+        causes |= {f"eval.{x}" for x in _SCORING if getattr(before, x) != getattr(config.eval, x)}
+        causes |= set(sources.changed(checkpoint.sources))
+    return sorted(causes)
 
 
 def _is_within(key: str, names: tuple[str, ...]) -> bool:

@@ -18,6 +18,7 @@ class Request:
     run_dir: Path | None = None
     resume: Path | None = None
     callbacks: Sequence[Callback] = ()
+    trust: bool = False
     on_progress: Callable[[RunState], None] = lambda run: None
     signals: StopSignals = field(default_factory=StopSignals)
     can_watch: bool = False  # Set once the environment is known to render.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from rlapp.configs.schema import Config
+from rlapp.runs.evaluation.report import EvalReport
 from rlapp.runs.training.callbacks import TrainResult
 
 # Each status that ends a run, as the summary words it.
@@ -44,6 +45,8 @@ class TrainerState:
     saved: int = 0
     eval_return: float | None = None
     best_score: float | None = None
+    stochastic: bool = False  # Whether the latest evaluation found sampling clearly better.
+    seen_metric: str | None = None  # `eval.metric`, once the environment has reported it.
     lead: float = 0.0  # In self-play, that of the latest evaluation: see `ladder.py`.
     stale_evaluations: int = 0
     rollbacks: int = 0
@@ -65,6 +68,10 @@ class TrainerState:
         return TrainResult(
             run_dir, status, steps, self.seconds, speed, self.eval_return, weights_sha256
         )
+
+    def note_standing(self, report: EvalReport, lead: float) -> None:
+        self.eval_return, self.lead = report.mean, lead
+        self.stochastic = report.mode == "stochastic"
 
     def note_score(self, score: float, minimize: bool) -> None:
         best = self.best_score
@@ -93,6 +100,11 @@ class TrainerState:
             vanished = self.gradient_norm < stop.gradient_ratio * self.first_gradient_norm
             return "gradient_norm" if vanished else None
         return None
+
+
+def may_be_best(config: Config, steps: int) -> bool:
+    """A denser network must not be kept as the best of a run that asked for a sparse one."""
+    return not config.pruning.sparsity or steps >= config.pruning.end * config.steps
 
 
 def evaluates_compiled(config: Config, trains_compiled: bool) -> bool:

@@ -27,9 +27,16 @@ from rlapp.runs.training.evaluator import Evaluator
 from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.replication import keep_workers_in_step, read_weights
 from rlapp.runs.training.rollback import checkpoint_to_return_to, roll_back
-from rlapp.runs.training.rules import ENDINGS, Timetable, TrainerState, evaluates_compiled
+from rlapp.runs.training.rules import (
+    ENDINGS,
+    Timetable,
+    TrainerState,
+    evaluates_compiled,
+    may_be_best,
+)
 from rlapp.runs.training.signals import STOP_SIGNALS, StopRequestedError, StopSignals
 from rlapp.runs.training.training_state import read_training
+from rlapp.system.paths import quoted
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +95,12 @@ class Trainer:
         result = self.state.result(self.run.run_dir, status, self.run.steps, digest)
         for callback in self.callbacks:
             callback.on_end(self.run, result)
+        if status not in ("interrupted", "diverged"):
+            self.evaluator.require_metric(self.state)
+        if self.folder and (best := self.folder.best()) and best.stochastic:
+            logger.info(
+                "The best policy does clearly better by sampling its actions, so it samples."
+            )
         return result
 
     def _advance(self) -> None:
@@ -184,17 +197,11 @@ class Trainer:
         )
         if (films or scores) and self._may_die_evaluating and state.saved < steps:
             self._save(for_safety=True)
-        if films:
-            self.evaluator.film()
-            state.filmed = steps
         if scores:
             started = time.monotonic()
-            report, (score, state.lead, standings) = self.evaluator.evaluate(state.dropped_episodes)
-            state.evaluated, state.eval_return = steps, report.mean
-            # A denser network must not be kept as the best of a run that asked for a sparse one.
-            pruning = self._config.pruning
-            is_sparse = not pruning.sparsity or steps >= pruning.end * self._config.steps
-            if score is not None and is_sparse:
+            report, (score, _, standings) = self.evaluator.evaluate(state, self.folder, ending)
+            state.evaluated = steps
+            if score is not None and may_be_best(self._config, steps):
                 self._score = score
                 state.note_score(score, self._config.eval.minimize)
             self.logbook.note_evaluation(
@@ -205,6 +212,9 @@ class Trainer:
             self.on_progress(self.run)
             for callback in self.callbacks:
                 callback.on_evaluation(self.run, report)
+        if films:
+            self.evaluator.film()
+            state.filmed = steps
 
     def _agree(self) -> tuple[str | None, bool, bool]:
         """Pools what each worker sees alone: an ending, a signal, and a save due by the clock."""
@@ -259,6 +269,7 @@ class Trainer:
                     dataclasses.asdict(self.state),
                     read_weights(self.learner),
                     read_training(self.learner),
+                    self.state.stochastic,
                 )
             )
             changes = self._env_changes()
@@ -288,7 +299,7 @@ class Trainer:
                 logger.info(
                     "`rlapp train --resume %s` goes on without the episode that failed. Add "
                     "`--set recovery.env_restarts=N` to go on after N more faults.",
-                    self.run.run_dir,
+                    quoted(self.run.run_dir),
                 )
         except RlappError as error:
             logger.warning("%s", error)

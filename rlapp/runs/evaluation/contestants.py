@@ -1,0 +1,162 @@
+"""Opens those who play in an evaluation: a policy or a baseline, its rival and its opponent."""
+
+import copy
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from rlapp.configs.schema import Config
+from rlapp.core.stored_spaces import describe, same_spaces
+from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.envs.hosted.recipe import _find_wrapper as find_wrapper
+from rlapp.errors import CheckpointError, UsageError
+from rlapp.runs.evaluation.baselines import RANDOM, Baseline, name_of, names_a_baseline
+from rlapp.runs.evaluation.opponents import choose_opponent
+from rlapp.runs.policy import Policy, load
+from rlapp.runs.policy_base import EnvFactory
+from rlapp.runs.simulations import searches
+from rlapp.runs.storage.checkpoints import Checkpoint
+from rlapp.runs.storage.lookup import CHECKPOINTS, find_checkpoint
+from rlapp.runs.storage.manifest import MANIFEST
+from rlapp.runs.storage.trust import grant
+from rlapp.system import paths
+
+logger = logging.getLogger(__name__)
+
+_SHARED_WITH_A_RIVAL = ("eval", "exclusive", "num_workers", "env_timeout", "recovery")
+_TASK = (gym.RewardWrapper, gym.wrappers.TimeLimit)
+_SEEING_AND_ACTING = (gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.FrameStackObservation)
+
+_Wrapper = tuple[str, Mapping[str, Any]]
+
+
+def grant_all(*sources: Any) -> None:
+    for source in sources:
+        if isinstance(source, Policy | Baseline):
+            grant(source.config)
+        elif isinstance(source, str | Path) and _is_a_run(source):
+            grant(find_checkpoint(source).config)
+
+
+def _is_a_run(source: str | Path) -> bool:
+    """A run's folder may be named `random`."""
+    return any(paths.exists(Path(source, name)) for name in (CHECKPOINTS, MANIFEST))
+
+
+def open_player(
+    source: Any,
+    env: str | EnvFactory | None,
+    env_kwargs: Mapping[str, Any],
+    simulations: int | None,
+) -> tuple[Policy | Baseline, str | EnvFactory | None]:
+    """Also returns `env`, unless it has become the player's own."""
+    if isinstance(source, Policy | Baseline):
+        return source, env
+    if names_a_baseline(source) and not (source == RANDOM and _is_a_run(source)):
+        return Baseline.on(source, env, env_kwargs), None
+    return load(_as_path(source), env=env, simulations=simulations), None
+
+
+def open_opponent(
+    name: str | Path | None, player: Policy | Baseline, recipe: EnvRecipe, simulations: int | None
+) -> str | Path | Policy | None:
+    """One that searches is given the same number of simulations."""
+    path = player.config.eval.opponent if name is None else name
+    if simulations is None or player.description.players != 2 or not _is_a_run(path):
+        return name
+    found = choose_opponent(str(path), recipe.name, player.description)
+    if not (isinstance(found, Checkpoint) and searches(found.config)):
+        return name
+    return load(found.path, simulations=simulations, device=player.device_name)
+
+
+def open_rival(
+    source: Any,
+    first: Policy | Baseline,
+    recipe: EnvRecipe,
+    env: str | EnvFactory | None,
+    env_kwargs: Mapping[str, Any],
+    simulations: int | None,
+) -> tuple[Policy | Baseline, EnvRecipe]:
+    """It gets the first's environment, cap and opponent, and keeps its own way of seeing."""
+    rival: Policy | Baseline
+    if names_a_baseline(source):
+        stand_in = first.env if env is None else env
+        rival = Baseline(source, first.config, stand_in, env_kwargs, first.instances)
+    elif isinstance(source, Policy):
+        rival = copy.copy(source)
+    elif not paths.exists(_as_path(source)):
+        raise UsageError(
+            f"There is no run {source} to compare with. Give a run's folder, `random`, or a "
+            "function as `module:function`."
+        )
+    else:
+        config = find_checkpoint(_as_path(source)).config
+        rival = load(
+            source,
+            env=(recipe.factory or recipe.env) if config.env == FACTORY_ENV else None,
+            simulations=simulations if searches(config) else None,
+            device=first.device_name,
+        )
+    its_recipe = rival.trusted(_for_rival(recipe, rival.config, title_of(source)))
+    shared = {name: getattr(first.config, name) for name in _SHARED_WITH_A_RIVAL}
+    rival.config, rival.instances = rival.config.model_copy(update=shared), first.instances
+    with rival.opened_instances() as instances:  # Refused now, not after the first has played.
+        found = instances.check(its_recipe).description
+    if not same_spaces(rival.description, found):
+        raise CheckpointError(
+            f"{title_of(source)} is for other spaces than those of {recipe.name}.\n"
+            f"  policy:      {describe(rival.description)}\n"
+            f"  environment: {describe(found)}"
+        )
+    return rival, its_recipe
+
+
+def _for_rival(recipe: EnvRecipe, config: Config, name: str) -> EnvRecipe:
+    """The wrappers that set the rewards and the time limit stay those of the first."""
+    wrappers: tuple[_Wrapper, ...] = tuple(
+        (wrapper.name, wrapper.kwargs) for wrapper in config.wrappers
+    )
+    if wrappers != recipe.wrappers:
+        if _of_kind(wrappers, _TASK) != (task := _of_kind(recipe.wrappers, _TASK)):
+            wrappers = (*(x for x in wrappers if not _of_kind([x], _TASK)), *task)
+        differing = [
+            x for x in wrappers + recipe.wrappers if (x in wrappers) != (x in recipe.wrappers)
+        ]
+        if unknown := [x[0] for x in differing if not _of_kind([x], _SEEING_AND_ACTING)]:
+            logger.warning(
+                "%s plays with its own wrappers. The returns compare only if `%s` changes neither "
+                "the rewards nor where episodes end.",
+                *(name, unknown[0]),
+            )
+    return dataclasses.replace(recipe, wrappers=wrappers, frame_stack=config.frame_stack)
+
+
+def _of_kind(wrappers: Sequence[_Wrapper], kinds: tuple[type, ...]) -> list[_Wrapper]:
+    found = [find_wrapper(name) for name, _ in wrappers]
+    return [
+        w
+        for w, x in zip(wrappers, found, strict=True)
+        if isinstance(x, type) and issubclass(x, kinds)
+    ]
+
+
+def _as_path(source: Any) -> str | Path:
+    if not isinstance(source, str | Path):
+        raise UsageError(
+            f"Cannot evaluate a {type(source).__name__}. Pass a policy from `rlapp.load`, or a "
+            "run's folder, such as `result.run_dir`."
+        )
+    return source
+
+
+def title_of(source: Any) -> str:
+    if isinstance(source, Policy):
+        return f"{source.config.agent} after {source.steps:,} steps"
+    if isinstance(source, Baseline):
+        return source.name
+    return str(source) if isinstance(source, Path) else name_of(source)
