@@ -13,7 +13,7 @@ from rlapp import parts
 from rlapp.cli.main import main
 from tests.processes import ROOT, finish, start
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
