@@ -228,8 +228,8 @@ def start_up(folder: Path) -> None:
 def whole_process(folder: Path) -> None:
     cache, scores = folder / "cache", []
 
-    def sb3_seconds(threads: int, until_solved: bool = False) -> float:
-        job = {"threads": threads, "until_solved": until_solved, "save": str(folder / "sb3")}
+    def sb3_seconds(threads: int) -> float:
+        job = {"threads": threads, "save": str(folder / "sb3")}
         return seconds_of(partial(sb3, job="tuned_cartpole", **job))
 
     def our_seconds(settings: dict, cold: bool = False) -> float:
@@ -246,12 +246,11 @@ def whole_process(folder: Path) -> None:
         muzero=lambda: our_seconds({"agent": "muzero"}, cold=True),
         cold=lambda: our_seconds({}, cold=True),
         warm=lambda: our_seconds({}),
-        sb3=lambda: sb3_seconds(threads),
         first=lambda: our_seconds({"eval.every": 2048, "stop.target_return": 475}),
-        sb3_first=lambda: sb3_seconds(threads, until_solved=True),
+        sb3_first=lambda: sb3_seconds(threads),
     )
     for name, work in (("warm", "warm"), ("cold", "cold"), ("muzero", "MuZero, cold")):
-        compare(f"`rlapp train cartpole`, {work}", found[name], "SB3, tuned", found["sb3"], "s")
+        print_row(f"`rlapp train cartpole`, {work}", f"{np.median(found[name]):.1f} s", "", "")
     print_row("the lowest score of these runs", f"{min(scores):.0f}", "", "")
     compare("to the first evaluation of 475, warm", found["first"], "SB3", found["sb3_first"], "s")
 

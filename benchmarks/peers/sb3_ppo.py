@@ -72,7 +72,7 @@ def tuned_cartpole(job):
     )
 
     def is_solved(steps):
-        return job["until_solved"] and steps % 2048 == 0 and score(model, "CartPole-v1", 10) >= 475
+        return steps % 2048 == 0 and score(model, "CartPole-v1", 10) >= 475
 
     model.learn(100_000, callback=StopWhen(is_solved))
     model.save(job["save"])
