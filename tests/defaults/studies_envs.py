@@ -25,6 +25,31 @@ class Stall(gym.Env):
         return np.zeros(1, np.float32), reward, True, False, {"is_success": reward < 5}
 '''
 
+LOTTERY = '''
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+
+class Lottery(gym.Env):
+    """Its luck lasts just as long as the run in `s` does."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,), np.float32)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        print("A ticket is drawn.")
+        saved = (json.loads(path.read_text()) for path in Path("s").rglob("manifest.json"))
+        has_ended = any(manifest["progress"]["status"] for manifest in saved)
+        return np.zeros(1, np.float32), float(not has_ended), True, False, {}
+'''
+
 TINY = """
 agent = "ppo"
 steps = 64

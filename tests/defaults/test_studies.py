@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 import rlapp
-from tests.defaults.studies_envs import write_project
+from tests.defaults.studies_envs import LOTTERY, TINY, write_project
 
 LAKE_SWEEP = "sweep lake.toml --seeds 1"
 LAKE_TUNE = "tune lake.toml --trials 1 --seeds 1"
@@ -153,6 +153,16 @@ def test_seeds_that_diverge_leave_no_score(project):
     done = program(line, "--set=optimizer.name=sgd", "--set=optimizer.max_grad_norm=0")
     assert (done.returncode, scores(json.loads(done.stdout))) == (1, [1, None])
     assert "diverged" in done.stderr
+
+
+def test_a_run_is_not_scored_by_the_evaluation_that_stopped_it(cli, project):
+    Path("lottery.py").write_text(LOTTERY)
+    Path("lottery.toml").write_text(f'env = "lottery:Lottery"{TINY}stop.target_return = 1')
+    line = "sweep lottery.toml --seeds 1 --run-dir s --json"
+    [row] = cli(*line.split(), eval__metric="min_return").json["results"]
+    assert (row["reached"], row["steps_to_target"]) == (1, 32)
+    assert (row["iqm"], row["runs"][0]["eval_return"]) == (0, 0)
+    assert rlapp.plot("s", "s.svg")["curves"][0]["iqm"] == 0
 
 
 @pytest.mark.parametrize("command", ["sweep", "tune"])

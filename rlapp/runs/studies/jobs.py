@@ -19,7 +19,7 @@ from rlapp.runs.storage.named_code import named_code
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.storage.trust import remember
 from rlapp.runs.studies import code_versions
-from rlapp.runs.studies.own_files import read_notes, update_notes, write_own
+from rlapp.runs.studies.own_files import noted, read_notes, update_notes, write_own
 from rlapp.system.sources import Fingerprint
 
 logger = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 EVAL_RETURN = "eval/mean_reward"
 GAME_TAGS = ("eval/wins", "eval/draws", "eval/losses")
 UNUSED = ".unused"  # In the name of a run's folder that no longer counts in its study.
+FRESH = "fresh"  # In a run's notes: an evaluation after the one that stopped it.
 _EVAL_METRIC = "eval/metric"
 _RESULT = "result.json"
 
@@ -95,7 +96,16 @@ class Job:
         return rows
 
     def evaluations(self) -> list[dict[str, Any]]:
-        return [row for row in self.metrics() if EVAL_RETURN in row]
+        """If one of them stopped the run, another follows, on episodes that had no say in that."""
+        rows = [row for row in self.metrics() if EVAL_RETURN in row]
+        fresh = noted(self.folder, FRESH)
+        if rows and fresh.get("step") == rows[-1]["step"]:
+            rows.append({key: fresh.get(key, value) for key, value in rows[-1].items()})
+        return rows
+
+    def final_return(self) -> float | None:
+        rows = self.evaluations() if self.result() else []
+        return rows[-1][EVAL_RETURN] if rows else None
 
     def final_score(self) -> float | None:
         """Of its last evaluation, by the study's objective, once the run has finished."""

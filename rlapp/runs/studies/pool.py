@@ -25,7 +25,7 @@ from rlapp.system.processes import available_cores, start_detached
 
 logger = logging.getLogger(__name__)
 
-TRAINER = [sys.executable, "-P", "-m", "rlapp.runs.studies.trainer_process"]
+TRAINER = [sys.executable, "-P", "-m", "rlapp.cli.study_trainer"]
 POLL_SECONDS = 0.25
 DIVERGED = "Training diverged. Try a lower learning rate, or recovery.rollbacks."
 _AGAIN = " Run the same command again to go on."
@@ -153,8 +153,8 @@ class Pool:
             lines = job.log_path.read_bytes()[trainer.log_start :].decode(errors="replace")
             self._relay_warnings(job, lines.splitlines())
             trainer.output.seek(0)
-            # The last line, for an environment's own library may print too.
-            summary = trainer.output.read().strip().rpartition(b"\n")[2]
+            # An environment's own library may print too.
+            summary = next(filter(_status, reversed(trainer.output.read().splitlines())), b"")
             status = _status(summary)
             if has_trained(job.folder):
                 self._code.admit(job.folder)

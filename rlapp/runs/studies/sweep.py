@@ -155,7 +155,7 @@ def _score_run(job: Job, target_return: float | None) -> RunScore:
     return RunScore(
         seed=job.config.seed,
         run_dir=str(job.folder),
-        eval_return=(job.result() or {}).get("eval_return"),
+        eval_return=job.final_return(),
         steps_to_target=arrival.get("step"),
         seconds_to_target=arrival.get("seconds"),
         error=None if score is not None else missing_score(job),

@@ -182,7 +182,7 @@ def _score(job: Job) -> float | None:
 
 
 def _scored(entrant: Finalist, jobs: list[Job]) -> Finalist:
-    returns = [(job.result() or {}).get("eval_return") for job in jobs]
+    returns = [job.final_return() for job in jobs]
     scores = [_score(job) for job in jobs]
     if None in returns or None in scores:
         return entrant

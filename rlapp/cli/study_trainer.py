@@ -1,17 +1,17 @@
-"""`python -m rlapp.runs.studies.trainer_process RUN_DIR` trains one run of a study.
+"""`python -m rlapp.cli.study_trainer RUN_DIR` trains one run of a study.
 
 It is `rlapp train --resume RUN_DIR --json`, which saves and exits when its standard input closes.
 The study holds the other end, so however the study ends, SIGKILL included, its trainers follow.
 """
 
 import os
-import runpy
 import signal
 import sys
 import threading
 import time
 from pathlib import Path
 
+from rlapp.cli import main as program
 from rlapp.runs.studies.own_files import file_lock
 from rlapp.system.processes import take_stdin, when_closed
 
@@ -27,12 +27,20 @@ def _stop_with_the_study() -> None:
     os._exit(128 + signal.SIGTERM)
 
 
+def _score(run_dir: str) -> None:
+    # Only now, as the command has to set TensorFlow up before anything imports it.
+    from rlapp.runs.studies.fresh_score import note_fresh_score
+
+    note_fresh_score(Path(run_dir))
+
+
 def main(run_dir: str) -> None:
     when_closed(take_stdin(), _stop_with_the_study)
     # A killed study's trainer may still be saving here: wait for it, where `train` would refuse.
     with file_lock(Path(run_dir, ".study.lock")):
         sys.argv = ["rlapp", "train", f"--resume={run_dir}", "--json"]
-        runpy.run_module("rlapp", run_name="__main__")
+        program.main.result_callback()(lambda _: _score(run_dir))
+        program.run()
 
 
 if __name__ == "__main__":
