@@ -5,7 +5,7 @@ import warnings
 import click
 
 from rlapp.cli.findings import show_findings
-from rlapp.cli.options import collect_overrides, env_kwarg_option, set_option
+from rlapp.cli.options import collect_overrides, env_kwarg_option, set_option, trust_option
 from rlapp.errors import EnvError
 
 
@@ -13,7 +13,10 @@ from rlapp.errors import EnvError
 @click.argument("target", metavar="ID")
 @env_kwarg_option
 @set_option
-def command(target: str, assignments: tuple[str, ...], env_kwargs: tuple[str, ...]) -> None:
+@trust_option
+def command(
+    target: str, assignments: tuple[str, ...], env_kwargs: tuple[str, ...], trust: bool
+) -> None:
     """Check an environment, and say how to mend what is wrong.
 
     ID is a Gymnasium id, module:Id-v0, module:Class or a .py file. A preset or a .toml file is
@@ -27,8 +30,11 @@ def command(target: str, assignments: tuple[str, ...], env_kwargs: tuple[str, ..
     from rlapp.envs.hosted.recipe import EnvRecipe
     from rlapp.envs.training_checks import check_training_form
     from rlapp.runs.evaluation.frames import prepare_to_render, render_frame
+    from rlapp.runs.storage.trust import require_trusted_target
 
-    config = resolve(target, overrides=collect_overrides(assignments, env_kwargs))
+    overrides = collect_overrides(assignments, env_kwargs)
+    require_trusted_target(target, overrides, trust)
+    config = resolve(target, overrides=overrides)
     recipe = EnvRecipe.from_config(config)
     prepare_to_render(recipe)
     with Instances() as instances, warnings.catch_warnings():

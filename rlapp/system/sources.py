@@ -17,6 +17,8 @@ import psutil
 Fingerprint = dict[str, str]  # The SHA-256 of each file.
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+# TensorFlow and PyTorch write such modules for one process, and delete them at its end.
+_GENERATED = ("__autograph_generated_file", "_remote_module_non_scriptable")
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 _UNKNOWN = "unknown"  # The digest of a file that was edited between its import and our first look.
@@ -89,7 +91,8 @@ def _own_file(module: object) -> Path | None:
     path, package = names.get("__file__"), names.get("__package__")
     if not (isinstance(path, str) and path.endswith(".py")):
         return None
-    if any(x in path for x in _PACKAGE_FOLDERS) or str(package).partition(".")[0] == "rlapp":
+    is_foreign = any(x in path for x in (*_PACKAGE_FOLDERS, *_GENERATED))
+    if is_foreign or str(package).partition(".")[0] == "rlapp":
         return None
     return None if is_in_standard_library(Path(path)) else Path(path).resolve()
 

@@ -110,6 +110,12 @@ def test_the_users_own_database_is_left_alone(cli, stored):
     assert contents("mine", "study.db") == before
 
 
+def test_code_that_tensorflow_generates_is_no_edit(stored):
+    with Path("prices.py").open("a") as file:
+        file.write("import tensorflow as tf\n@tf.function\ndef f():\n    return 1\nf()\n")
+    assert [result_of(SWEEP)["run_dir"] for _ in range(2)] == [str(stored[SWEEP])] * 2
+
+
 def test_an_edit_gives_new_scores_or_a_refusal_and_loses_nothing(stored):
     assert scores(result_of(SWEEP)) == [1, 9]
     before = contents(stored[SWEEP], "*.json*")
@@ -176,6 +182,7 @@ def test_a_strangers_function_is_not_called_unasked(cli, stored, tmp_path, monke
     for text in reversed(texts):
         config.write_text(text)
         assert cli(command, config).refuses("far:wrap", "--trust")
+    assert cli("check-env", config).refuses("far:wrap", "--trust")  # `diagnose` suggests this.
     assert cli(*LAKE_SWEEP.split()).refuses("other settings (wrappers)")
     assert not Path("called").exists()
     cli(command, config, "--trust", "--agent=sac")  # It ends early, as SAC cannot play there.
