@@ -1,5 +1,6 @@
 """Opens a run's environments as the kind that steps them fastest."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -8,14 +9,21 @@ from rlapp.configs.schema import Config
 from rlapp.configs.search_settings import SearchSettings
 from rlapp.core.environment import Environment
 from rlapp.envs.batched.pool import BatchPool, trains_as_batch
-from rlapp.envs.compiled.opening import open_copy, open_own
+from rlapp.envs.compiled.batch import CompiledBatch
+from rlapp.envs.compiled.comparison import DifferenceError, compare
+from rlapp.envs.compiled.opening import NeedsJaxError, open_copy, open_own
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.hosted.bridge import HostedEnv
 from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.pool_protocol import Pool
-from rlapp.envs.hosted.probe import Probe
+from rlapp.envs.hosted.probe import Probe, opened
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.errors import UsageError
+from rlapp.envs.hosted.view import NO_RESET_OPTIONS
+from rlapp.errors import EnvError, UsageError
+
+logger = logging.getLogger(__name__)
+
+STEPPED_BY_JAX = "So JAX steps it from Python, which is slower."
 
 
 def open_environment(
@@ -33,7 +41,7 @@ def open_environment(
     that `was_hosted` stays so, as its episodes were saved in that form.
     """
     config, found = instances.config, instances.check(recipe)
-    if compiled := open_compiled(config, recipe, found, was_hosted):
+    if compiled := _open_for_training(recipe, instances, stream == 0, was_hosted):
         return compiled
     if config.agent_settings.needs_rules:
         raise no_rules(config, recipe)
@@ -48,9 +56,66 @@ def open_environment(
     return env
 
 
+def _open_for_training(
+    recipe: EnvRecipe, instances: Instances, is_first: bool, was_hosted: bool
+) -> CompiledBatch | None:
+    """The compiled form, if it is the user's own task."""
+    config, found = instances.config, instances.check(recipe)
+    plans, is_copy = config.agent_settings.needs_rules, isinstance(config.compiled_env, str)
+    require_no_options(config, recipe, found)
+    if recipe.reset_options:  # A twin starts its episodes as without them.
+        return None
+    try:
+        batch = open_compiled(config, recipe, found, was_hosted)
+    except NeedsJaxError as cause:
+        if plans or is_copy:
+            raise
+        if is_first:
+            logger.warning("%s %s", cause, STEPPED_BY_JAX)
+        return None
+    if batch and is_copy:
+        _require_true_copy(batch, recipe, instances)
+    if batch and plans and (secrets := batch.planning_rules.secrets):
+        raise UsageError(
+            f"{secrets} Use --agent {_learner_of_rules()}, which sees only the observation, or "
+            "show that state in the observation. If the observation does determine it, give the "
+            "environment a `state_from`."
+        )
+    return batch
+
+
+def require_no_options(config: Config, recipe: EnvRecipe, found: Probe) -> None:
+    """Refuses `reset_options` that a compiled environment or copy would have to take."""
+    is_evaluated_here = config.eval.episodes and not config.eval.env
+    has_options = recipe.reset_options or (config.eval.reset_options and is_evaluated_here)
+    # A wrapper may take them. If it passes them on, the view refuses them.
+    if has_options and found.trains_as == "compiled" and not recipe.wrappers:
+        raise UsageError(f"{recipe.name} is given options, but {NO_RESET_OPTIONS}")
+    if isinstance(config.compiled_env, str) and recipe.reset_options:
+        raise UsageError(
+            f"compiled_env={config.compiled_env} would train without reset_options, as its "
+            "`reset` takes none. Give those values to both as `env_kwargs`, or drop one of the two "
+            "settings."
+        )
+
+
+def _require_true_copy(copy: CompiledBatch, recipe: EnvRecipe, instances: Instances) -> None:
+    try:
+        with opened(recipe) as original:
+            compare(copy, original)
+    except DifferenceError as difference:
+        raise EnvError(
+            f"The copy {copy.rules.name} differs from {recipe.name}, so training on it would learn "
+            f"another task. {difference}\nMend the copy, or set compiled_env=false."
+        ) from None
+    except EnvError as error:  # Of an original that is known to fail now and then.
+        if not instances.restarts.spend(str(error)):
+            raise
+
+
 def open_compiled(
     config: Config, recipe: EnvRecipe, found: Probe, was_hosted: bool = False
-) -> Environment | None:
+) -> CompiledBatch | None:
     if isinstance(config.compiled_env, str):
         return open_copy(config, recipe, found)
     if not config.compiled_env or recipe.changes or was_hosted:
@@ -64,9 +129,13 @@ def open_compiled(
 
 def no_rules(config: Config, recipe: EnvRecipe) -> UsageError:
     settings = [*recipe.changes, *["compiled_env=false"] * (not config.compiled_env)]
+    settings += ["reset_options"] * bool(recipe.reset_options)
     mend = f"Drop {settings[0]}" if settings else "Write it as an `rlapp.CompiledEnv`"
-    learners = built_in_agents(lambda x: issubclass(x, SearchSettings) and not x.needs_rules)
     return UsageError(
         f"{agent_title(config.agent)} searches with the real rules, and those of {recipe.name} are "
-        f"not compiled. {mend}, or use --agent {learners[0]}, which learns them."
+        f"not compiled. {mend}, or use --agent {_learner_of_rules()}, which learns them."
     )
+
+
+def _learner_of_rules() -> str:
+    return built_in_agents(lambda x: issubclass(x, SearchSettings) and not x.needs_rules)[0]

@@ -51,25 +51,38 @@ def _batch(config: Config, recipe: EnvRecipe, found: Probe) -> Finding:
 
 def _compiled(config: Config, recipe: EnvRecipe, found: Probe) -> Iterator[Finding]:
     import_tensorflow()
-    from rlapp.envs.compiled.comparison import CannotCompareError, Comparison, DifferenceError
-    from rlapp.envs.compiled.opening import open_copy, open_own
+    from rlapp.envs.compiled.comparison import DifferenceError, compare
+    from rlapp.envs.compiled.opening import NeedsJaxError, open_copy, open_own
+    from rlapp.envs.kinds import STEPPED_BY_JAX, require_no_options
 
     if not isinstance(config.compiled_env, str):
         if recipe.changes or not config.compiled_env:
             setting = next(iter(recipe.changes), "compiled_env=false")
             yield Finding("compiling", "warning", f"Because of {setting}, it is not compiled.")
-        else:
+            return
+        try:
             open_own(config, recipe, found)
+        except NeedsJaxError as cause:
+            yield Finding("compiling", "warning", f"{cause} {STEPPED_BY_JAX}")
+        else:
             yield Finding("compiling", "ok", "Training runs it inside the compiled loop.")
         return
+    require_no_options(config, recipe, found)
     copy = open_copy(config, recipe, found)
     yield Finding("compiling", "ok", f"Training runs {copy.rules.name} inside the compiled loop.")
     with opened(recipe) as original:
         try:
-            steps = Comparison(copy.rules, original, found.time_limit).run()
+            steps = compare(copy, original)
         except DifferenceError as difference:
             yield Finding("copy", "fault", str(difference))
-        except CannotCompareError as cause:
-            yield Finding("copy", "warning", f"Not compared. {cause}")
-        else:
-            yield Finding("copy", "ok", f"It agrees with the original over {steps:,} steps.")
+            return
+    if steps:
+        yield Finding("copy", "ok", f"It agrees with the original over {steps:,} steps.")
+    else:
+        yield Finding(
+            "copy",
+            "warning",
+            "Not compared step by step, as the observation does not give the state. The odds of "
+            "their episodes agree, which a small difference would pass too. Give the copy a "
+            "`state_of(self, original)` that returns the original's state.",
+        )

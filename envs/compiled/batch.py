@@ -1,5 +1,8 @@
 """A compiled environment for training: its rules, a time limit, and a reset within the step."""
 
+import logging
+from functools import cached_property
+
 import tensorflow as tf
 
 from rlapp.core.actions import action_spec, to_env
@@ -13,6 +16,8 @@ from rlapp.envs.compiled.environment import Step
 from rlapp.envs.compiled.planning import PlanningRules
 from rlapp.envs.compiled.rules import Rules
 
+logger = logging.getLogger(__name__)
+
 KEY = tf.TensorSpec([2], tf.int64)
 # First states are drawn for a whole rollout at once, unless they would take more than this.
 _MOST_BYTES_DRAWN = 2**25
@@ -20,6 +25,7 @@ _MOST_BYTES_DRAWN = 2**25
 
 class CompiledBatch(Environment):
     compiled = True
+    may_hide_state = True  # Finding out takes about a second.
     summary = "compiled"
 
     def __init__(self, rules: Rules, num_envs: int, time_limit: int | None) -> None:
@@ -86,8 +92,17 @@ class CompiledBatch(Environment):
             moves_again=self.rules.moves_again(state["task"], step.state),
         )
 
+    @cached_property
+    def planning_rules(self) -> PlanningRules:
+        return PlanningRules(
+            self.rules, self.trial.structured_outputs[0].state, self.may_hide_state
+        )
+
     def known_rules(self) -> KnownRules:
-        return PlanningRules(self.rules, self.trial.structured_outputs[0].state)
+        # Training has refused hidden state, but a stored policy still plays.
+        if secrets := self.planning_rules.secrets:
+            logger.warning("%s So the policy acts with its network alone.", secrets)
+        return self.planning_rules
 
     def task_state(self, state: Nest) -> Nest:
         return state["task"]

@@ -5,7 +5,6 @@ state, and the original's result must lie among its results.
 """
 
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -17,40 +16,67 @@ from rlapp.core.compilation import traced
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest
 from rlapp.core.spaces import MASK, Arrays
+from rlapp.envs.compiled.allowance import Allowance
+from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.environment import defines
-from rlapp.envs.compiled.rules import Rules
+from rlapp.envs.compiled.odds import differing_odds
+from rlapp.envs.compiled.random_play import as_rows
 from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.ids import find_spec
 from rlapp.envs.hosted.random_actions import random_action
 from rlapp.errors import EnvError
 from rlapp.system.tracebacks import user_traceback
 
-_STEPS, _SECONDS = 1000, 10.0
+_STEPS = 1000
+_REPEATS = 0.9  # In every second episode, the share of actions that are the last one again.
 _TRIES = 256
-_MORE_BATCHES = 32  # Before a result is called impossible: it may only be rare.
+_MORE_BATCHES = 512  # Before a result is called impossible: it may only be rare.
 _TOLERANCE = 1e-4  # Relative and absolute, for float32 against float64.
 _MOST_DEVIATIONS = 5.0
-_DEFINE_STATE_OF = "Give the copy a `state_of(self, original)` that returns the original's state."
 
 
 class DifferenceError(Exception):
     """Says where and how the two differ."""
 
 
-class CannotCompareError(Exception):
+class _UnknownStateError(Exception):
     """The copy cannot be put into the original's state."""
 
 
-class Comparison:
-    def __init__(self, rules: Rules, original: EnvAdapter, time_limit: int | None) -> None:
-        self._rules = rules
+def compare(copy: CompiledBatch, original: EnvAdapter) -> int | None:
+    """Raises if the two differ. Returns how many steps agreed, or None if only their odds did.
+
+    If the original has no time limit, and yet truncates at the copy's own, the copy keeps that.
+    """
+    comparison = _Comparison(copy, original)
+    try:
+        return comparison.run()
+    except DifferenceError:
+        if not comparison.has_guessed:
+            raise
+    except _UnknownStateError:
+        pass
+    if difference := differing_odds(copy.rules, original, copy.time_limit):
+        raise DifferenceError(difference)
+    return None
+
+
+class _Comparison:
+    def __init__(self, copy: CompiledBatch, original: EnvAdapter) -> None:
+        self._copy = copy
+        self._rules = rules = copy.rules
         self._original = original
-        self._time_limit = time_limit
-        self._keys = (make_key(0, "comparison", number) for number in itertools.count())
+        self._own_limit = rules.env.max_episode_steps or find_spec(rules.name).max_episode_steps
+        # Keys and states stay in NumPy, as an eager op takes longer than the whole traced step.
+        key = make_key(0, "comparison").numpy()
+        self._keys = (key + np.array([0, number]) for number in itertools.count())
         self._reset = traced(self._reset_all, xla=False)
         self._step = traced(self._step_all, xla=False)
         self._observe = traced(rules.observe, xla=False)
         self._like = self._reset(next(self._keys))[0]
-        self._is_guessing = False
+        self._is_told = defines(rules.env, "state_of")
+        self._shows_state = True  # Whether each of the copy's states has been its observation.
+        self.has_guessed = False  # Whether the state that it was put into may have been another.
         # By field: the sum and the largest of the original's distances from the copy's mean, and
         # the sum of the copy's variances.
         self._drift, self._largest, self._variance = (
@@ -60,20 +86,27 @@ class Comparison:
     def run(self) -> int:
         """Returns how many steps agreed, or raises."""
         rng, description = np.random.default_rng(0), self._rules.description
-        deadline, episode, steps, elapsed = time.monotonic() + _SECONDS, -1, 0, 0
-        while steps < _STEPS and (time.monotonic() < deadline or not steps):
+        allowance, episode, steps, elapsed = Allowance(), -1, 0, 0
+        while steps < _STEPS and not allowance.is_spent:
             if not elapsed:
                 episode += 1
-                seen = self._original.reset(episode)
+                seen = allowance.call(self._original.reset, episode)
                 state = self._start(seen, f"At the start of the episode with seed {episode}")
-            action = random_action(description, description.mask_in(seen), rng)
+            mask = description.mask_in(seen)
+            # Holding an action reaches states that changing it at every step seldom does.
+            if not (elapsed and episode % 2 and mask is None and rng.random() < _REPEATS):
+                action = random_action(description, mask, rng)
             steps, elapsed = steps + 1, elapsed + 1
             place = f"At step {elapsed} of the episode with seed {episode}, after {_spell(action)}"
-            seen, reward, terminated, truncated, _ = self._original.step(action)
+            seen, reward, terminated, truncated, _ = allowance.call(self._original.step, action)
             real: dict[str, Any] = {**seen, "reward": reward, "terminated": terminated}
             if terminated or truncated:
                 real.pop(MASK, None)
-            if not terminated and elapsed != self._time_limit:
+            elif description.players == 2:
+                real["moves again"] = self._original.moves_again
+            if truncated and self._copy.time_limit is None and elapsed == self._own_limit:
+                self._copy.time_limit = elapsed
+            if not terminated and elapsed != self._copy.time_limit:
                 real["truncated"] = truncated
             state = self._advance(state, action, real, place)
             if terminated or truncated:
@@ -84,30 +117,33 @@ class Comparison:
         return steps
 
     def _start(self, seen: Arrays, place: str) -> Nest:
-        known = self._known_state(seen, place)
-        self._is_guessing = known is None
         states, found = self._require_among(seen, self._reset, place, "first ")
-        if known is not None:
-            return known
-        row = _nearest(seen, found)
-        if not all(_is_close(found[name][row], seen[name]).all() for name in seen):
-            raise CannotCompareError(f"The two start at random states. {_DEFINE_STATE_OF}")
-        return _repeated(states, row)
+        known = self._known_state(seen, place)
+        if known is None and not _matching(seen, found).any():
+            raise _UnknownStateError
+        return self._likeliest(seen, states, found) if known is None else known
 
     def _advance(self, state: Nest, action: Arrays, real: Arrays, place: str) -> Nest:
         states, found = self._require_among(real, lambda key: self._step(state, action, key), place)
+        return self._likeliest(real, states, found)
+
+    def _likeliest(self, real: Arrays, states: Nest, found: Arrays) -> Nest:
+        if not (self._is_told or self._shows_state):
+            rows = as_rows([x.numpy() for x in tf.nest.flatten(states)])[_matching(real, found)]
+            self.has_guessed |= not len(rows) or not _is_close(rows, rows[0]).all()
         return _repeated(states, _nearest(real, found))
 
     def _known_state(self, seen: Arrays, place: str) -> Nest:
         """From `state_of`, or from the observation if that is the whole state. Else None."""
         env, like = self._rules.env, tf.nest.flatten(self._like)
-        is_told = defines(env, "state_of")
+        if not (is_told := self._is_told) and not self._shows_state:
+            return None
         try:
             parts = [x for name, x in seen.items() if name != MASK]
             if is_told:
                 parts = _parts_like(self._like, env.state_of(self._original.env.unwrapped))
             leaves = [
-                tf.constant(np.broadcast_to(np.asarray(part, x.dtype.as_numpy_dtype), x.shape))
+                np.broadcast_to(np.asarray(part, x.dtype.as_numpy_dtype), tuple(x.shape))
                 for part, x in zip(parts, like, strict=True)
             ]
         except Exception as error:
@@ -125,23 +161,33 @@ class Comparison:
         return None if difference else state
 
     def _require_among(
-        self, real: Arrays, draw: Callable[[tf.Tensor], Any], place: str, label: str = ""
+        self, real: Arrays, draw: Callable[[np.ndarray], Any], place: str, label: str = ""
     ) -> tuple[Nest, Arrays]:
         """The copy's states and results, of a batch that has results like the `real` ones."""
+        extremes: Arrays = {}  # By field, `[2, ...]`: the least and the greatest so far.
+        strays = dict(real)  # The fields that have a value which no batch so far could give.
         for attempt in range(_MORE_BATCHES):
             states, tensors = draw(next(self._keys))
             found = {name: x.numpy().astype(np.float64) for name, x in tensors.items()}
-            for name, value in real.items() if not attempt else ():
-                self._note(label + name, value - found[name].mean(axis=0), found[name].var(axis=0))
-            if not (difference := _first_difference(real, found)):
+            self._shows_state = self._shows_state and self._are_observed(states, found)
+            for name, value in real.items():
+                if not attempt:
+                    self._note(label + name, value - found[name].mean(0), found[name].var(0))
+                results = np.concatenate([extremes.get(name, found[name][:1]), found[name]])
+                extremes[name] = np.stack([results.min(axis=0), results.max(axis=0)])
+            strays = {name: x for name, x in strays.items() if _in_gaps(x, found[name]).any()}
+            if not (difference := _first_difference(real, extremes) or _first_gap(strays, found)):
                 return states, found
-        doubt = f" If the observation does not show all of the state: {_DEFINE_STATE_OF}"
-        raise DifferenceError(f"{place}, {difference}.{doubt * self._is_guessing}")
+        raise DifferenceError(f"{place}, {difference}.")
+
+    def _are_observed(self, states: Nest, found: Arrays) -> bool:
+        shown = as_rows([found[leaf.name] for leaf in self._rules.description.observations.leaves])
+        held = as_rows([x.numpy() for x in tf.nest.flatten(states)])
+        return held.shape == shown.shape and bool(_is_close(held, shown).all())
 
     def _note(self, name: str, distance: Any, variance: Any) -> None:
-        distance = np.where(
-            variance > _TOLERANCE**2, distance, 0.0
-        )  # What is certain has been compared.
+        # What is certain has been compared.
+        distance = np.where(variance > _TOLERANCE**2, distance, 0.0)
         self._drift[name] += distance
         self._largest[name] = np.maximum(self._largest[name], np.abs(distance))
         self._variance[name] += variance
@@ -168,6 +214,8 @@ class Comparison:
         actions = {name: tf.repeat(x[None], _TRIES, axis=0) for name, x in action.items()}
         step = self._rules.step(state, actions, key)
         outcome = {name: getattr(step, name) for name in ("reward", "terminated", "truncated")}
+        again = self._rules.moves_again(state, step.state)
+        outcome["moves again"] = tf.zeros_like(step.terminated) if again is None else again
         return step.state, self._rules.observe(step.state) | outcome
 
 
@@ -196,8 +244,36 @@ def _first_difference(real: Arrays, found: Arrays) -> str | None:
     return None
 
 
+def _in_gaps(value: Any, results: np.ndarray) -> np.ndarray:
+    """The elements that are none of the `[_TRIES, ...]` results, where those take few values."""
+    is_new = ~_is_close(results, value).any(axis=0)
+    if not is_new.any():
+        return np.asarray(is_new)
+    # A value that came only once suggests that there are others which did not come.
+    jumps = np.diff(np.sort(results, axis=0), axis=0, prepend=-np.inf, append=np.inf) != 0
+    return np.asarray(is_new & ~(jumps[1:] & jumps[:-1]).any(axis=0))
+
+
+def _first_gap(real: Arrays, found: Arrays) -> str | None:
+    for name, value in real.items():
+        value, gaps = np.asarray(value), _in_gaps(value, found[name])
+        index = np.unravel_index(gaps.argmax(), gaps.shape)
+        results = np.unique(np.moveaxis(found[name], 0, -1)[index])
+        return (
+            f"{_element(name, index)} is {_number(value[index], value.dtype)} in the original, "
+            f"and {' or '.join(_number(x, value.dtype) for x in results[:8])} in the copy"
+        )
+    return None
+
+
 def _is_close(a: Any, b: Any) -> np.ndarray:
     return np.asarray(np.isclose(a, np.asarray(b, np.float64), _TOLERANCE, _TOLERANCE))
+
+
+def _matching(real: Arrays, found: Arrays) -> np.ndarray:
+    """Bool `[_TRIES]`: the results that are the `real` one."""
+    fits = [_is_close(found[name], x).reshape(_TRIES, -1).all(axis=1) for name, x in real.items()]
+    return np.all(fits, axis=0)
 
 
 def _nearest(real: Arrays, found: Arrays) -> int:
@@ -206,7 +282,7 @@ def _nearest(real: Arrays, found: Arrays) -> int:
 
 
 def _repeated(states: Nest, row: int) -> Nest:
-    return tf.nest.map_structure(lambda x: tf.repeat(x[row : row + 1], _TRIES, axis=0), states)
+    return tf.nest.map_structure(lambda x: x.numpy()[[row] * _TRIES], states)
 
 
 def _element(name: str, index: tuple[Any, ...]) -> str:

@@ -69,9 +69,9 @@ class CompiledEnv(ABC):
         return None
 
     def state_of(self, original: gymnasium.Env) -> Nest:
-        """For `check-env`, of a copy: the state, with no batch axis, that its original is in."""
+        """Of a copy, to compare it: the state, with no batch axis, that its original is in."""
         return None
 
 
 def defines(env: CompiledEnv, method: str) -> bool:
-    return getattr(type(env), method) is not getattr(CompiledEnv, method)
+    return method in vars(env) or getattr(type(env), method) is not getattr(CompiledEnv, method)

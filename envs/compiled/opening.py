@@ -6,23 +6,24 @@ from typing import Any
 from rlapp.configs.schema import Config
 from rlapp.core.stored_spaces import describe, same_spaces
 from rlapp.envs.compiled.batch import CompiledBatch
-from rlapp.envs.compiled.refusals import require_compilable
+from rlapp.envs.compiled.refusals import calls_libraries, require_compilable
 from rlapp.envs.compiled.rules import Rules
 from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.hosted.faults import CompileError
 from rlapp.envs.hosted.probe import Probe
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.hosted.view import NO_TIME_LIMIT, PureView
 from rlapp.errors import UsageError
 
 
+class NeedsJaxError(CompileError):
+    """JAX can step the environment, and TensorFlow cannot."""
+
+
 def open_own(config: Config, recipe: EnvRecipe, found: Probe) -> CompiledBatch:
     with closing(recipe.make()) as env:
         view: Any = env.unwrapped
-        rules = Rules(view.compiled(), found.description, recipe.name)
-        batch = CompiledBatch(rules, config.num_envs, view.time_limit)
-        if view.declared:  # It has not been run yet.
-            require_compilable(batch, xla=config.xla != "never")
-    return batch
+        return _batch_of(view, recipe.name, config, found, view.time_limit)
 
 
 def open_copy(config: Config, original: EnvRecipe, found: Probe) -> CompiledBatch:
@@ -49,8 +50,27 @@ def open_copy(config: Config, original: EnvRecipe, found: Probe) -> CompiledBatc
                 f"  original: {describe(found.description)}\n"
                 f"  copy:     {describe(own)}"
             )
-        rules = Rules(env.compiled(), found.description, name)
-    batch = CompiledBatch(rules, config.num_envs, found.time_limit)
-    require_compilable(batch, xla=config.xla != "never")
+        batch = _batch_of(env, name, config, found, found.time_limit)
     batch.summary = f"compiled, as {name}"
+    return batch
+
+
+def _batch_of(
+    view: Any, name: str, config: Config, found: Probe, time_limit: int | None
+) -> CompiledBatch:
+    rules = Rules(view.compiled(), found.description, name)
+    if view.declared:  # TensorFlow ops, which have not been run yet.
+        batch = CompiledBatch(rules, config.num_envs, time_limit)
+        require_compilable(batch, xla=config.xla != "never")
+        return batch
+    try:
+        batch = CompiledBatch(rules, config.num_envs, time_limit)
+        if calls_libraries(batch):  # Plain XLA code always runs, and a trial takes seconds.
+            require_compilable(batch, xla=True)
+    except CompileError as error:
+        if not (calls := view.calls_outside_xla()):
+            raise NeedsJaxError(str(error)) from error
+        raise NeedsJaxError(
+            f"{name} cannot be compiled, as TensorFlow's XLA cannot run its {', '.join(calls)}."
+        ) from error
     return batch

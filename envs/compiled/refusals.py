@@ -1,6 +1,7 @@
 """Finds what in a user's ops would not compile, or would spoil an exact resume."""
 
 import re
+from typing import Any
 
 import tensorflow as tf
 
@@ -23,17 +24,16 @@ _REFUSED = {
 
 def require_compilable(batch: CompiledBatch, xla: bool) -> None:
     """With `xla`, it also compiles one step."""
-    name, graph = batch.rules.name, batch.trial.graph.as_graph_def()
-    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
-    for op in sorted({node.op for node in nodes}):
+    name = batch.rules.name
+    for op in sorted({node.op for node in _nodes(batch)}):
         for pattern, cause in _REFUSED.items():
             if re.search(pattern, op):
                 raise CompileError(f"{name} cannot be compiled: its op {op} {cause}.")
     if not xla:
         return
     key = make_key(0, "trial")
-    drawn = tf.nest.map_structure(lambda x: x[0], batch.draw(key, 1))
     try:
+        drawn = tf.nest.map_structure(lambda x: x[0], batch.draw(key, 1))
         # The state is an argument, or XLA would take it for a constant and accept any shape.
         traced(batch.step, xla=True)(batch.reset(key), batch.any_action(), drawn)
     except tf.errors.OpError as error:
@@ -44,3 +44,14 @@ def require_compilable(batch: CompiledBatch, xla: bool) -> None:
             f"{name} cannot be compiled: {cause}.\n"
             "Use other ops, with shapes that do not depend on values, or add `--set xla=never`."
         ) from error
+
+
+def calls_libraries(batch: CompiledBatch) -> bool:
+    """Whether the XLA code from JAX calls out, as to LAPACK. TensorFlow may lack that library."""
+    modules = (node.attr["module"].s for node in _nodes(batch) if node.op == "XlaCallModule")
+    return any(b"custom_call" in module for module in modules)
+
+
+def _nodes(batch: CompiledBatch) -> list[Any]:
+    graph = batch.trial.graph.as_graph_def()
+    return [*graph.node, *(node for each in graph.library.function for node in each.node_def)]

@@ -17,6 +17,7 @@ from rlapp.envs.compiled.environment import defines
 from rlapp.envs.compiled.mountain_car import MountainCar
 from rlapp.envs.compiled.mountain_car_continuous import MountainCarContinuous
 from rlapp.envs.compiled.pendulum import Pendulum
+from rlapp.envs.compiled.published import is_as_published
 from rlapp.envs.compiled.rules import Rules
 from rlapp.envs.compiled.tictactoe import TicTacToe
 from rlapp.envs.hosted.view import NO_TIME_LIMIT
@@ -60,11 +61,16 @@ def find_twin(env_id: str, env_kwargs: dict[str, Any], num_envs: int) -> Compile
     if not all(name in implemented and _is_finite(value) for name, value in kwargs.items()):
         return None
 
+    if not is_as_published(rules.entry_point):
+        return None
+
     twin = rules(**kwargs)
     with gymnasium.make(spec, **kwargs) as real:
         masked, players = defines(twin, "action_mask"), real.metadata.get("players", 1)
         description = EnvDescription(real.observation_space, real.action_space, masked, players)
-    return CompiledBatch(Rules(twin, description, env_id), num_envs, time_limit)
+    batch = CompiledBatch(Rules(twin, description, env_id), num_envs, time_limit)
+    batch.may_hide_state = False
+    return batch
 
 
 def _is_finite(value: Any) -> bool:

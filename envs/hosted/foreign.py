@@ -19,20 +19,21 @@ from rlapp.errors import UsageError
 from rlapp.system.extras import missing_extra
 
 VECTOR, PARALLEL, IN_TURNS = "batched.vector", "batched.parallel", "hosted.aec"
+_GYMNAX = "jax_envs.gymnax_env"
 # By the package and the name of a base class.
 _ADAPTERS = {
     ("rlapp", "CompiledEnv"): "compiled.view",
     ("gymnasium", "FuncEnv"): "jax_envs.func_env",
     ("gymnasium", "FunctionalJaxEnv"): "jax_envs.func_env",
     ("pgx", "Env"): "jax_envs.pgx_env",
-    ("gymnax", "Environment"): "jax_envs.gymnax_env",
+    ("gymnax", "Environment"): _GYMNAX,
     ("gymnasium", "VectorEnv"): VECTOR,
     ("pettingzoo", "ParallelEnv"): PARALLEL,
     ("pettingzoo", "AECEnv"): IN_TURNS,
 }
 NAMESPACES = {
     "pgx": "jax_envs.pgx_env",
-    "gymnax": "jax_envs.gymnax_env",
+    "gymnax": _GYMNAX,
     "pettingzoo": PARALLEL,
 }
 _shared: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
@@ -77,9 +78,22 @@ def with_render_mode(
 def as_gymnasium(env: Any, options: ViewOptions) -> Any:
     """A view of `env`. What is of no known kind is returned as it is."""
     # `gymnax.make` returns an environment and its parameters.
-    adapter = adapter_for(type(env[0] if isinstance(env, tuple) and env else env))
+    made = env[0] if isinstance(env, tuple) and env else env
+    adapter = adapter_for(type(made)) or (_GYMNAX if gymnax_inside(made) else None)
     view: gym.Env = load_adapter(adapter, options.name).view_of(env, options) if adapter else env
     return view
+
+
+def gymnax_inside(wrapper: Any, depth: int = 16) -> list[str]:
+    """The attributes that lead from a wrapper to a gymnax environment. Wrappers share no class."""
+    is_known = isinstance(wrapper, gym.Env) or adapter_for(type(wrapper))
+    if depth and not is_known and hasattr(wrapper, "step"):
+        for name, inner in getattr(wrapper, "__dict__", {}).items():
+            if adapter_for(type(inner)) == _GYMNAX:
+                return [name]
+            if rest := gymnax_inside(inner, depth - 1):
+                return [name, *rest]
+    return []
 
 
 def sharing(creator: Any, kwargs: Mapping[str, Any]) -> Callable[[Callable[[], Any]], Any]:

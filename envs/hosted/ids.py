@@ -124,8 +124,13 @@ def _classes_in(module: ModuleType) -> list[type]:
 def _hides(module: ModuleType, name: str, spec: EnvSpec) -> bool:
     """Whether `name` is the module's own class, and only by chance that of another's id."""
     creator = spec.entry_point or spec.vector_entry_point
-    home = creator if isinstance(creator, str) else getattr(creator, "__module__", "")
-    is_anothers = re.split("[.:]", home)[0] != module.__name__.partition(".")[0]
+    if not isinstance(creator, str):
+        creator = f"{getattr(creator, '__module__', '')}:{getattr(creator, '__name__', '')}"
+    home, _, made_by = creator.partition(":")
+    theirs, ours = home.split("."), module.__name__.split(".")
+    # A package may register its module's class. A sibling's class of that name is another.
+    is_siblings = made_by == name and any(a != b for a, b in zip(theirs, ours, strict=False))
+    is_anothers = theirs[0] != ours[0] or is_siblings
     return is_anothers and getattr(module, name, None) in _classes_in(module)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import gymnasium as gym
 
 from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.faults import ContractError
 
 NO_TIME_LIMIT = -1  # As `gymnasium.make` spells it.
 
@@ -53,6 +54,12 @@ class View(gym.Env):
         return None
 
 
+NO_RESET_OPTIONS = (
+    "the `reset` of a compiled or JAX environment takes no options, so `reset_options` and "
+    "`eval.reset_options` would do nothing. Give those values as `env_kwargs` or `eval.env_kwargs`."
+)
+
+
 class PureView(View, ABC):
     """Of an environment whose state is a value, which a step replaces and never changes."""
 
@@ -82,6 +89,8 @@ class PureView(View, ABC):
     def _advance(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]: ...
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if options:
+            raise ContractError(NO_RESET_OPTIONS)
         super().reset(seed=seed)
         self._elapsed = 0
         return self._begin(int(self.np_random.integers(2**31)) if seed is None else seed)

@@ -27,6 +27,8 @@ class InTensorFlow(CompiledEnv):
         self.metadata = task.metadata
         self._task = task
         self._tree = jax.tree.structure(task.structure)
+        paths = [path for path, _ in jax.tree_util.tree_leaves_with_path(task.structure)]
+        self.state_names = [jax.tree_util.keystr(x, simple=True, separator="/") for x in paths]
         self._actions = Layout(task.action_space, "action")
         self._resets: dict[int, Any] = {}
         self._step = _converted(self._step_all)

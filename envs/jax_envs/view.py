@@ -1,6 +1,7 @@
 """A JAX task as a `gymnasium.Env`, to evaluate, film and check it."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ import numpy as np
 from rlapp.core.spaces import MASK, TO_PLAY, Layout
 from rlapp.envs.hosted.view import PureView, ViewOptions
 from rlapp.envs.jax_envs.task import Moment, Task, dtype_of
+
+_LAPACK = re.compile(r"= (lu|cholesky|eigh?|svd|qr|geqrf|schur|hessenberg|tri\w+_solve)\b")
 
 
 class _Functions:
@@ -49,6 +52,13 @@ class JaxView(PureView):
 
         return InTensorFlow(self._task)
 
+    def calls_outside_xla(self) -> list[str]:
+        """The names of the functions in it that JAX runs by LAPACK or by Python."""
+        layout, task = self._actions, self._task
+        action = layout.nest([np.zeros(leaf.shape, dtype_of(leaf)) for leaf in layout.leaves])
+        trace = jax.make_jaxpr(lambda key: task.next(task.first(key), action, key))
+        return sorted(set(_calls_outside_xla(trace(jax.random.PRNGKey(0)).jaxpr)))
+
     def state_leaves(self) -> list[np.ndarray]:
         return [np.asarray(leaf) for leaf in jax.tree.leaves(self._moment)]
 
@@ -76,3 +86,18 @@ class JaxView(PureView):
         observation, info = jax.tree.map(np.asarray, seen)
         reward, terminated, truncated = np.asarray(signals).tolist()
         return observation, reward, bool(terminated), bool(truncated), info
+
+
+def _calls_outside_xla(jaxpr: Any) -> Iterator[str]:
+    for equation in jaxpr.eqns:
+        if equation.primitive.name.endswith(("callback", "debug_print", "ffi_call")):
+            yield f"`{equation.primitive.name}`"
+        for value in jax.tree.leaves(list(equation.params.values())):
+            inner: Any = getattr(value, "jaxpr", value)
+            if not hasattr(inner, "eqns"):
+                continue
+            name, _, file = inner.debug_info.func_src_info.partition(" at ")
+            calls_lapack = "linalg.py" in file and _LAPACK.search(str(inner))
+            yield from (
+                [f"`linalg.{name.strip('_')}`"] if calls_lapack else _calls_outside_xla(inner)
+            )

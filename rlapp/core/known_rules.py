@@ -32,7 +32,10 @@ class KnownRules(ABC):
 
     @abstractmethod
     def state_behind(self, observation: Tensors) -> Nest | None:
-        """The state that came with the observation or can be rebuilt from it, if any."""
+        """The state that came with the observation or can be rebuilt from it, if any.
+
+        It holds nothing that chance has decided and the observations have not shown.
+        """
 
     @abstractmethod
     def advance(self, state: Nest, action: Tensors, key: tf.Tensor) -> Move:

@@ -154,6 +154,7 @@ class Pendulum(BlindPendulum):
         return [np.angle(np.exp(1j * original.state[0])), original.state[1]]
 
 
+@pytest.mark.slow_except("river_jax", "HeavierPole", "WiderStart", "StrongerCurrent", "Acrobot")
 @pytest.mark.parametrize(
     ("original", "copy", "finding"),
     [
@@ -179,18 +180,19 @@ def test_check_env_compares_a_copy_with_its_original(original, copy, finding):
     assert (result.exit_code == 0) == finding.startswith(("ok", "warning"))
 
 
-class Generous(River):
+class Marked(River):
     def step(self, state, action, key):
-        return super().step(state, action, key)._replace(reward=100.0)
+        return super().step(state, action, key)._replace(info={"copy": 1.0})
 
 
 def test_training_uses_the_copy_and_evaluation_the_original(tmp_path):
-    settings = small_settings("ppo", compiled_env=f"{__name__}:Generous", log__every=0)
+    settings = small_settings("ppo", compiled_env=f"{__name__}:Marked", log__every=0)
     kwargs = {"max_episode_steps": 3}
     rlapp.train(river("python"), steps=64, run_dir=tmp_path, settings=settings, env_kwargs=kwargs)
     [row] = read_metrics(tmp_path)
-    assert (row["rollout/ep_rew_mean"], row["eval/mean_reward"]) == pytest.approx((300, -0.3))
-    assert f"{__name__}:Generous" in CliRunner().invoke(main, ["inspect", str(tmp_path)]).output
+    assert (row["rollout/ep_rew_mean"], row["eval/mean_reward"]) == pytest.approx((-0.3, -0.3))
+    assert {tag for tag in row if "info/" in tag} == {"info/copy", "eval/info/pushed"}
+    assert f"{__name__}:Marked" in CliRunner().invoke(main, ["inspect", str(tmp_path)]).output
 
 
 @pytest.mark.parametrize(
