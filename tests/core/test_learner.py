@@ -21,7 +21,9 @@ def live_variables():
     return {id(v): v for v in gc.get_objects() if isinstance(v, tf.Variable)}
 
 
-@pytest.fixture(scope="module", params=AGENTS)
+@pytest.fixture(
+    scope="module", params=["ppo", pytest.param("reinforce", marks=pytest.mark.slow), "muzero"]
+)
 def trained(request):
     """A learner on the second device after a few iterations, and all the variables it made."""
     earlier = live_variables()

@@ -66,6 +66,7 @@ def test_reused_arrays_masks_and_mixed_numbers_come_through(mode):
     )
 
 
+@pytest.mark.slow_except("ppo", "dqn")
 @pytest.mark.parametrize("agent", ["ppo", "reinforce", "dqn", "muzero"])
 def test_the_buffer_and_the_scores_hold_only_true_steps(agent):
     more = {"network__recurrent": True} if agent == "ppo" else {}

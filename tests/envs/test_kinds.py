@@ -76,7 +76,7 @@ def test_randomness_in_a_compiled_step_has_its_odds_and_differs_by_row_and_time(
         assert (first & second).mean() == pytest.approx(0.16, abs=0.03)
 
 
-@pytest.mark.slow_except("jax", "vector")
+@pytest.mark.slow_except("jax")
 @pytest.mark.parametrize("kind", ["tensorflow", "jax", "vector", "team"])
 def test_each_example_is_checked_learned_scored_filmed_and_exported(tmp_path, kind):
     def command(*arguments):
@@ -116,6 +116,7 @@ def test_a_compiled_kind_resumes_exactly_after_sigkill(tmp_path, kind, agent):
     assert rlapp.train(resume=tmp_path / "cut").weights_sha256 == whole.weights_sha256
 
 
+@pytest.mark.slow_except("river_tensorflow", "river_vector", "alphazero")
 @pytest.mark.skipif(not can_audit(), reason="this TensorFlow has no GPU kernels")
 @pytest.mark.parametrize(
     ("target", "agent"),

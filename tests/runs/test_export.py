@@ -166,6 +166,9 @@ def stacked(rows):
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
+@pytest.mark.slow_except(
+    "nested", "continuous-litert", "masked-litert", "recurrent-onnx", "muzero-saved_model"
+)
 @pytest.mark.parametrize("format_name", FORMATS)
 @pytest.mark.parametrize("case", CASES)
 def test_export_acts_as_the_policy_does(checkpoint, case, format_name, tmp_path, monkeypatch):
@@ -206,6 +209,7 @@ def test_export_acts_as_the_policy_does(checkpoint, case, format_name, tmp_path,
         }
 
 
+@pytest.mark.slow
 def test_muzeros_search_changes_its_moves(checkpoint):
     """Or the test above could not tell a model with the search from one without."""
     searched, plain = ([step[1] for step in played(checkpoint("muzero"), n)] for n in (None, 0))
@@ -281,6 +285,7 @@ def test_a_model_that_differs_is_not_written(
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow_except("onnx")
 @pytest.mark.parametrize("format_name", ["onnx", "litert"])
 def test_an_op_that_the_format_lacks_is_named(checkpoint, format_name, tmp_path):
     result = export(checkpoint("bessel"), format_name, tmp_path / "model")

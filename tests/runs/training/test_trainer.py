@@ -151,6 +151,7 @@ def test_exhausted_patience_rolls_back_at_a_lower_rate(train):
     np.testing.assert_allclose(rates, [0.004] * 4 + [0.002] * 2 + [0.001] * 2, rtol=1e-6)
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("fresh", [False, True])
 def test_divergence_rolls_back_and_then_ends_with_nothing_bad_saved(train, fresh):
     result = train(
@@ -174,6 +175,7 @@ def test_gradients_that_stay_non_finite_are_divergence(train):
     assert [finding.kind for finding in rlapp.diagnose(result.run_dir).findings] == ["diverged"]
 
 
+@pytest.mark.slow_except("float32-2-2")
 @pytest.mark.parametrize(
     ("precision", "updates", "last"), [("float32", 100, 4), ("float32", 2, 2), ("float16", 100, 20)]
 )
@@ -191,6 +193,7 @@ def test_finding_the_loss_scale_of_float16_is_no_divergence(train):
     assert read_metrics(result.run_dir)[-1]["train/skipped_updates"] == 4
 
 
+@pytest.mark.slow_except("Raises", "Dies")
 @pytest.mark.parametrize(
     ("toy", "workers", "cause"),
     [

@@ -31,7 +31,7 @@ def learn(tmp_path, target, steps, agent="ppo", **settings):
     return rlapp.train(target, agent=agent, steps=steps, run_dir=tmp_path, settings=settings)
 
 
-@pytest.mark.slow_except("NestedObservation", "DictAction", "MaskedGrid")
+@pytest.mark.slow_except("NestedObservation", "DictAction", "ppo-MaskedGrid")
 @pytest.mark.parametrize(("agent", "toy", "steps"), CASES)
 def test_it_is_learned(tmp_path, agent, toy, steps):
     memory = {"network.recurrent": toy in toys.MEMORY}
