@@ -52,6 +52,7 @@ class AgentSettings(Section):
     masks: ClassVar[bool] = False  # Whether it keeps to an action mask.
     recurrent: ClassVar[bool] = False  # Whether it follows `network.recurrent`.
     needs_rules: ClassVar[bool] = False  # Whether it plans with `Agent.rules`.
+    stores_policy: ClassVar[bool] = False  # Whether a step keeps a number for every choice.
 
     title: ClassVar[str] = ""  # How a built-in agent's name is written in text.
     defaults: ClassVar[Mapping[str, Any]] = {}  # For the shared settings, by their dotted keys.
@@ -80,6 +81,10 @@ class AgentSettings(Section):
     def minibatch_size(self, num_envs: int) -> int:
         """The samples in one gradient step of one replica."""
         return num_envs * self.rollout_steps // self.updates_per_rollout(num_envs)
+
+    def network_passes(self) -> float:
+        """The memory that a sample takes in a gradient step, with that of an actor-critic as 1."""
+        return 1
 
     def steps_before_learning(self) -> int:
         return 0

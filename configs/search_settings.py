@@ -35,3 +35,5 @@ class SearchSettings(ReplaySettings):
     """Gumbel: scale of sigma(q)."""
     rescale_q: bool = True
     """Gumbel: rescale completed Q to [0, 1]."""
+
+    stores_policy = True

@@ -68,6 +68,7 @@ if TYPE_CHECKING:
         scalar_to_support,
         scale_gradient,
         share_saturated,
+        support_limit,
         support_to_scalar,
     )
     from rlapp.core.transitions import Batch
@@ -132,6 +133,7 @@ __all__ = [
     "search",
     "share_saturated",
     "subkey",
+    "support_limit",
     "support_to_scalar",
     "traced",
     "where_rows",
@@ -175,6 +177,7 @@ _IN_CORE = {
         "scale_gradient",
         "saturation_warnings",
         "share_saturated",
+        "support_limit",
         "support_to_scalar",
     ),
     "transitions": ("Batch",),

@@ -34,6 +34,7 @@ from rlapp.parts import (
     search,
     share_saturated,
     subkey,
+    support_limit,
     support_to_scalar,
     traced,
 )
@@ -64,6 +65,8 @@ class AlphaZero(Agent):
         bins = 2 * self.settings.value_support + 1
         self._value = chain(network.hidden("hidden"), network.head("value", bins, gain=0.0))
         self.predict(self.blank_observation())
+        limit = support_limit(self.settings.value_support)
+        self._fits_its_bins = self.reward_normalizer.keep_within(limit, limit)
         self._search = traced(self._search_from, xla=config.xla != "never")
 
     def predict(self, observation: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
@@ -165,6 +168,8 @@ class AlphaZero(Agent):
         return explain_search(root, self._expand, self.settings, lambda _, edge: _action(edge))
 
     def warnings(self, scalars: dict[str, float]) -> list[str]:
+        if self._fits_its_bins:
+            return []
         return saturation_warnings(scalars, "alphazero", value=self.settings.value_support)
 
     def _node(self, observation: Tensors, state: Nest) -> Root:

@@ -34,6 +34,7 @@ from rlapp.parts import (
     search,
     share_saturated,
     subkey,
+    support_limit,
     support_to_scalar,
     traced,
 )
@@ -49,6 +50,8 @@ class MuZero(Agent):
         settings = self.settings
         self.model = Model(self)
         self.cloning_steps = settings.unroll_steps + 1
+        limits = map(support_limit, (settings.reward_support, settings.value_support))
+        self._fits_its_bins = self.reward_normalizer.keep_within(*limits)
         self.prioritized = settings.priority_alpha > 0
         self._planner = Planner(self.model, settings, description.players)
         self._updates = settings.updates_per_rollout(config.num_envs)
@@ -157,6 +160,8 @@ class MuZero(Agent):
         return prediction_histograms(self.model, batch, self.settings)
 
     def warnings(self, scalars: dict[str, float]) -> list[str]:
+        if self._fits_its_bins:
+            return []
         value, reward = self.settings.value_support, self.settings.reward_support
         return saturation_warnings(scalars, "muzero", value=value, reward=reward)
 

@@ -104,6 +104,9 @@ class MuZeroSettings(SearchSettings):
             found |= {"muzero.state_size": 128, "network.hidden": [128]}
         return found
 
+    def network_passes(self) -> float:
+        return (self.unroll_steps + 1) * (2 if self.chance_outcomes else 1)
+
     def problems(self, num_envs: int) -> list[str]:
         least = num_envs * (self.rollout_steps + self.unroll_steps + self.target_steps + 1)
         if self.replay_size >= least:

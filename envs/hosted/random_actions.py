@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from rlapp.core.bounds import Bounds
 from rlapp.core.spaces import Arrays, EnvDescription, Leaf
+
+_FAR = 1e6
 
 
 def random_action(
@@ -24,9 +27,9 @@ def random_action(
 
 
 def _random_continuous(leaf: Leaf, rng: np.random.Generator) -> np.ndarray:
-    """Uniform within the bounds; near zero where they are too wide to mean a range."""
-    low, high = (np.asarray(bound, np.float64) for bound in leaf.bounds)
+    """Uniform within the bounds. With fewer than two, it stays near the value closest to zero."""
+    low, high, _, _, has_both = Bounds.of([leaf])
     centre = np.clip(0.0, low, high)
-    low = np.where(low < centre - 1e6, centre - 1, low)
-    high = np.where(high > centre + 1e6, centre + 1, high)
-    return np.asarray(rng.uniform(low, high), np.float32)
+    low = np.where(~has_both & (low < centre - _FAR), centre - 1, low)
+    high = np.where(~has_both & (high > centre + _FAR), centre + 1, high)
+    return rng.uniform(low, high).astype(np.float32).reshape(leaf.shape)

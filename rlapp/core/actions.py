@@ -12,11 +12,12 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from rlapp.core.bounds import Bounds
 from rlapp.core.records import Tensors
 from rlapp.core.spaces import Arrays, EnvDescription, Leaf
 
-_WIDEST_SCALED_RANGE = 1e6  # Wider bounds mean "unbounded", as float32's maximum does.
 _LARGEST_VALUE = 1e30
+_FAR = 1e6
 
 
 def action_spec(description: EnvDescription, count: int) -> dict[str, tf.TensorSpec]:
@@ -48,9 +49,9 @@ def from_env(description: EnvDescription, leaves: Sequence[np.ndarray]) -> Array
     discrete, continuous = [], []
     for leaf, values in zip(description.actions.leaves, leaves, strict=True):
         if leaf.choices is None:
-            low, high = _bounds([leaf])
-            centre, scale = _centre_and_scale(low, high)
-            inside = np.clip(values.reshape(-1, leaf.size), low, high)
+            bounds = Bounds.of([leaf], description.reading)
+            centre, scale = _centre_and_scale(bounds)
+            inside = np.clip(values.reshape(-1, leaf.size), bounds.low, bounds.high)
             continuous.append(((inside - centre) / np.where(scale, scale, 1)).astype(np.float32))
         else:
             index = values.astype(np.int64) - leaf.bounds[0].astype(np.int64)
@@ -60,54 +61,51 @@ def from_env(description: EnvDescription, leaves: Sequence[np.ndarray]) -> Array
 
 
 def continuous_to_env(description: EnvDescription, values: tf.Tensor) -> tf.Tensor:
-    """As `to_env`, for the continuous elements `[B, C]` alone, which stay side by side."""
-    return _into_bounds(values, _continuous_leaves(description))
+    """As `to_env`, for the continuous elements `[B, C]` alone, which stay side by side.
+
+    [-1, 1] maps onto a bounded element. An unbounded one is only moved into its range.
+    """
+    low, high, has_low, has_high, has_both = bounds = _bounds(description)
+    centre, scale = _centre_and_scale(bounds)
+    # Given a diverged network's NaN, the environment would fail first and get the blame.
+    values = centre + scale * tf.where(tf.abs(values) < _LARGEST_VALUE, values, 0.0)
+    # A lone bound reflects. Were it to clip, wide noise would push the mean out past it, to where
+    # every sample gives the same action and no gradient leads back.
+    edge = np.where(has_low, low, high)
+    is_in_reach = np.abs(edge) <= _FAR * scale  # From further off, it would only lose precision.
+    if (lone := ~has_both & (has_low != has_high) & is_in_reach).any():
+        edge = np.where(lone, edge, 0.0).astype(np.float32)
+        inward = np.where(has_low, 1.0, -1.0).astype(np.float32)
+        values = tf.where(lone, edge + inward * tf.abs(values - edge), values)
+    leaves = _continuous_leaves(description)
+    whole = np.concatenate([[leaf.space.dtype.kind != "f"] * leaf.size for leaf in leaves])
+    if whole.any():
+        values = tf.where(whole, tf.round(values), values)
+    return tf.minimum(tf.maximum(values, low.astype(np.float32)), high.astype(np.float32))
 
 
 def continuous_scale(description: EnvDescription) -> np.ndarray:
     """For each continuous element, what one of the agent's units is in the environment's."""
-    return _centre_and_scale(*_bounds(_continuous_leaves(description)))[1]
+    return _centre_and_scale(_bounds(description))[1]
 
 
 def is_bounded(description: EnvDescription) -> np.ndarray:
     """For each continuous element, whether [-1, 1] spans all its values."""
-    low, high = _bounds(_continuous_leaves(description))
-    return high - low <= _WIDEST_SCALED_RANGE
+    return _bounds(description).has_both
 
 
 def _continuous_leaves(description: EnvDescription) -> list[Leaf]:
     return [leaf for leaf in description.actions.leaves if leaf.choices is None]
 
 
-def _centre_and_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    bounded = high - low <= _WIDEST_SCALED_RANGE
-    inside = np.clip(0.0, low + 1.0, high - 1.0)
-    centre = np.where(bounded, (low + high) / 2, inside).astype(np.float32)
-    return centre, np.where(bounded, (high - low) / 2, 1.0).astype(np.float32)
+def _bounds(description: EnvDescription) -> Bounds:
+    return Bounds.of(_continuous_leaves(description), description.reading)
 
 
-def _bounds(leaves: Sequence[Leaf]) -> np.ndarray:
-    largest = float(np.finfo(np.float32).max)
-    bounds = np.hstack([np.reshape(leaf.bounds, (2, -1)).astype(np.float64) for leaf in leaves])
-    return np.clip(bounds, -largest, largest)
-
-
-def _into_bounds(value: tf.Tensor, leaves: Sequence[Leaf]) -> tf.Tensor:
-    """Maps [-1, 1] onto a bounded element; an unbounded one is only moved into its range."""
-    # Given a diverged network's NaN, the environment would fail first and get the blame.
-    value = tf.where(tf.abs(value) < _LARGEST_VALUE, value, 0.0)
-    low, high = _bounds(leaves)
-    bounded = high - low <= _WIDEST_SCALED_RANGE
-    centre, scale = _centre_and_scale(low, high)
-    value = centre + scale * value
-    # A lone bound reflects. Were it to clip, wide noise would push the mean out past it, to where
-    # every sample gives the same action and no gradient leads back.
-    has_low, has_high = (np.abs(bound) <= _WIDEST_SCALED_RANGE for bound in (low, high))
-    if (lone := ~bounded & (has_low != has_high)).any():
-        edge = np.where(lone, np.where(has_low, low, high), 0.0).astype(np.float32)
-        inward = np.where(has_low, 1.0, -1.0).astype(np.float32)
-        value = tf.where(lone, edge + inward * tf.abs(value - edge), value)
-    whole = np.concatenate([[leaf.space.dtype.kind != "f"] * leaf.size for leaf in leaves])
-    if whole.any():
-        value = tf.where(whole, tf.round(value), value)
-    return tf.minimum(tf.maximum(value, low.astype(np.float32)), high.astype(np.float32))
+def _centre_and_scale(bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
+    low, high, has_low, has_high, has_both = bounds
+    # Beside a lone bound that keeps an action far from zero, a step of 1 would be lost in rounding.
+    least = np.abs(np.clip(0.0, low, high))
+    unit = np.where((has_low != has_high) & (least > _FAR), least, 1.0)
+    centre = np.where(has_both, (low + high) / 2, np.clip(0.0, low + unit, high - unit))
+    return centre.astype(np.float32), np.where(has_both, (high - low) / 2, unit).astype(np.float32)

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from rlapp.core.actions import action_spec, to_env
 from rlapp.core.agent import Agent
+from rlapp.core.clock import timestamp
 from rlapp.core.compilation import traced
 from rlapp.core.environment import Environment, Outcome
 from rlapp.core.episodes import EpisodeTracker, Tallies
@@ -162,9 +163,9 @@ class Collector:
         if self._env.compiled:
             return *self._env.step(state, action, drawn), 0.0
         with tf.control_dependencies(list(action.values())):
-            started = tf.timestamp()
+            started = timestamp()
         state, outcome = self._env.step(state, action, drawn)  # Stateful ops keep their order.
-        return state, outcome, tf.timestamp() - started
+        return state, outcome, timestamp() - started
 
     def _tally(
         self, steps: Transition, noted: Nest, untrained_steps: tf.Tensor, env_seconds: tf.Tensor

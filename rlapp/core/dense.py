@@ -34,7 +34,11 @@ class Dense(keras.layers.Dense):
         if not _on_cpu_in_xla.get() or self.units == 1:
             return super().call(inputs)
         kernel, bias = tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)
-        return self.activation(tf.nn.bias_add(_product(inputs, kernel), bias))
+        if inputs.shape.rank == 2:
+            return self.activation(tf.nn.bias_add(_product(inputs, kernel), bias))
+        rows = tf.nn.bias_add(_product(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel), bias)
+        outputs = tf.reshape(rows, tf.concat([tf.shape(inputs)[:-1], [self.units]], axis=0))
+        return self.activation(tf.ensure_shape(outputs, [*inputs.shape[:-1], self.units]))
 
 
 def rms_normalized(x: tf.Tensor) -> tf.Tensor:

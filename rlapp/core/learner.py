@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.agent import Agent, Targets
+from rlapp.core.clock import timestamp
 from rlapp.core.collector import Rollout
 from rlapp.core.compilation import traced
 from rlapp.core.environment import Environment
@@ -270,7 +271,7 @@ class Learner:
 
 def _time_when_ready(nest: Nest) -> tf.Tensor:
     with tf.control_dependencies(tf.nest.flatten(nest)):
-        return tf.timestamp()
+        return timestamp()
 
 
 def _usable_after(moment: tf.Tensor, nest: Nest) -> Nest:

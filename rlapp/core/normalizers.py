@@ -11,11 +11,14 @@ import tensorflow as tf
 from rlapp.configs.schema import Config
 from rlapp.core.packing import Packing
 from rlapp.core.records import Tensors
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.core.spaces import MASK, READING, EnvDescription
 from rlapp.core.vision import normalized_as_images
 
 _CLIP = 10.0
 _VARIANCE_FLOOR = 1e-8
+_MOST_FLOOR_SHARE = 0.01  # Of the variance of an input that does vary.
+_ROUNDING = 2.0**-23  # Of float32: an input that varies by less, for its size, is constant.
+_LEAST_VARIANCE = 1e-70  # Keeps the scale finite in float32.
 
 
 class Sums(NamedTuple):
@@ -73,8 +76,9 @@ class RunningMoments:
 class _Standardizer(RunningMoments):
     """Keeps float32 copies of its statistics, for speed and for runtimes without float64."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], magnifies_faint_inputs: bool) -> None:
         super().__init__(shape)
+        self._magnifies = magnifies_faint_inputs
         self._offset = tf.Variable(tf.zeros(shape), trainable=False)
         self._scale = tf.Variable(tf.ones(shape), trainable=False)
 
@@ -82,8 +86,12 @@ class _Standardizer(RunningMoments):
         return tf.clip_by_value((x - self._offset) * self._scale, -_CLIP, _CLIP)
 
     def refresh(self) -> None:
+        floor = tf.constant(_VARIANCE_FLOOR, tf.float64)
+        if self._magnifies:  # The floor is for constant inputs, and must not drown small units.
+            varies = self.variance > tf.square(_ROUNDING * self.mean) + _LEAST_VARIANCE
+            floor = tf.where(varies, tf.minimum(floor, _MOST_FLOOR_SHARE * self.variance), floor)
         self._offset.assign(tf.cast(self.mean, tf.float32))
-        self._scale.assign(tf.cast(tf.math.rsqrt(self.variance + _VARIANCE_FLOOR), tf.float32))
+        self._scale.assign(tf.cast(tf.math.rsqrt(self.variance + floor), tf.float32))
 
     def state(self) -> dict[str, tf.Variable]:
         return {**super().state(), "offset": self._offset, "scale": self._scale}
@@ -102,7 +110,8 @@ class ObservationNormalizer:
             is_binary = is_bytes and leaf.bounds[1].max() <= 1
             if leaf.observation_dtype != "int64" and not is_binary and not (is_image and is_bytes):
                 # One statistic serves a whole image, as one filter does.
-                self._leaves[leaf.name] = _Standardizer(() if is_image else leaf.shape)
+                shape = () if is_image else leaf.shape
+                self._leaves[leaf.name] = _Standardizer(shape, description.reading >= 3)
 
     def __call__(self, observation: Tensors) -> Tensors:
         return {
@@ -143,12 +152,21 @@ class RewardNormalizer:
     and leaves rewards of 1 as they are.
     """
 
-    def __init__(self, by: str | None) -> None:
+    def __init__(self, by: str | None, reading: int = READING) -> None:
         self._by = by
+        self._takes_limits = by is not None and reading >= 3  # Older weights have no place for it.
         self._moments = RunningMoments(())
+        self._limits: tuple[float, float] | None = None
 
     def __call__(self, reward: tf.Tensor) -> tf.Tensor:
         return reward / self.scale()
+
+    def keep_within(self, reward: float, value: float) -> bool:
+        """Keeps the scale large enough for rewards and returns to fit these limits, if it may."""
+        if self._takes_limits:
+            self._limits = (reward, value)
+            self._least_scale = tf.Variable(0.0, dtype=tf.float64, trainable=False)
+        return self._takes_limits
 
     def scale(self) -> tf.Tensor:
         if self._by is None:
@@ -156,15 +174,26 @@ class RewardNormalizer:
         # A little of the mean keeps the scale sane where every return is the same.
         mean_share = 1.0 if self._by == "rewards" else 1e-4
         square = self._moments.variance + mean_share * tf.square(self._moments.mean)
-        return tf.cast(tf.where(square > 0, tf.sqrt(square), tf.ones_like(square)), tf.float32)
+        scale = tf.where(square > 0, tf.sqrt(square), tf.ones_like(square))
+        return tf.cast(tf.maximum(scale, self._least_scale) if self._limits else scale, tf.float32)
 
-    def measure(self, reward: tf.Tensor, discounted_return: tf.Tensor) -> Sums:
+    def measure(self, reward: tf.Tensor, discounted_return: tf.Tensor) -> list[Sums]:
         if self._by == "rewards":
-            return self._moments.measure(reward, weight=reward != 0.0)
-        return self._moments.measure(discounted_return)
+            sums = [self._moments.measure(reward, weight=reward != 0.0)]
+        else:
+            sums = [self._moments.measure(discounted_return)]
+        if self._limits:
+            sizes = zip((reward, discounted_return), self._limits, strict=True)
+            needed = tf.reduce_max([tf.abs(x) / limit for x, limit in sizes])
+            sums.append(Sums.of(needed[None]))
+        return sums
 
-    def update(self, sums: Sums) -> None:
-        self._moments.update(sums)
+    def update(self, sums: list[Sums]) -> None:
+        self._moments.update(sums[0])
+        if self._limits:
+            # Replicas can only add. This is the need of one alone, and near the greatest of many.
+            needed = tf.math.divide_no_nan(sums[1].second, sums[1].first)
+            self._least_scale.assign(tf.maximum(self._least_scale, needed))
 
     def state(self) -> dict[str, tf.Variable]:
-        return self._moments.state()
+        return self._moments.state() | ({"least_scale": self._least_scale} if self._limits else {})

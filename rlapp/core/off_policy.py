@@ -15,8 +15,6 @@ from rlapp.core.records import Nest
 from rlapp.core.spaces import EnvDescription
 from rlapp.core.transitions import Batch, n_step_batch
 
-_MISMATCH = "train/hindsight_mismatch"
-
 
 class Drawn(NamedTuple):
     """The samples of a whole round of updates, with raw rewards."""
@@ -73,7 +71,10 @@ class OffPolicyAgent(Agent):
     def targets(self, steps: Drawn) -> Targets:
         settings = self.settings
         batch = steps.batch._replace(reward=self.reward_normalizer(steps.batch.reward))
-        metrics = {_MISMATCH: steps.relabelled.mismatch} if self._hindsight else {}
+        metrics = {}
+        if self._hindsight:
+            has_new_goal = tf.cast(steps.relabelled.steps.chosen, tf.float32)
+            metrics["train/hindsight_share"] = tf.reduce_mean(has_new_goal)
         if not self.prioritized:
             return Targets(batch, metrics)
 
@@ -97,15 +98,6 @@ class OffPolicyAgent(Agent):
         if self.settings.hindsight and self.description.goals:
             return {"Hindsight": "off, as it needs a Python environment with `compute_reward`"}
         return {}
-
-    def warnings(self, scalars: dict[str, float]) -> list[str]:
-        if scalars.get(_MISMATCH, 0.0) <= 0.25:
-            return []
-        return [
-            "`compute_reward` does not give the rewards that `step` gave, so hindsight replay "
-            "teaches another task. A wrapper may change the rewards or the goals. Make them agree, "
-            f"or set {section_of(self.config.agent)}.hindsight=false."
-        ]
 
 
 def _until_exploration(buffer: Buffer, windows: Windows) -> Windows:

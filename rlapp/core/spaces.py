@@ -14,7 +14,7 @@ Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 TO_PLAY = "to_play"  # The entry of a game's `info` that says whose turn it is.
-READING = 2  # See `EnvDescription.reading`.
+READING = 3  # See `EnvDescription.reading`.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {
     "Text": "encode it as a fixed-length MultiDiscrete of character codes",
@@ -155,6 +155,8 @@ class EnvDescription:
     # How networks read the spaces. A policy keeps the reading with which it was trained.
     # In 1, every one-hot of a leaf is as wide as its widest, no leaves are packed, a mask inside
     # the observation is only an input, and images are told by an earlier rule (`vision.py`).
+    # Until 3, wide bounds count as none (`bounds.py`), and the normalisers neither magnify faint
+    # inputs nor keep rewards within an agent's bins (`normalizers.py`).
     reading: int = field(default=READING, compare=False)
     computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
     # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.

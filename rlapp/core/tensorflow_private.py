@@ -14,7 +14,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.python.eager import context, record
-from tensorflow.python.framework import kernels, ops
+from tensorflow.python.framework import config, kernels, ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 # TensorFlow's `Hash64` of the mangled name of `DeviceCompiler<LocalExecutable, LocalClient>`.
@@ -23,6 +23,11 @@ _XLA_COMPILER_TYPE = 0x6B406BD7CBE180FF
 
 def is_tracing_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def is_op_determinism_enabled() -> bool:
+    """By `TF_DETERMINISTIC_OPS`, or by `enable_op_determinism`."""
+    return config.is_op_determinism_enabled()
 
 
 def optimization_barrier(x: tf.Tensor) -> tf.Tensor:
@@ -102,6 +107,6 @@ def without_graph_optimizer() -> Iterator[None]:
 
 @functools.cache
 def _unoptimized(serialized: bytes) -> context.FunctionCallOptions:
-    config = ConfigProto.FromString(serialized)
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return context.FunctionCallOptions(config_proto=config)
+    proto = ConfigProto.FromString(serialized)
+    proto.graph_options.rewrite_options.disable_meta_optimizer = True
+    return context.FunctionCallOptions(config_proto=proto)

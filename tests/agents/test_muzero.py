@@ -26,10 +26,11 @@ AGAIN = rng.random(STEPS) < 0.4
 SUCCESSOR = np.arange(1, STEPS + 1) + 0.5 * (TERMINATED | TRUNCATED)
 
 
-def make_agent(players=1, names_turns=False, **more):
+def make_agent(players=1, names_turns=False, scales_rewards=True, **more):
     settings = {"unroll_steps": UNROLL, "target_steps": AHEAD, "gamma": GAMMA, "batch_size": 100}
     settings = {f"muzero__{key}": value for key, value in (settings | more).items()}
-    config = make_config("muzero", num_envs=1, normalize__observations=False, **settings)
+    normalize = {"observations": False, "rewards": scales_rewards}
+    config = make_config("muzero", num_envs=1, normalize=normalize, **settings)
     agent = MuZero(
         EnvDescription(
             spaces.Box(0, 99, (1,)), spaces.Discrete(3), False, players, names_turns=names_turns
@@ -175,11 +176,19 @@ def test_each_dynamics_step_halves_the_gradient():
     np.testing.assert_allclose(tape.gradient(scaled, kernel), expected, atol=1e-5)
 
 
-def test_saturated_targets_bring_a_warning():
-    agent = make_agent()
+def test_the_reward_scale_grows_until_rewards_and_returns_fit_their_bins():
+    normalizer = make_agent().reward_normalizer
+    rewards = tf.constant([-0.01] * 9999 + [100.0])
+    normalizer.update(normalizer.measure(rewards, rewards))
+    assert float(normalizer(100.0)) == pytest.approx(34.5, abs=0.5)  # By their spread it is 100.
+    normalizer.update(normalizer.measure(rewards, 1000 * rewards))
+    assert float(normalizer(1e5)) == pytest.approx(423, abs=1)
+
+
+def test_saturated_targets_bring_a_warning_if_rewards_are_not_to_be_scaled():
+    agent = make_agent(scales_rewards=False)
     assert agent.warnings({k: float(v) for k, v in targets_of(agent).metrics.items()}) == []
-    agent = make_agent(value_support=1, gamma=1.0, target_steps=30)
-    agent.reward_normalizer.update(agent.reward_normalizer.measure(tf.constant([0.2]), None))
+    agent = make_agent(scales_rewards=False, value_support=1, gamma=1.0, target_steps=30)
     [warning] = agent.warnings({k: float(v) for k, v in targets_of(agent).metrics.items()})
     assert "muzero.value_support" in warning
 
@@ -202,7 +211,7 @@ def test_stored_search_values_follow_the_reward_scale():
     agent = make_agent(bootstrap="search")
     early = targets_of(agent).samples
     stored = agent.act(observed([3]), (), None, 1.0).extras["value"]
-    agent.reward_normalizer.update(agent.reward_normalizer.measure(tf.constant([50.0]), None))
+    agent.reward_normalizer.update(agent.reward_normalizer.measure(*tf.constant([[50.0]] * 2)))
     np.testing.assert_allclose(agent.act(observed([3]), (), None, 1.0).extras["value"], 50 * stored)
 
     # Where a target is made of rewards and a stored value alone, it is in one unit throughout.

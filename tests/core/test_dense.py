@@ -17,10 +17,13 @@ def traced_gradients(layer, device, xla):
     return gradients
 
 
-@pytest.mark.parametrize(("inputs", "units"), [(3, 7), (7, 3), (5, 5), (5, 1)])
-def test_outputs_and_gradients_equal_numpys(inputs, units):
+@pytest.mark.parametrize(
+    ("batch", "inputs", "units"),
+    [([6], 3, 7), ([6], 7, 3), ([6], 5, 5), ([6], 5, 1), ([6, 2], 3, 7), ([2, 3, 4], 7, 3)],
+)
+def test_outputs_and_gradients_equal_numpys(batch, inputs, units):
     rng = np.random.default_rng(0)
-    shapes = [(6, inputs), (6, units), (inputs, units), (units,)]
+    shapes = [(*batch, inputs), (*batch, units), (inputs, units), (units,)]
     x, upstream, kernel, bias = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
     layer = Dense(units, "tanh")
     layer.build(x.shape)
@@ -28,7 +31,8 @@ def test_outputs_and_gradients_equal_numpys(inputs, units):
 
     y = np.tanh(x @ kernel + bias)
     inner = upstream * (1 - y**2)
-    expected = [y, inner @ kernel.T, x.T @ inner, inner.sum(axis=0)]
+    rows = inner.reshape(-1, units)
+    expected = [y, inner @ kernel.T, x.reshape(-1, inputs).T @ rows, rows.sum(axis=0)]
     found = traced_gradients(layer, "/CPU:0", xla=True)(x, upstream)
     for mine, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(mine, theirs, atol=1e-5)

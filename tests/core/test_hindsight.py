@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import rlapp
-from rlapp.core.goal_rewards import judge_goals
+from rlapp.core.goal_rewards import ask_about_goals
 from rlapp.core.gpu_audit import can_audit, gpu_faults
 from rlapp.core.packing import Packing
 from rlapp.core.spaces import EnvDescription
@@ -18,7 +18,7 @@ from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.kinds import open_environment
 from tests.learners import make_config, make_learner, small_settings
-from tests.toy_envs.goals import BitFlip, Ladder, LadderNeedsInfo, LadderOneByOne
+from tests.toy_envs.goals import BitFlip, Ladder, LadderOneByOne
 
 ACHIEVED, DESIRED = "observation.achieved_goal", "observation.desired_goal"
 
@@ -49,7 +49,7 @@ def climb():
 )
 def test_four_in_five_take_a_later_goal_with_its_reward_and_termination(climb, kind, settings):
     _, batch = climb(kind, sac__target_steps=3, **settings)
-    assert Ladder.batches == ([len(batch.reward)] if kind is Ladder else [])
+    assert len(Ladder.batches) == (kind is Ladder)
     np.testing.assert_equal(batch.observation[DESIRED], batch.next_observation[DESIRED])
     goal, now, after = batch.observation[DESIRED], *(x[ACHIEVED] for x in batch[:5:4])
     if "frame_stack" in settings:
@@ -85,11 +85,9 @@ def test_nested_goals_reach_the_environment_as_it_declares_them():
             assert achieved["tilt"].dtype == np.float64
             return (achieved["cell"] - desired["cell"]) * desired["tilt"][..., 0]
 
-        def compute_terminated(self, achieved, desired, info):
-            raise NotImplementedError
-
     leaves = np.int64([5, 7]), np.float32([[0], [0]]), np.int64([1, 2]), np.float32([[2], [3]])
-    np.testing.assert_equal(judge_goals(Nested(), *leaves), [[8, 15], [np.nan] * 2])
+    found = ask_about_goals(Nested(), "compute_reward", leaves[:2], leaves[2:])
+    np.testing.assert_equal(found, [8, 15])
     description = EnvDescription(Nested.observation_space, spaces.Discrete(2))
     assert {f"{ACHIEVED}.cell", f"{DESIRED}.tilt"} < set(Packing(description).fields)
 
@@ -105,7 +103,6 @@ def test_it_turns_itself_on_and_solves_what_cannot_be_solved_without(
     with caplog.at_level(logging.INFO, "rlapp"):
         result = rlapp.train(BitFlip, run_dir=tmp_path / "run", settings=settings)
     assert ("Hindsight    on" in caplog.text) == hindsight
-    assert "another task" not in caplog.text
     assert least <= rlapp.evaluate(result.run_dir, env=BitFlip, episodes=50).success_rate <= most
 
 
@@ -119,17 +116,21 @@ def test_a_vector_environment_is_asked_too(climb):
     np.testing.assert_allclose(batch.reward[goal != 99], (goal - after)[goal != 99])
 
 
-def test_a_wrapper_that_changes_the_reward_is_warned_of(tmp_path, caplog):
-    wrappers = [{"name": "ClipReward", "kwargs": {"max_reward": 1}}]
-    settings = small_settings("sac", steps=256, wrappers=wrappers)
-    rlapp.train(Ladder, run_dir=tmp_path / "run", settings=settings)
-    assert "`compute_reward` does not give the rewards that `step` gave" in caplog.text
+def test_a_wrapper_that_scales_the_reward_scales_that_of_new_goals(climb):
+    _, batch = climb(lambda: gym.wrappers.TransformReward(Ladder(), lambda reward: -3 * reward))
+    goal, after = batch.observation[DESIRED][:, 1], batch.next_observation[ACHIEVED][:, 1]
+    assert (goal != 99).mean() == pytest.approx(0.8, abs=0.05)
+    np.testing.assert_allclose(batch.reward[goal != 99], -3 * (goal - after)[goal != 99])
 
 
 def test_a_reward_that_cannot_be_computed_is_named_and_the_run_is_saved(tmp_path):
+    class Broken(Ladder):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return 1 / 0
+
     settings = small_settings("sac", steps=256)
-    with pytest.raises(rlapp.EnvError, match=r"(?s)KeyError: 'energy'.*`hindsight=false`"):
-        rlapp.train(LadderNeedsInfo, run_dir=tmp_path / "run", settings=settings)
+    with pytest.raises(rlapp.EnvError, match=r"(?s)ZeroDivisionError.*`hindsight=false`"):
+        rlapp.train(Broken, run_dir=tmp_path / "run", settings=settings)
     assert rlapp.load(tmp_path / "run", last=True).steps == 64
 
 

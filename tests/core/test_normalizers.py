@@ -68,3 +68,35 @@ def test_standardising_one_sample_or_none_is_finite():
 )
 def test_which_shapes_are_images(shape, form):
     assert image_form(Leaf("observation", spaces.Box(0, 255, shape, np.uint8))) == form
+
+
+def standardized(values, reading=3):
+    """`[N, E]` values, by their own statistics."""
+    space = spaces.Box(-np.inf, np.inf, values.shape[1:])
+    description = EnvDescription(space, spaces.Discrete(2), reading=reading)
+    normalizer = ObservationNormalizer(description, make_config())
+    batch = {"observation": tf.constant(values, tf.float32)}
+    normalizer.update(normalizer.measure(batch))
+    normalizer.refresh()
+    return normalizer(batch)["observation"].numpy()
+
+
+SIGNS = np.resize([-1.0, 1.0], (64, 1))
+
+
+def test_inputs_are_standardised_in_any_units_and_on_any_offset():
+    sizes, offsets = [1e-30, 1e-9, 1e-6, 1e-9, 1e30], [0, 0, 1, 1e-3, 0]
+    found = standardized(SIGNS * sizes + offsets)
+    np.testing.assert_allclose(found, SIGNS * np.ones(5), atol=0.1)
+
+
+def test_constants_and_their_rounding_are_not_magnified():
+    flicker = np.where(SIGNS > 0, np.nextafter(np.float32(0.7), 1), np.float32(0.7))
+    found = standardized(np.hstack([0 * SIGNS, 0 * SIGNS + 1e-9, 0 * SIGNS + 0.1, flicker]))
+    assert np.abs(found).max() < 1e-3
+
+
+def test_ordinary_inputs_and_stored_runs_keep_their_arithmetic():
+    ordinary = np.random.default_rng(0).normal(size=(64, 3)) * [2e-3, 1, 1e4]
+    np.testing.assert_array_equal(standardized(ordinary), standardized(ordinary, reading=2))
+    np.testing.assert_allclose(standardized(1e-9 * SIGNS, reading=2), 1e-5 * SIGNS, rtol=1e-4)

@@ -56,7 +56,7 @@ def test_stored_values_are_raw_and_take_todays_statistics():
     agent, buffer = filled(dqn__target_steps=1, network__encoder="dense")
     drawn = agent.read(buffer, KEY)
     raw = STEPS.reward[drawn.batch.action["discrete"][:, 0], 0]
-    agent.reward_normalizer.update(Sums.of(tf.constant([-4.0, 4.0])))
+    agent.reward_normalizer.update([Sums.of(tf.constant([-4.0, 4.0]))])
     np.testing.assert_allclose(agent.targets(drawn).samples.reward, raw / 4, rtol=1e-6)
 
     before = agent.network(drawn.batch.observation)

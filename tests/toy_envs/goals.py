@@ -74,8 +74,3 @@ class LadderOneByOne(Ladder):
 
     def compute_terminated(self, achieved_goal, desired_goal, info):
         return bool(np.linalg.norm(achieved_goal - desired_goal) < 0.5)
-
-
-class LadderNeedsInfo(Ladder):
-    def compute_reward(self, achieved_goal, desired_goal, info):
-        return info["energy"]

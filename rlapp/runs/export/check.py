@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlapp.core.bounds import Bounds
 from rlapp.core.spaces import MASK, Arrays
 from rlapp.errors import RlappError
 from rlapp.runs.export.formats import Model
@@ -11,7 +12,6 @@ from rlapp.runs.export.signature import Signature
 from rlapp.runs.policy import Policy
 
 _TOLERANCE = 1e-4  # Of a continuous action's size plus half its range.
-_WIDEST_RANGE = 1e6  # Wider bounds say nothing of an action's scale.
 _TIPPED_SHARE = 0.01  # Another runtime rounds differently, which can tip a near tie.
 
 
@@ -69,8 +69,8 @@ def _count_matches(signature: Signature, outputs: Arrays, expected: list[list]) 
         )
         continuous = leaf.space.dtype.kind == "f"
         if continuous:
-            low, high = (np.asarray(bound, float) / 2 for bound in leaf.bounds)
-            scale = np.where(high - low < _WIDEST_RANGE, high - low, 1)
+            low, high, *_, has_both = Bounds.of([leaf], signature.description.reading)
+            scale = np.where(has_both, (high - low) / 2, 1).reshape(leaf.shape)
             tolerance = max(_TOLERANCE, float(np.finfo(leaf.space.dtype).eps))
             close = np.abs(ours - theirs) <= tolerance * (scale + np.abs(theirs))
         else:

@@ -20,7 +20,7 @@ from rlapp.core.records import Demonstration, Nest, Transition
 from rlapp.core.replica import Replica
 from rlapp.core.stages import Stage
 from rlapp.errors import RlappError, UsageError
-from rlapp.runs.training.demonstrations import Demonstrations
+from rlapp.runs.training.demonstrations import Demonstrations, require_same_units
 from rlapp.runs.training.replication import read_weights, set_weights
 
 logger = logging.getLogger(__name__)
@@ -86,6 +86,8 @@ class RecordedSteps:
 def learn_from(data: Demonstrations, learner: Learner, between_updates: Callable[[], None]) -> None:
     """Every worker of a cluster does this, so that none waits, and then takes the chief's."""
     agent, replica = learner.agent, learner.replicas[0]
+    env, key = replica.env, make_key(agent.config.seed, "first observations", 0)
+    require_same_units(data, agent.config, agent.description, lambda: env.observe(env.reset(key)))
     steps = RecordedSteps(data, agent)
     if isinstance(agent.settings, ReplaySettings):
         _warn_if_too_many(steps, replica)

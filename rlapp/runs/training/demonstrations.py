@@ -3,7 +3,8 @@
 It needs no TensorFlow.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +13,20 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.configs.schema import Config
+from rlapp.core.bounds import Bounds
 from rlapp.core.spaces import MASK, TO_PLAY, Arrays, EnvDescription, Layout, Leaf
 from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.masks import read_mask
 from rlapp.envs.hosted.observations import ObservationRows, as_leaf_array, spell
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.recorder import OPPONENT_TO_MOVE, import_minari
-from rlapp.runs.training.memory import format_bytes, memory_limit
+from rlapp.runs.training.memory import format_bytes
+from rlapp.runs.training.memory_limits import available_memory
 from rlapp.system import paths
 
 _COPIES = 3  # Of the observations, at the height of reading.
+_FAR_OUTSIDE = 0.2  # Of a range. Rounding and a little noise stay closer to their bound.
+_CHANCE = 0.02
 
 
 class Demonstrations(NamedTuple):
@@ -42,6 +47,12 @@ class _MisfitError(Exception):
 
 def read_demonstrations(config: Config, description: EnvDescription) -> Demonstrations:
     name = str(config.demonstrations)
+    if paths.is_file(name):
+        raise UsageError(
+            f"{name} is a file, and --demonstrations needs a Minari dataset: its folder, or a "
+            "local id. Convert a log with `minari.create_dataset_from_buffers`, or record one "
+            "with `rlapp eval --record DIR`."
+        )
     import_minari("--demonstrations")
     from minari.dataset.minari_storage import MinariStorage
 
@@ -70,6 +81,47 @@ def read_demonstrations(config: Config, description: EnvDescription) -> Demonstr
         {key: np.concatenate([x[key] for x in observations]) for key in observations[0]},
         [np.concatenate(leaf) for leaf in zip(*actions, strict=True)],
         *map(np.concatenate, columns),
+    )
+
+
+def require_same_units(
+    data: Demonstrations,
+    config: Config,
+    description: EnvDescription,
+    first_observations: Callable[[], Mapping[str, Any]],
+) -> None:
+    """Refuses episodes that start far outside the bounds, unless the environment's own may too.
+
+    `first_observations` gives a batch of the environment's.
+    """
+    episodes = np.arange(data.episode[-1] + 1)
+    firsts = np.searchsorted(data.episode, episodes) + episodes
+    for leaf in description.observations.leaves:
+        if leaf.observation_dtype != np.float32 or leaf.in_one_of:
+            continue
+        bounds, values = Bounds.of([leaf]), data.observation[leaf.name][firsts]
+        overshoot = bounds.overshoot(values.reshape(-1, leaf.size))
+        if not (far := int((overshoot > _FAR_OUTSIDE).any(axis=1).sum())):
+            continue
+        own = np.reshape(first_observations()[leaf.name], (-1, leaf.size))
+        # Fisher's test: the chance that no start as far out would be among the environment's.
+        chance = math.comb(len(firsts), far) / math.comb(len(firsts) + len(own), far)
+        if chance < _CHANCE and bounds.overshoot(own).max() < _FAR_OUTSIDE / 10:
+            raise UsageError(
+                f"The dataset {config.demonstrations} does not fit {config.env}: as {far} of its "
+                f"{len(firsts)} episodes start, {_far_outside(leaf, values, overshoot)[1]}."
+            )
+
+
+def _far_outside(leaf: Leaf, values: np.ndarray, overshoot: np.ndarray) -> tuple[int, str]:
+    """The row of `[N, ...]` values that lies furthest outside, and what to say of it."""
+    row, element = divmod(int(overshoot.argmax()), leaf.size)
+    index = np.unravel_index(element, leaf.shape)
+    name = leaf.name + (str(list(map(int, index))) if leaf.size > 1 else "")
+    low, high = (bound[index] for bound in leaf.bounds)
+    return row, (
+        f"`{name}` is {values[row][index]:g}, far outside its bounds [{low:g}, {high:g}]; "
+        "give it in the environment's units, and within its bounds"
     )
 
 
@@ -147,16 +199,18 @@ def _require_actions(description: EnvDescription, recorded: spaces.Space) -> Non
 
 
 def _same_bounds(leaf: Leaf, other: Leaf) -> bool:
-    return all(map(np.allclose, leaf.bounds, other.bounds))
+    ours, theirs = Bounds.of([leaf]), Bounds.of([other])
+    rounding = np.where(ours.has_both, 1e-5 * (ours.high - ours.low), 1e-8)
+    return np.allclose(ours[:2], theirs[:2], rtol=1e-5, atol=rounding)
 
 
 def _require_room(name: str, description: EnvDescription, count: int) -> None:
     fields = description.observation_fields.values()
     needed = _COPIES * count * sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in fields)
-    if needed > memory_limit():
+    if needed > (available := available_memory()):
         raise UsageError(
-            f"Reading the dataset {name} takes about {format_bytes(needed)}, and this machine has "
-            f"{format_bytes(memory_limit())}. Give one with fewer episodes."
+            f"Reading the dataset {name} takes about {format_bytes(needed)}, and "
+            f"{format_bytes(available)} of memory is available. Give one with fewer episodes."
         )
 
 
@@ -225,3 +279,8 @@ def _require_legal(
         if not is_legal.all():
             step = int(is_legal.all(axis=1).argmin())
             raise _MisfitError(f"at step {step}, `{leaf.name}` is {values[step]}, which is illegal")
+        if leaf.choices is None:
+            overshoot = Bounds.of([leaf]).overshoot(values.reshape(-1, leaf.size))
+            if overshoot.max() > _FAR_OUTSIDE:
+                step, cause = _far_outside(leaf, values, overshoot)
+                raise _MisfitError(f"at step {step}, {cause}")

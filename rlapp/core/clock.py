@@ -1,0 +1,14 @@
+"""The time, read inside a graph. It is for the log, and decides nothing that is learned."""
+
+import time
+
+import tensorflow as tf
+
+from rlapp.core.tensorflow_private import is_op_determinism_enabled
+
+
+def timestamp() -> tf.Tensor:
+    """Float64 seconds. With deterministic ops, TensorFlow refuses to read its own clock."""
+    if is_op_determinism_enabled():
+        return tf.ensure_shape(tf.numpy_function(time.time, [], tf.float64), [])
+    return tf.timestamp()
