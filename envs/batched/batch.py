@@ -1,7 +1,7 @@
 """What the kinds of batch share: `rows` streams of episodes, as flat, checked arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.envs.hosted.arguments import own_copy
 from rlapp.envs.hosted.faults import ContractError
 from rlapp.envs.hosted.masks import allows_an_action, element_offsets
 from rlapp.envs.hosted.observations import ObservationRows, spell
@@ -32,6 +33,8 @@ class Batch(ABC):
         self.reward = np.zeros(rows, np.float32)
         self.terminated, self.truncated = np.zeros((2, rows), bool)
         self.numbers: dict[str, np.ndarray] = {}  # [rows] from the latest `info`, or NaN.
+        self.reset_options: Mapping[str, Any] = {}  # For every episode of every row.
+        self.is_learned_from = True  # If it is only scored, its transitions need not be true.
         self._is_described = False
 
     @abstractmethod
@@ -49,6 +52,24 @@ class Batch(ABC):
     @property
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
+
+    def blank_actions(self) -> list[np.ndarray]:
+        leaves = self.description.actions.leaves
+        return [np.zeros((self.rows, *leaf.shape), leaf.action_dtype) for leaf in leaves]
+
+    def successes(self) -> np.ndarray:
+        """`[rows]` from the latest `info`: 1, 0, or NaN where it does not say."""
+        said = np.full(self.rows, np.nan)
+        for key in ("success", "is_success"):
+            said = np.where(np.isnan(said), self.numbers.get(key, np.nan), said)
+        return np.sign(np.abs(said))
+
+    def logged_successes(self) -> np.ndarray:
+        return self.successes()
+
+    def _reset_env(self, seed: int) -> Any:
+        options = {"options": own_copy(self.reset_options)} if self.reset_options else {}
+        return self.env.reset(seed=seed, **options)
 
     def _describe(self, masked: bool) -> None:
         """Only the first reset shows whether there are masks."""
@@ -112,6 +133,9 @@ class BatchView(View):
     def adapted_env(self) -> Any:
         return self.batch.env
 
+    def serve_scoring(self) -> None:
+        self.batch.is_learned_from = False
+
     def close(self) -> None:
         self.batch.env.close()
 
@@ -127,10 +151,8 @@ class BatchView(View):
         given = {key: x[rows][np.isfinite(x[rows])] for key, x in self.batch.numbers.items()}
         return {key: float(values.mean()) for key, values in given.items() if values.size}
 
-    def _seed(self, seed: int | None) -> int:
+    def _begin(self, seed: int | None, options: Any) -> int:
+        """Takes the arguments of `reset`, and returns the episode's seed."""
+        self.batch.reset_options = options or {}
         gym.Env.reset(self, seed=seed)
         return int(self.np_random.integers(2**30)) if seed is None else seed
-
-    def _blank_actions(self) -> list[np.ndarray]:
-        leaves = self.batch.description.actions.leaves
-        return [np.zeros((self.rows, *leaf.shape), leaf.action_dtype) for leaf in leaves]

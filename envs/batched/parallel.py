@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pettingzoo
 
-from rlapp.core.info_numbers import numbers_in
+from rlapp.core.info_numbers import NOT_COUNTED, numbers_in
 from rlapp.core.spaces import MASK
 from rlapp.envs.batched.batch import Batch, BatchView
 from rlapp.envs.hosted.faults import ContractError
@@ -31,6 +31,11 @@ class Team(Batch):
         super().__init__(env, observations, actions, len(self.agents))
         self.kind = f"{self.rows} agents to an instance"
         self.steps = 0  # In this episode.
+        self.paid = np.zeros(self.rows)  # In the latest step, also to those that did not act.
+        self.said = np.full(self.rows, np.nan)  # Each one's last word on success in this episode.
+        self._has_acted = np.zeros(self.rows, bool)  # In this episode.
+        self._has_spoken = np.zeros(self.rows, bool)  # Of success, in any episode.
+        self._reports_failures = False
         self._time_limit = time_limit
         self._row_of = {agent: row for row, agent in enumerate(self.agents)}
         self._gone: set[Any] = set()
@@ -41,13 +46,14 @@ class Team(Batch):
         return not self._present.any()
 
     def reset(self, seed: int) -> None:
-        result = self.env.reset(seed=seed)
+        result = self._reset_env(seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise ContractError("`reset` must return `(observations, infos)`, both by agent.")
         observations, infos = result
         self._describe(any(MASK in (infos.get(agent) or ()) for agent in self.env.agents))
         self.steps = 0
         self._gone.clear()
+        self._has_acted[:], self.said = False, np.full(self.rows, np.nan)
         self.active = self._present = self._find_present()
         if self.is_over:
             raise ContractError("`agents` is empty after `reset`. List those that act first.")
@@ -68,16 +74,18 @@ class Team(Batch):
             (self._gone.add if has_ended else self._gone.discard)(agent)
         self._present = self._find_present()
         is_cut = self._time_limit is not None and self.steps >= self._time_limit
-        self.reward[:] = self.terminated[:] = self.truncated[:] = 0
+        self._pay(rewards)
+        self.terminated[:] = self.truncated[:] = False
         self.numbers = {}
         for agent, row in acting.items():
-            self.reward[row] = np.asarray(rewards.get(agent, 0)).item()
             self.truncated[row] = is_cut or truncated.get(agent, False)
             # One that is gone without a word has terminated.
             has_left = not self._present[row] and not truncated.get(agent, False)
             self.terminated[row] = has_left or terminated.get(agent, False)
             for key, value in numbers_in(infos.get(agent) or {}).items():
                 self.numbers.setdefault(key, np.full(self.rows, np.nan))[row] = value
+        if self.numbers:
+            self.said = np.where(np.isnan(said := self.successes()), self.said, said)
         self._present &= not is_cut
         for row in np.flatnonzero(self.active | self._present).tolist():
             if self.agents[row] in observations or not self.terminated[row]:
@@ -90,6 +98,30 @@ class Team(Batch):
         else:
             self._carry_over()
             self.active = self._present
+
+    def logged_successes(self) -> np.ndarray:
+        """Silence is a failure, unless it seems that other agents speak for the team."""
+        is_silent = np.isnan(self.said)
+        self._has_spoken |= ~is_silent
+        self._reports_failures |= bool((self.said == 0).any())
+        is_spoken_for = self._reports_failures | (self._has_spoken.any() & ~self._has_spoken)
+        if self._reports_failures and self.is_over and is_silent.all():
+            return self.said
+        return np.where(is_silent & is_spoken_for & self.ended, NOT_COUNTED, self.said)
+
+    def _pay(self, rewards: Mapping[Any, Any]) -> None:
+        self.paid[:] = [np.asarray(rewards.get(agent, 0)).item() for agent in self.agents]
+        self.paid[~self.active & ~np.isfinite(self.paid)] = 0  # A filler for one that is absent.
+        self.reward[:] = np.where(self.active, self.paid, 0)
+        is_late = self._has_acted & ~self.active & (self.paid != 0)
+        if is_late.any() and self.is_learned_from:
+            row = int(is_late.argmax())
+            raise ContractError(
+                f"the agent `{self.agents[row]}` is paid {self.paid[row]:g} after it has left, and "
+                "an agent learns only from rewards up to its last step. Pay it as it leaves, or "
+                "keep it in `agents`, not terminated, until it has been paid."
+            )
+        self._has_acted |= self.active
 
     def _write(
         self, into: ObservationRows, row: int, observations: Any, infos: Any, acts: bool
@@ -141,14 +173,14 @@ class InTurns(BatchView):
         self.time_limit = options.time_limit(None)
         super().__init__(Team(env, options.name, self.time_limit), options)
         self.agents = tuple(map(str, self.batch.agents))
-        self._actions = self._blank_actions()
+        self._actions = self.batch.blank_actions()
 
     def turn(self) -> Turn:
         row = self._waiting[0] if self._waiting else 0
-        return Turn(row, bool(self._is_new[row]), self.batch.steps, self._returns)
+        return Turn(row, bool(self._is_new[row]), self.batch.steps, self._returns, self.batch.said)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self.batch.reset(self._seed(seed))
+        self.batch.reset(self._begin(seed, options))
         self._is_new, self._returns = np.ones(self.rows, bool), dict.fromkeys(self.agents, 0.0)
         return self._next_round()
 
@@ -162,9 +194,10 @@ class InTurns(BatchView):
             return observation, 0.0, False, False, info
         batch.step(self._actions)
         self._is_new = batch.ended | ~batch.active
-        for agent, reward in zip(self.agents, batch.reward.tolist(), strict=True):
+        paid = batch.paid.astype(np.float32)
+        for agent, reward in zip(self.agents, paid.tolist(), strict=True):
             self._returns[agent] += reward
-        reward, numbers = float(batch.reward.mean(dtype=np.float64)), self._numbers(batch.active)
+        reward, numbers = float(paid.mean(dtype=np.float64)), self._numbers(batch.active)
         if batch.is_over:
             observation, info = self._seen(batch.final, row)
             truncated = bool((batch.truncated & ~batch.terminated).any())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlapp.core.env_call import EnvCall
-from rlapp.core.info_numbers import InfoByRow, InfoTotals, success_in
+from rlapp.core.info_numbers import InfoByRow, InfoTotals
 from rlapp.envs.hosted.adapter import FAILURES, close_quietly
 from rlapp.envs.hosted.changes import Change, ChangeLog, repeat_call
 from rlapp.envs.hosted.faults import explain
@@ -53,6 +53,7 @@ class BatchPool:
         self._views: list[Any] = []
         self._info = InfoByRow(num_envs)
         self._clock = 0  # Counts steps and starts, so that no seed is used twice.
+        self._is_checked = False
         self._start()
         self.summary = self._views[0].batch.kind
 
@@ -122,11 +123,10 @@ class BatchPool:
         *pairs, outcomes = arrays
         active = batch.active.copy()
         batch.step([array[rows] for array in actions])
-        success = success_in(batch.numbers)
         outcomes[0, rows], outcomes[2, rows] = batch.reward, batch.truncated
         outcomes[1, rows] = np.where(active, batch.terminated, IDLE)
         outcomes[3, rows] = False
-        outcomes[4, rows] = np.nan if success is None else np.sign(np.abs(success))
+        outcomes[4, rows] = batch.logged_successes()
         self._info.add_step(rows, batch.numbers, active, batch.ended)
         for pair, final in zip(pairs, batch.final.arrays, strict=True):
             pair[1, rows] = final
@@ -157,12 +157,16 @@ class BatchPool:
             if any(view.batch.env is other.batch.env for other in self._views):
                 raise same_instance_twice(self.recipe)
             self._views.append(view)
+            view.batch.reset_options = self.recipe.reset_options
             if view.rows > free:
                 raise UsageError(
                     f"{self.recipe.name} comes in batches of {view.rows}, and num_envs is "
                     f"{self.num_envs}. Make it a multiple."
                 )
-            if self.changes:
+            if not self._is_checked and view.check_resets():
+                self._is_checked = True
+                self.close()  # The check may have moved it on through its data.
+            elif self.changes:
                 view.batch.reset(self._seed(self.num_envs - free))  # The calls may rely on one.
                 for call in self.changes.standing():
                     repeat_call(view, self.recipe.name, call, self._warned)

@@ -2,18 +2,23 @@
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.core.stored_spaces import describe, same_spaces
-from rlapp.envs.hosted.adapter import EnvAdapter, close_adapters
+from rlapp.envs.hosted.adapter import EnvAdapter, close_adapters, close_quietly
+from rlapp.envs.hosted.global_randomness import OwnRandomness, unseeded_generators
 from rlapp.envs.hosted.probe import Trace, fingerprint, repeats, same_instance_twice
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.view import Turn, time_limit_of, view_under
+from rlapp.envs.hosted.view import ALL_ROWS, Turn, time_limit_of, view_under
 from rlapp.errors import CheckpointError, EnvError
+
+# Or else an environment's `pygame.init()` makes this process ignore SIGTERM.
+os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
 
 _TRACED_STEPS = 256
 _LONGEST_ARGUMENT = 200
@@ -26,6 +31,22 @@ class SlotError(EnvError):
     """The episodes in these slots have failed, and their instances are gone."""
 
     slots: list[int]
+
+
+class Opened(NamedTuple):
+    """What a slot's instance is like."""
+
+    seconds: float  # That making it took, which are 0 if the slot had one.
+    drew: bool  # Whether its constructor drew random numbers just now.
+    rows: int  # Of a vector; else 1.
+    agents: tuple[str, ...]  # Of a team.
+
+
+class _Steerable(EnvAdapter):
+    def step(self, action: Mapping[str, Any]) -> tuple[Arrays, float, bool, bool, float]:
+        if ALL_ROWS in action and (view := view_under(self.env)):
+            view.steer(action[ALL_ROWS])
+        return super().step(action)
 
 
 class EpisodeEnvs:
@@ -46,23 +67,27 @@ class EpisodeEnvs:
         self._adapters = {} if lent is None else lent
         self._traces: dict[int, Trace] = {}
         self._seeds: dict[int, int | None] = {}
+        self._made_with: dict[int, int] = {}
 
-    def open(self, slot: int) -> float:
-        """Returns the seconds that making an instance took, which are 0 if it had one."""
-        if slot in self._adapters:
-            return 0.0
-        began = time.perf_counter()
-        with self._dropped_on_failure(slot):
-            adapter = EnvAdapter.open(self._recipe, self._wanted, render_mode=self._render_mode)
-        if any(adapter.env.unwrapped is other.env.unwrapped for other in self._adapters.values()):
-            raise same_instance_twice(self._recipe)
-        self._adapters[slot] = adapter
-        self._require_wanted(adapter, self._wanted.masked)
-        return time.perf_counter() - began
+    def open(self, slot: int, seed: int, num_envs: int, renew: bool) -> Opened:
+        """Gives the slot an instance for the episode with this seed, unless it has one.
 
-    def start(self, slot: int, seed: int) -> tuple[Arrays, bool]:
+        With `renew`, one that was made for another episode is replaced. `num_envs` is for a vector.
+        """
+        # Without the low bits, which choose a row or a side. Training and its checks stay below.
+        seed, began, drew = 2**32 + (seed >> 16), time.perf_counter(), False
+        if renew and slot in self._adapters and self._made_with.get(slot, seed) != seed:
+            self._adapters.pop(slot).close()
+        if is_new := slot not in self._adapters:
+            drew = self._make(slot, seed, num_envs)
+        view = view_under(self._adapters[slot].env)
+        agents = view.agents if view else ()
+        seconds = time.perf_counter() - began if is_new else 0.0
+        return Opened(seconds, drew, view.rows if view and not agents else 1, agents)
+
+    def start(self, slot: int, seed: int, num_envs: int, renew: bool) -> tuple[Arrays, bool]:
         """The first observation, and whether the environment has a time limit."""
-        self.open(slot)
+        self.open(slot, seed, num_envs, renew)
         adapter = self._adapters[slot]
         adapter.totals, self._traces[slot], self._seeds[slot] = InfoTotals(), [], seed
         with self._dropped_on_failure(slot):
@@ -108,6 +133,25 @@ class EpisodeEnvs:
 
     def close(self) -> None:
         close_adapters(self._adapters)
+
+    def _make(self, slot: int, seed: int, num_envs: int) -> bool:
+        """Returns whether the constructor drew random numbers."""
+        recipe, randomness = self._recipe, OwnRandomness()
+        with self._dropped_on_failure(slot):
+            with randomness.seeded(seed), unseeded_generators() as unseeded:
+                env = recipe.make(self._render_mode, num_envs)
+            try:
+                adapter = _Steerable(env, recipe.name, self._wanted, recipe.reset_options)
+            except BaseException:
+                close_quietly(env)
+                raise
+        if any(env.unwrapped is other.env.unwrapped for other in self._adapters.values()):
+            raise same_instance_twice(recipe)
+        self._adapters[slot], self._made_with[slot] = adapter, seed
+        if view := view_under(env):
+            view.serve_scoring()
+        self._require_wanted(adapter, self._wanted.masked)
+        return randomness.is_used or bool(unseeded)
 
     def _require_wanted(self, adapter: EnvAdapter, masked: bool) -> None:
         env = adapter.env

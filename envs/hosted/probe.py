@@ -66,7 +66,7 @@ def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
     Unless it is `exclusive`, two instances must also work side by side.
     """
     with unseeded_generators() as unseeded:
-        adapter = EnvAdapter.open(recipe, seed=seed)
+        adapter = _open(recipe, None, seed)
     try:
         env, repeatable, seconds = adapter.env, True, [0.0]
         compared: Trace = []
@@ -79,6 +79,7 @@ def probe(recipe: EnvRecipe, exclusive: bool = False, seed: int = 0) -> Probe:
             may_differ = adapter.drew_when_made or (unseeded and is_quick())
             if repeatable and (may_differ or not are_alike):
                 compared = _steady_trace(adapter, start)
+            _play_while_in_doubt(adapter, start)
         if fault := adapter.passed_over:
             logger.warning("The quick check tried another episode, as %s", briefly(fault))
         view = view_under(env)
@@ -140,7 +141,7 @@ def require_independent(recipe: EnvRecipe, first: EnvAdapter, trace: Trace, seed
         return repeats(second, trace, disturb)
 
     try:
-        second = EnvAdapter.open(recipe, description, seed)
+        second = _open(recipe, description, seed)
     except RlappError as error:
         raise type(error)(f"A second instance failed. {error}\n{EXCLUSIVE}") from error
     try:
@@ -190,6 +191,14 @@ def same_observation(first: Arrays, second: Arrays) -> bool:
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
+def _open(recipe: EnvRecipe, description: EnvDescription | None, seed: int) -> EnvAdapter:
+    """Scoring needs this check too, so what only training gets wrong is left for that to refuse."""
+    adapter = EnvAdapter.open(recipe, description, seed)
+    if view := view_under(adapter.env):
+        view.serve_scoring()
+    return adapter
+
+
 def _same(seed: int) -> Iterator[int]:
     """For a seed that has worked. A `reset` may fail by other chances too."""
     return itertools.repeat(seed)
@@ -199,6 +208,18 @@ def _short_while() -> Callable[[], bool]:
     """Tells whether it still lasts. It counts this thread's work, however busy the machine."""
     worked, waited = time.thread_time() + 0.15, time.monotonic() + 1.5
     return lambda: time.thread_time() < worked and time.monotonic() < waited
+
+
+def _play_while_in_doubt(adapter: EnvAdapter, seed: int) -> None:
+    """A game of turns refuses partners, which takes it some whole games. One may clear them."""
+    description, rng, has_time = adapter.description, np.random.default_rng(seed), _short_while()
+    is_over = True
+    while getattr(adapter.env.unwrapped, "may_be_partners", False) and has_time():
+        if is_over:
+            seed, observation = adapter.reset_patiently(itertools.count(seed + 1))
+        action = random_action(description, description.mask_in(observation), rng)
+        observation, _, terminated, truncated, _ = adapter.step(action)
+        is_over = terminated or truncated
 
 
 def _steady_trace(adapter: EnvAdapter, seed: int) -> Trace:
@@ -218,7 +239,7 @@ def _another_differs(
     has_time = _short_while()
     for number in range(1, _COMPARED_INSTANCES + 1):
         try:
-            other = EnvAdapter.open(recipe, description, seed + number)
+            other = _open(recipe, description, seed + number)
         except RlappError:
             return False
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rlapp.core.spaces import Arrays, EnvDescription
-from rlapp.envs.hosted.episode_envs import SlotError, StepResult
+from rlapp.envs.hosted.episode_envs import Opened, SlotError, StepResult
 from rlapp.envs.hosted.handles import Handle, close_all
 from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.errors import EnvError, RlappError
@@ -27,6 +27,10 @@ class Slots:
         self.name = recipe.name
         self.most = most  # How many slots may be used, where that is known.
         self.is_stateful = False  # Whether an episode was seen to depend on more than its seed.
+        self.instances_differ: bool | None = None  # If so, each episode has one of its own.
+        self.has_rivals: bool | None = None  # Whether a team's agents play against each other.
+        self.is_surveyed = False  # Whether random play has been asked that.
+        self.num_envs = 1  # Of a vector that takes it.
         self._opening = (wanted, render_mode)
         self._open_host = open_host
         self._hosts = hosts
@@ -34,7 +38,14 @@ class Slots:
         self._made: set[int] = set()
         self._seconds_building = 0.0
 
-    def has(self, slot: int) -> bool:
+    def open(self, slot: int, seed: int) -> Opened:
+        """Gives it an instance for the episode with this seed, unless it has one."""
+        opened: Opened = self.call(slot, "open", seed, self.num_envs, False)
+        self._seconds_building += opened.seconds
+        self._made.add(slot)
+        return opened
+
+    def has(self, slot: int, seed: int) -> bool:
         """Whether to use this slot. It is given an instance now, if that is worth it and works."""
         if self.most is not None and slot >= self.most:
             return False
@@ -42,14 +53,17 @@ class Slots:
             return False
         if slot not in self._made:
             try:
-                self._seconds_building += self.call(slot, "open")
+                self.open(slot, seed)
             except SlotError:
                 if not slot:
                     raise
                 self.most = slot  # Perhaps it takes only so many clients.
                 return False
-            self._made.add(slot)
         return True
+
+    def start(self, slot: int, seed: int) -> tuple[Arrays, bool]:
+        """The first observation, and whether the environment has a time limit."""
+        return self.call(slot, "start", seed, self.num_envs, bool(self.instances_differ))
 
     def call(self, slot: int, method: str, *arguments: Any) -> Any:
         """A method of `EpisodeEnvs` that takes a slot first."""

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
+import numpy as np
 
 from rlapp.core.spaces import EnvDescription
 from rlapp.envs.hosted.faults import ContractError
 
 NO_TIME_LIMIT = -1  # As `gymnasium.make` spells it.
+ALL_ROWS = "all rows"  # Beside the leaves of one row's action, what a whole vector is to do.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Turn(NamedTuple):
     is_new: bool  # Whether it has only just joined.
     steps: int  # That all have taken together.
     returns: dict[str, float]  # So far, by name.
+    successes: np.ndarray  # Each one's last word on its success, or NaN.
 
 
 class View(gym.Env):
@@ -52,6 +55,16 @@ class View(gym.Env):
 
     def turn(self) -> Turn | None:
         return None
+
+    def serve_scoring(self) -> None:
+        """From now on it is only scored, so it need not refuse what only training gets wrong."""
+
+    def check_resets(self) -> bool:
+        """Raises a `ContractError` if training would mistake its resets. Says whether it played."""
+        return False
+
+    def steer(self, actions: Any) -> None:
+        """Takes the `ALL_ROWS` of the action that its next step is given."""
 
 
 NO_RESET_OPTIONS = (

@@ -183,7 +183,9 @@ class Collector:
         # Without the observations, which an XLA call might copy.
         bare = steps._replace(observation={}, next_observation={}, extras=())
         flags = (cleared, finished, idle if self._env.may_idle else tf.constant(False))
-        tallies = self._count(bare, learned_reward, flags, untrained_steps, env_seconds)
+        tallies, success = self._count(
+            bare, learned_reward, success, flags, untrained_steps, env_seconds
+        )
         steps = steps._replace(reward=learned_reward)
         if self._env.may_idle:
             steps, tallies = fill_gaps(steps, tallies, idle)
@@ -193,14 +195,17 @@ class Collector:
         self,
         steps: Transition,
         learned_reward: tf.Tensor,
+        success: tf.Tensor,
         flags: Nest,
         untrained_steps: tf.Tensor,
         env_seconds: tf.Tensor,
-    ) -> Tallies:
+    ) -> tuple[Tallies, tf.Tensor]:
         cleared, finished, idle = flags
         tallies = self.episodes.tally(steps.reward, learned_reward, cleared)
         self.totals.add(steps, tallies, finished, idle, untrained_steps, env_seconds)
-        return tallies
+        if not self._env.compiled:  # A compiled one says it only where an episode ends.
+            success = self.episodes.last_words(success, cleared)
+        return tallies, success
 
     def _pack(self, observation: Tensors) -> Tensors:
         return self._packing.pack(observation, tf.reshape, tf.concat)

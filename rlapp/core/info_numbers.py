@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 MOST_KEYS = 64
+NOT_COUNTED = -1.0  # As an episode's success: it is no part of the success rate.
 _MOST_ITEMS = 256  # Of one dict, looked at in each step.
 _MOST_DEPTH = 4
 _LONGEST_KEY = 100

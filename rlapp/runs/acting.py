@@ -1,7 +1,7 @@
 """Runs an agent's `act` from Python, on episodes that start and end at their own times."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -154,6 +154,20 @@ class PolicyBatch:
         for carry, first in zip(self._carry, self._actor.first_carry, strict=True):
             carry[slot] = first
         self._noise[slot] = self._actor.noise(seed)
+
+    def for_rows(self, rows: int, seed: int) -> Callable[[Arrays, np.ndarray], Leaves]:
+        """Acts for all rows of a vector at once. It is also told which of them start an episode."""
+        actor, seeds = self._actor, np.random.default_rng(seed)
+        carry = [np.array([first] * rows) for first in actor.first_carry]
+
+        def act(observation: Arrays, is_new: np.ndarray) -> Leaves:
+            for kept, first in zip(carry, actor.first_carry, strict=True):
+                kept[is_new] = first
+            drawn = int(seeds.integers(2**62)) if self.stochastic else None
+            actions, carry[:] = actor.act_on_rows(observation, carry, drawn)
+            return actions
+
+        return act
 
     def carry_of(self, slot: int) -> Leaves:
         return [carry[slot] for carry in self._carry]

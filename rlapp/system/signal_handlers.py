@@ -1,9 +1,10 @@
 """Signal handlers that stay in this process."""
 
+import contextlib
 import os
 import signal
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _handlers_for_children: dict[int, Any] = {}
@@ -26,6 +27,23 @@ def restore_signals(earlier: Mapping[int, Any]) -> None:
         signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if _handlers_for_children.get(number) is handler:
             del _handlers_for_children[number]
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C, SIGTERM and SIGHUP take their course only when it is left."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    names, noted = ("SIGINT", "SIGTERM", "SIGHUP"), list[int]()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    earlier = handle_signals(dict.fromkeys(numbers, lambda number, _: noted.append(number)))
+    try:
+        yield
+    finally:
+        restore_signals(earlier)
+        for number in dict.fromkeys(noted):
+            signal.raise_signal(number)
 
 
 def _hold_signals() -> None:

@@ -95,10 +95,10 @@ class Baseline(PolicyBase):
         return cls(source, resolve(FACTORY_ENV if callable(env) else env), factory, env_kwargs)
 
     def player(self) -> Player:
-        return _RandomPlayer() if self.rule is None else _RulePlayer(self.name, self.rule)
+        return RandomPlayer() if self.rule is None else _RulePlayer(self.name, self.rule)
 
 
-class _RandomPlayer:
+class RandomPlayer:
     width = 16
 
     def __init__(self) -> None:
@@ -122,11 +122,12 @@ class _RulePlayer:
     def __init__(self, name: str, rule: Rule) -> None:
         self._name, self._rule = name, rule
         self._takes_mask = "mask" in named_parameters(rule)
+        self._reset: Any = getattr(rule.__self__ if inspect.ismethod(rule) else rule, "reset", None)
+        self.has_one_memory = callable(self._reset)
 
     def start(self, slot: int, seed: int) -> None:
-        owner = self._rule.__self__ if inspect.ismethod(self._rule) else self._rule
-        if callable(reset := getattr(owner, "reset", None)):
-            self._call(reset, "as an episode began")
+        if self.has_one_memory:
+            self._call(self._reset, "as an episode began")
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         ((slot, episode),) = episodes.items()

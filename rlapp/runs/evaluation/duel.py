@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from rlapp.core.spaces import Arrays
 from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.errors import UsageError
-from rlapp.runs.evaluation.episodes import Episode, Match, Player, PolicyPlayer
+from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
+from rlapp.runs.evaluation.match import Match
 from rlapp.runs.evaluation.opponents import as_action, legal_moves, require_numbered_moves
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def duel(
 
     with policy.opened_instances() as instances:
         with instances.slots(recipe, description) as slots, closing(slots):
-            slots.has(0)
+            slots.open(0, seed)
             mode = slots.call(0, "apply", _text_mode)
             names = slots.call(0, "apply", _player_names)
         with instances.slots(recipe, description, mode) as slots:
@@ -106,7 +107,7 @@ def duel(
             introduce((names[second], names[not second]) if names else None)
             while True:
                 try:
-                    (result,) = match.play({0: seed}, show_state)
+                    (result,) = match.play([(0, seed)], show_state)
                 except _UndoError:
                     repeated = person.turns.pop() if person.turns else len(moves)
                     del moves[repeated:]

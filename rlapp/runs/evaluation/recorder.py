@@ -18,6 +18,7 @@ from rlapp.runs.evaluation.baselines import raw_observation
 from rlapp.runs.evaluation.episodes import Episode
 from rlapp.runs.storage import files
 from rlapp.system.extras import needs_extra
+from rlapp.system.signal_handlers import uninterrupted
 from rlapp.version import __version__
 
 OPPONENT_TO_MOVE = "opponent_to_move"  # In a game's `infos`: whose moves are not the player's own.
@@ -72,7 +73,8 @@ class Recorder:
             info[TO_PLAY] = int(episode.opponent_to_move != episode.seed % 2)
         self._states.append((copy.deepcopy(parts), info))  # Its arrays may be used again.
         if episode.over:
-            with files.as_usage_error(f"Cannot record in {self._path}"):
+            # Minari rewrites its files in place.
+            with uninterrupted(), files.as_usage_error(f"Cannot record in {self._path}"):
                 self._write(episode)
 
     def _write(self, episode: Episode) -> None:

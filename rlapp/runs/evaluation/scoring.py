@@ -1,6 +1,7 @@
 """Scores or shows a policy or a baseline in the real Gymnasium environment."""
 
 import itertools
+import math
 from collections.abc import Callable, Container, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,26 +13,23 @@ import numpy as np
 from rlapp.configs.schema import EARLIER, Config, EvalSettings
 from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.spaces import EnvDescription
+from rlapp.envs.hosted.episode_envs import Opened, SlotError
+from rlapp.envs.hosted.instances import Instances
 from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.restarts import Restarts
 from rlapp.envs.hosted.slots import Slots
-from rlapp.errors import UsageError
-from rlapp.runs.evaluation.baselines import Baseline
-from rlapp.runs.evaluation.episodes import (
-    Episode,
-    EpisodeError,
-    HistoryMattersError,
-    Match,
-    Player,
-    PolicyPlayer,
-    Result,
-    episode_seed,
-)
+from rlapp.errors import RlappError, UsageError
+from rlapp.runs.evaluation.baselines import RANDOM, Baseline, RandomPlayer
+from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer, Result, episode_seed
 from rlapp.runs.evaluation.frames import prepare_to_render
+from rlapp.runs.evaluation.match import EpisodeError, HistoryMattersError, Match
 from rlapp.runs.evaluation.opponents import choose_opponent, make_opponent
 from rlapp.runs.evaluation.outputs import WindowClosedError, open_outputs
 from rlapp.runs.evaluation.report import EvalReport, missing_metric
+from rlapp.runs.evaluation.rows import AllRows, rows_differ
+from rlapp.runs.evaluation.teams import are_rivals, success_rate, survey
 from rlapp.runs.policy import Policy
+
+_MOST_ROWS_ONE_BY_ONE = 64  # Whole rounds of more take too long, and rows are drawn at random.
 
 
 @dataclass
@@ -42,15 +40,17 @@ class Episodes:
     seed: int
     alone: bool = False  # Whether `seed` is that of one episode.
     dropped: list[int] = field(default_factory=list)  # The numbers of those that have failed.
+    num_envs: int | None = None  # Of a vector that takes it: that of the first to play them.
 
-    def seeds(self, players: int, done: Container[int] = ()) -> dict[int, int]:
-        """Of those that are not `done`, by their numbers."""
+    def seeds(
+        self, sides: int, rows: int, count: int, done: Container[int] = ()
+    ) -> Iterator[tuple[int, int]]:
+        """The numbers and seeds of those among the first `count` that are not `done`."""
         numbers = (number for number in itertools.count() if number not in self.dropped)
-        return {
-            number: int(self.seed) if self.alone else episode_seed(int(self.seed), number, players)
-            for number in itertools.islice(numbers, self.count)
-            if number not in done
-        }
+        seed = int(self.seed)
+        for _, number in zip(range(count), numbers, strict=False):
+            if number not in done:
+                yield number, seed if self.alone else episode_seed(seed, number, sides, rows)
 
 
 class PlayOptions(NamedTuple):
@@ -71,28 +71,36 @@ def score(
     options: PlayOptions,
     on_progress: Callable[[int], None] | None = None,
 ) -> EvalReport:
-    """After a fault, it goes on with another episode while the run's restarts last."""
-    results: dict[int, Result] = {}
-    with _stage(policy, recipe, options, stop_on_close=False) as (match, on_state, slots, restarts):
-        before = len(episodes.dropped)
+    """After a fault, it goes on with another episode while the run's restarts last.
 
-        def progress() -> None:
-            if on_progress:
-                on_progress(len(results))
+    If the rows of a vector differ, `episodes.count` grows until each has played equally often.
+    """
+    before, results = len(episodes.dropped), dict[int, Result]()
 
-        while seeds := episodes.seeds(policy.description.players, done=results):
-            try:
-                for result in match.play(seeds, on_state, progress):
-                    results[result.number] = result
-            except HistoryMattersError:
-                results.clear()
-                slots.close()
-            except EpisodeError as error:
-                episodes.dropped += error.numbers
-                if episodes.alone or not restarts.spend(str(error)):
-                    raise
+    def progress() -> None:
+        if on_progress:
+            on_progress(min(len(results), episodes.count))
+
+    with _staged(policy, recipe, episodes, options, stop_on_close=False) as stage:
+        slots, rows, count = stage.slots, stage.rows, episodes.count
+        is_feasible = rows <= _MOST_ROWS_ONE_BY_ONE or isinstance(stage.match.players[0], AllRows)
+        is_uneven = count % rows and is_feasible and not episodes.alone
+        whole = max(2, math.ceil(count / rows)) * rows if is_uneven else count
+        if stage.on_state:
+            stage.play(count, results, stage.on_state, progress)
+        stage.play(whole, results, None, progress)
         played = [results[number] for number in sorted(results)]
-        return _report(played, policy, options, slots, len(episodes.dropped) - before)
+        if stage.agents and slots.has_rivals is None and not stage.is_game:
+            slots.has_rivals = are_rivals(played)  # Random play may never have been paid.
+            if slots.has_rivals and not stage.on_state:
+                results.clear()
+                stage.seat_players()
+                stage.play(count, results, None, progress)
+                played = [results[number] for number in sorted(results)]
+        if is_uneven and rows_differ(played, rows):
+            episodes.count = math.ceil(count / rows) * rows
+        dropped = (len(episodes.dropped) - before) // rows
+        return _report(played[: episodes.count], policy, options, slots, dropped, stage.is_game)
 
 
 def watch(
@@ -106,9 +114,10 @@ def watch(
     options = PlayOptions(stochastic, render=video is None, video=video)
     with (
         suppress(WindowClosedError),
-        _stage(policy, recipe, options, stop_on_close=True) as (match, on_state, _, _),
+        _staged(policy, recipe, episodes, options, stop_on_close=True) as stage,
     ):
-        yield from match.play(episodes.seeds(policy.description.players), on_state)
+        seeds = episodes.seeds(stage.sides, stage.rows, episodes.count)
+        yield from stage.match.play(seeds, stage.on_state)
 
 
 def check_eval_settings(config: Config, description: EnvDescription) -> None:
@@ -124,43 +133,136 @@ def check_eval_settings(config: Config, description: EnvDescription) -> None:
         raise _no_opponent(config.env, "eval.opponent")
 
 
+class _Stage:
+    """The instances, what they turn out to be like, and the match that suits them."""
+
+    def __init__(
+        self,
+        policy: Policy | Baseline,
+        recipe: EnvRecipe,
+        episodes: Episodes,
+        options: PlayOptions,
+        instances: Instances,
+        slots: Slots,
+    ) -> None:
+        self._policy, self._recipe, self._episodes = policy, recipe, episodes
+        self._options, self._instances, self.slots = options, instances, slots
+        self.on_state: Callable[[Episode], None] | None = None
+        if slots.is_stateful:
+            slots.close()  # So that every evaluation starts at the same place in its data.
+        episodes.num_envs = episodes.num_envs or policy.config.num_envs
+        slots.num_envs = 1 if recipe.changes else episodes.num_envs  # As in training.
+        opened = self._open()
+        self.rows, self.agents = opened.rows, opened.agents
+        if opened.drew and slots.instances_differ is None:
+            slots.instances_differ = False
+            if policy.config.exclusive:
+                slots.close()
+            with suppress(RlappError):  # The episodes will meet any fault that matters to them.
+                slots.instances_differ = instances.check(recipe).instances_differ
+        if len(self.agents) > 1 and not slots.is_surveyed:
+            slots.has_rivals, slots.is_surveyed = survey(slots, policy.description), True
+        self.seat_players()
+
+    def seat_players(self) -> None:
+        policy, recipe, options = self._policy, self._recipe, self._options
+        player = (
+            policy.player()
+            if isinstance(policy, Baseline)
+            else PolicyPlayer(policy, options.stochastic, recipe)
+        )
+        # A wrapper sees one row, and one memory can follow one row.
+        if self.rows > 1 and not (recipe.changes or getattr(player, "has_one_memory", False)):
+            player = AllRows(player, self.rows)
+        opponent = self._opponent()
+        self.is_game = opponent is not None
+        self.sides = (len(self.agents) or 2) if opponent else 1
+        cap = options.max_episode_steps or policy.config.eval.max_episode_steps
+        players = [player, opponent] if opponent else [player]
+        self.match = Match(self.slots, policy.description, players, cap)
+
+    def play(
+        self,
+        count: int,
+        results: dict[int, Result],
+        on_state: Callable[[Episode], None] | None,
+        on_step: Callable[[], None],
+    ) -> None:
+        """Fills `results` up to the first `count` episodes."""
+        episodes, rows = self._episodes, self.rows
+        while len(results) < count:
+            try:
+                seeds = episodes.seeds(self.sides, rows, count, done=results)
+                for result in self.match.play(seeds, on_state, on_step):
+                    results[result.number] = result
+            except HistoryMattersError:
+                results.clear()
+                self.slots.close()
+            except EpisodeError as error:
+                for first in (number // rows * rows for number in error.numbers):
+                    episodes.dropped += range(first, first + rows)  # So that no row counts more.
+                for number in results.keys() & episodes.dropped:
+                    del results[number]
+                if episodes.alone or not self._instances.restarts.spend(str(error)):
+                    raise
+
+    def _open(self) -> Opened:
+        while True:
+            _, seed = next(self._episodes.seeds(1, 1, 1))
+            try:
+                return self.slots.open(0, seed)
+            except SlotError as error:
+                if not self._instances.restarts.spend(str(error)):
+                    raise
+
+    def _opponent(self) -> Player | None:
+        policy, recipe, options = self._policy, self._recipe, self._options
+        given, has_rivals = options.opponent, self.slots.has_rivals
+        may_have_rivals = len(self.agents) > 1 and has_rivals is not False
+        if not (policy.description.players == 2 or has_rivals):
+            if given is None:
+                return None
+            if not may_have_rivals:
+                raise _no_opponent(recipe.name, "the opponent")
+        if isinstance(given, Policy):
+            return PolicyPlayer(given, options.stochastic or given.stochastic, recipe)
+        name = policy.config.eval.opponent if given is None else _opponent_name(given)
+        kind = name.strip().lower().partition(":")[0]
+        if self.agents and kind == RANDOM:
+            return RandomPlayer()
+        if self.agents and kind in ("minimax", "perfect"):
+            raise UsageError(
+                f"The {kind} opponent needs a game of turns, and the agents of {recipe.name} act "
+                "at once. Use random, or the path of a run."
+            )
+        return make_opponent(name, recipe, policy, options.stochastic)
+
+
 @contextmanager
-def _stage(
-    policy: Policy | Baseline, recipe: EnvRecipe, options: PlayOptions, stop_on_close: bool
-) -> Iterator[tuple[Match, Callable[[Episode], None] | None, Slots, Restarts]]:
-    settings, description = policy.config.eval, policy.description
-    players: list[Player] = [
-        policy.player()
-        if isinstance(policy, Baseline)
-        else PolicyPlayer(policy, options.stochastic, recipe)
-    ]
-    if isinstance(options.opponent, Policy):
-        samples = options.stochastic or options.opponent.stochastic
-        players.append(PolicyPlayer(options.opponent, samples, recipe))
-    elif description.players == 2:
-        name = settings.opponent if options.opponent is None else _opponent_name(options.opponent)
-        players.append(make_opponent(name, recipe, policy, options.stochastic))
-    elif options.opponent is not None:
-        raise _no_opponent(recipe.name, "the opponent")
+def _staged(
+    policy: Policy | Baseline,
+    recipe: EnvRecipe,
+    episodes: Episodes,
+    options: PlayOptions,
+    stop_on_close: bool,
+) -> Iterator[_Stage]:
     shows = options.render or options.video is not None
     if shows:
         prepare_to_render(recipe)
     with (
         policy.opened_instances() as instances,
         open_outputs(recipe.name, options.render, options.video, stop_on_close) as show,
-        instances.slots(recipe, description, "rgb_array" if shows else None) as slots,
+        instances.slots(recipe, policy.description, "rgb_array" if shows else None) as slots,
     ):
-        if slots.is_stateful:
-            slots.close()  # So that every evaluation starts at the same place in its data.
-        cap = options.max_episode_steps or settings.max_episode_steps
         viewers = [viewer for viewer in (options.recorder, show) if viewer]
 
         def on_state(episode: Episode) -> None:
             for viewer in viewers:
                 viewer(episode)
 
-        match = Match(slots, description, players, cap)
-        yield match, on_state if viewers else None, slots, instances.restarts
+        stage = _Stage(policy, recipe, episodes, options, instances, slots)
+        stage.on_state = on_state if viewers else None
+        yield stage
 
 
 def _report(
@@ -169,8 +271,9 @@ def _report(
     options: PlayOptions,
     slots: Slots,
     dropped: int,
+    is_game: bool,
 ) -> EvalReport:
-    is_game, info = policy.description.players == 2, InfoTotals()
+    info = InfoTotals()
     for result in results:
         info.add(result.info)
     returns = [result.total for result in results]
@@ -179,14 +282,12 @@ def _report(
         name: float(np.mean([x[name] for x in of_agents])) for name in next(iter(of_agents), ())
     }
     samples = policy.rule is None if isinstance(policy, Baseline) else options.stochastic
-    successes = np.array([result.success for result in results])
     return EvalReport(
         returns=returns,
         lengths=[result.length for result in results],
         mode="stochastic" if samples else "greedy",
         capped=sum(result.capped for result in results),
-        # Many environments mention success only when it happens, so silence is a failure.
-        success_rate=None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean()),
+        success_rate=success_rate(results),
         wins=sum(total > 0 for total in returns) if is_game else None,
         draws=sum(total == 0 for total in returns) if is_game else None,
         losses=sum(total < 0 for total in returns) if is_game else None,
