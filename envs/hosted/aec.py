@@ -93,7 +93,7 @@ class TwoPlayerGame(gym.Env):
         paid = np.array([self._env.rewards.get(agent, 0) for agent in self._agents], float).ravel()
         self._returns = self._returns + paid
         self._is_paid_alike &= np.sign(paid[0]) == np.sign(paid[1])
-        self._paydays += paid.any()
+        self._paydays += bool(paid.any())
         if not is_over:
             return
         self._are_tied &= bool(np.isclose(*self._returns))

@@ -153,7 +153,7 @@ class EnvRecipe:
 
     def make(self, render_mode: str | None = None, num_envs: int = 1) -> gym.Env:
         """A new environment, wrapped and not yet reset. `num_envs` is for a vector behind it."""
-        wrappers = [_find_wrapper(name) for name, _ in self.wrappers]  # Refused before any call.
+        wrappers = [find_wrapper(name) for name, _ in self.wrappers]  # Refused before any call.
         if self.factory is None:
             env = self._from_id(render_mode, num_envs)
         else:
@@ -288,7 +288,7 @@ def _make_registered(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
     return env
 
 
-def _find_wrapper(name: str) -> Any:
+def find_wrapper(name: str) -> Any:
     if ":" in name:
         return import_user_object(name, gym.Env)
     if name in atari.WRAPPERS:

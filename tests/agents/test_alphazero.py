@@ -126,10 +126,8 @@ def test_a_resumed_run_has_the_same_standings(run_dir, tmp_path):
 
 
 def test_inspect_names_the_score_and_play_takes_simulations(run_dir):
-    assert (
-        "(score against all opponents)"
-        in CliRunner().invoke(main, ["inspect", str(run_dir)]).stdout
-    )
+    shown = CliRunner().invoke(main, ["inspect", str(run_dir)]).stdout
+    assert "Ranked by    score against all opponents" in shown
     replies = [
         CliRunner().invoke(main, ["play", f"--checkpoint={run_dir}", f"--simulations={x}"], "4\n")
         for x in (0, -1)

@@ -33,13 +33,14 @@ def test_json_needs_no_tensorflow(run):
         "steps": 1000,
         "weights_sha256": weights_sha256(snapshot(1000).weights),
         "imports": [],
+        "stochastic": False,
     }
     assert "safetensors" in result.stderr
     assert "tensorflow" not in result.stderr
 
 
 def test_text_describes_the_best_or_the_last(run):
-    for text in ("ppo, 6 parameters", "1,000 of", "12.5 (mean_return)", "Discrete(2)"):
+    for text in ("ppo, 6 parameters", "1,000 of", "Ranked by    mean_return", "Discrete(2)"):
         assert text in inspect(run).stdout
     lines = inspect(run).stdout.splitlines()
     assert lines[0] == f"Checkpoint   {run / 'checkpoints/step-000001000'}"

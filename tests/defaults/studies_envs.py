@@ -63,7 +63,8 @@ checkpoint.keep = 1
 
 
 def write_project(folder, price=1):
-    (folder / "stall.py").write_text(ENV)
+    if not (folder / "stall.py").exists():
+        (folder / "stall.py").write_text(ENV)
     (folder / "prices.py").write_text(f"PRICE = {price}\n")
     (folder / "stall.toml").write_text(f'env = "stall:Stall"{TINY}[tune]\nenv_kwargs.pay = [9]\n')
     (folder / "lake.toml").write_text(f'env = "FrozenLake-v1"{TINY}')

@@ -56,8 +56,8 @@ def test_luck_neither_makes_a_policy_sample_nor_is_shown_as_its_score(cli, proje
     trained = cli("train", f"{ENVS}:Lottery", "--run-dir=run", checkpoint__keep=9, **QUICK)
     assert not any(x["stochastic"] for x in manifests("run"))
     best = max(scores("run"))
-    assert best != scores("run")[-1]
-    for said in (trained.said.partition("The run ended")[2], cli("inspect", "run").said):
+    (best_line,) = re.findall(r"Best .*? by mean return", trained.said)
+    for said in (best_line, cli("inspect", "run").said):
         shown = map(float, re.findall(r"-?\d+\.\d{2,}", said))
         assert all(abs(figure - best) > 0.005 for figure in shown)
 

@@ -174,7 +174,8 @@ class Capsizing(Rivers):
 
 
 def test_after_a_fault_a_batch_goes_on_or_resumes_with_fresh_episodes(tmp_path, caplog):
-    settings, target = small_settings("ppo", steps=320, eval__episodes=1), f"{__name__}:Capsizing"
+    settings = small_settings("ppo", steps=320, eval__episodes=1, eval__every=0)
+    target = f"{__name__}:Capsizing"
     with pytest.raises(EnvError, match="in row 0, `reward` is NaN"):
         rlapp.train(target, run_dir=tmp_path / "a", settings=settings)
     assert rlapp.train(resume=tmp_path / "a").status == "completed"

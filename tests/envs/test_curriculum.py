@@ -275,7 +275,7 @@ def test_evaluation_sees_no_change(exclusive):
         for level in (5, 6, 7):
             if evaluates:
                 with own.instances.slots(own.recipe, own.env.description) as slots:
-                    assert slots.call(0, "start", 0)[0]["observation"].tolist() == [1, 1, 0]
+                    assert slots.start(0, 0)[0]["observation"].tolist() == [1, 1, 0]
             own.set("level", level)
             yield own.play(3)
 

@@ -11,8 +11,7 @@ import gymnasium as gym
 
 from rlapp.configs.schema import Config
 from rlapp.core.stored_spaces import describe, same_spaces
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
-from rlapp.envs.hosted.recipe import _find_wrapper as find_wrapper
+from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe, find_wrapper
 from rlapp.errors import CheckpointError, UsageError
 from rlapp.runs.evaluation.baselines import RANDOM, Baseline, name_of, names_a_baseline
 from rlapp.runs.evaluation.opponents import choose_opponent

@@ -70,9 +70,9 @@ def require_trusted_choices(target: str, config: Config, space: SearchSpace, tru
     path = target_file(target)
     if not trust and path and path.name == CONFIG and _is_run(path.parent):
         lists = ((key, values) for key, values in space.items() if isinstance(values, list))
-        choices = (with_overrides(config, {key: x}) for key, values in lists for x in values)
-        names = {name for choice in choices for name in function_names(choice)}
-        require_trusted(sorted(names - set(function_names(config))), path.parent)
+        for choice in (with_overrides(config, {key: x}) for key, values in lists for x in values):
+            added = set(function_names(choice)) - set(function_names(config))
+            require_trusted(choice, added, path.parent)
 
 
 def suggest(trial: "Trial", space: SearchSpace) -> None:

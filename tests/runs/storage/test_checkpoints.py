@@ -123,7 +123,9 @@ def test_uniform_bounds_take_no_room(tmp_path):
     high = np.broadcast_to(np.float32([1, 2, np.inf]), (210, 160, 3))
     description = EnvDescription(spaces.Box(-high, high), spaces.Discrete(2))
     write_checkpoint(tmp_path / "c", snapshot(description=description))
-    assert (tmp_path / "c/manifest.json").stat().st_size < 10_000
+    stored = json.loads((tmp_path / "c/manifest.json").read_text())
+    del stored["sources"]  # All the test files that this process has imported.
+    assert len(json.dumps(stored, indent=2)) < 10_000
     assert open_checkpoint(tmp_path / "c").description == description
 
 
@@ -170,7 +172,9 @@ def test_converted_line_endings_are_no_damage(path):
         pytest.param(b"[" * 200 + b"]" * 200, "nested over 100", id="deep"),
         pytest.param(b"[" * 100_000, "nested over 100", id="deeper than Python's stack"),
         pytest.param(b" " * (manifest.MOST_BYTES + 1), "over 16 MiB", id="large"),
-        pytest.param(b'{"format": "rlapp-checkpoint", "format_version": 3}', "Upgrade", id="newer"),
+        pytest.param(
+            b'{"format": "rlapp-checkpoint", "format_version": 99}', "Upgrade", id="newer"
+        ),
     ],
 )
 def test_unusable_manifests(path, content, message):

@@ -100,7 +100,8 @@ def test_a_number_in_info_on_held_out_data_chooses_the_best(train, tmp_path):
     }
     scores = [row["eval/info_sum/wrong"] for row in rows]
     assert find_checkpoint(result.run_dir).score == min(scores) < max(scores)
-    assert rlapp.evaluate(result.run_dir).info["info/fees.toll"] == 0.5
+    assert rlapp.evaluate(result.run_dir).info["info/fees.toll"] == 2
+    assert rlapp.evaluate(result.run_dir, env_kwargs={"toll": 0.5}).info["info/fees.toll"] == 0.5
     assert len((tmp_path / "made").read_text().split()) <= 50
 
 
