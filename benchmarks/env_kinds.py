@@ -10,8 +10,8 @@ import tempfile
 import rlapp
 from benchmarks.harness import print_heading, print_row
 from rlapp.configs.agent_lookup import settings_class
-from rlapp.core.spaces import EnvDescription
 from rlapp.runs.training.fit import misfit
+from rlapp.spaces.description import EnvDescription
 from tests import toy_envs as toys
 
 BUDGETS = {"ppo": 60_000, "recurrent": 100_000, "reinforce": 150_000, "muzero": 15_000}

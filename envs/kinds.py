@@ -8,17 +8,17 @@ from rlapp.configs.agent_lookup import agent_title, built_in_agents
 from rlapp.configs.schema import Config
 from rlapp.configs.search_settings import SearchSettings
 from rlapp.core.environment import Environment
-from rlapp.envs.batched.pool import BatchPool, trains_as_batch
+from rlapp.envs.adapters.shim import NO_RESET_OPTIONS
+from rlapp.envs.checks.probe import Probe, opened
 from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.comparison import DifferenceError, compare
 from rlapp.envs.compiled.opening import NeedsJaxError, open_copy, open_own
 from rlapp.envs.compiled.registry import find_twin
-from rlapp.envs.hosted.bridge import HostedEnv
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.pool_protocol import Pool
-from rlapp.envs.hosted.probe import Probe, opened
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.view import NO_RESET_OPTIONS
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.batch_pool import BatchPool, trains_as_batch
+from rlapp.envs.vector.bridge import HostedEnv
+from rlapp.envs.vector.instances import Instances
+from rlapp.envs.vector.pool_protocol import Pool
 from rlapp.errors import EnvError, UsageError
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ STEPPED_BY_JAX = "So JAX steps it from Python, which is slower."
 
 
 def open_environment(
-    recipe: EnvRecipe,
+    builder: EnvBuilder,
     instances: Instances,
     *,
     stream: int,
@@ -40,33 +40,33 @@ def open_environment(
     `before_step` may raise to abandon a rollout, where that is slow enough to be worth it. A run
     that `was_hosted` stays so, as its episodes were saved in that form.
     """
-    config, found = instances.config, instances.check(recipe)
-    if compiled := _open_for_training(recipe, instances, stream == 0, was_hosted):
+    config, found = instances.config, instances.check(builder)
+    if compiled := _open_for_training(builder, instances, stream == 0, was_hosted):
         return compiled
     if config.agent_settings.needs_rules:
-        raise no_rules(config, recipe)
+        raise no_rules(config, builder)
     pool: Pool
-    if trains_as_batch(recipe, found):
-        pool = instances.open_as(BatchPool, recipe, stream)
+    if trains_as_batch(builder, found):
+        pool = instances.open_as(BatchPool, builder, stream)
     else:
-        pool = instances.open_pool(recipe, stream, cores)
+        pool = instances.open_pool(builder, stream, cores)
     env = HostedEnv(pool, before_step, partial(instances.take_back, pool))
-    if found.trains_as and recipe.changes:
-        env.summary += f", stepped one by one because of {recipe.changes[0]}"
+    if found.trains_as and builder.changes:
+        env.summary += f", stepped one by one because of {builder.changes[0]}"
     return env
 
 
 def _open_for_training(
-    recipe: EnvRecipe, instances: Instances, is_first: bool, was_hosted: bool
+    builder: EnvBuilder, instances: Instances, is_first: bool, was_hosted: bool
 ) -> CompiledBatch | None:
     """The compiled form, if it is the user's own task."""
-    config, found = instances.config, instances.check(recipe)
+    config, found = instances.config, instances.check(builder)
     plans, is_copy = config.agent_settings.needs_rules, isinstance(config.compiled_env, str)
-    require_no_options(config, recipe, found)
-    if recipe.reset_options:  # A twin starts its episodes as without them.
+    require_no_options(config, builder, found)
+    if builder.reset_options:  # A twin starts its episodes as without them.
         return None
     try:
-        batch = open_compiled(config, recipe, found, was_hosted)
+        batch = open_compiled(config, builder, found, was_hosted)
     except NeedsJaxError as cause:
         if plans or is_copy:
             raise
@@ -74,7 +74,7 @@ def _open_for_training(
             logger.warning("%s %s", cause, STEPPED_BY_JAX)
         return None
     if batch and is_copy:
-        _require_true_copy(batch, recipe, instances)
+        _require_true_copy(batch, builder, instances)
     if batch and plans and (secrets := batch.planning_rules.secrets):
         raise UsageError(
             f"{secrets} Use --agent {_learner_of_rules()}, which sees only the observation, or "
@@ -84,14 +84,14 @@ def _open_for_training(
     return batch
 
 
-def require_no_options(config: Config, recipe: EnvRecipe, found: Probe) -> None:
+def require_no_options(config: Config, builder: EnvBuilder, found: Probe) -> None:
     """Refuses `reset_options` that a compiled environment or copy would have to take."""
     is_evaluated_here = config.eval.episodes and not config.eval.env
-    has_options = recipe.reset_options or (config.eval.reset_options and is_evaluated_here)
-    # A wrapper may take them. If it passes them on, the view refuses them.
-    if has_options and found.trains_as == "compiled" and not recipe.wrappers:
-        raise UsageError(f"{recipe.name} is given options, but {NO_RESET_OPTIONS}")
-    if isinstance(config.compiled_env, str) and recipe.reset_options:
+    has_options = builder.reset_options or (config.eval.reset_options and is_evaluated_here)
+    # A wrapper may take them. If it passes them on, the shim refuses them.
+    if has_options and found.trains_as == "compiled" and not builder.wrappers:
+        raise UsageError(f"{builder.name} is given options, but {NO_RESET_OPTIONS}")
+    if isinstance(config.compiled_env, str) and builder.reset_options:
         raise UsageError(
             f"compiled_env={config.compiled_env} would train without reset_options, as its "
             "`reset` takes none. Give those values to both as `env_kwargs`, or drop one of the two "
@@ -99,14 +99,14 @@ def require_no_options(config: Config, recipe: EnvRecipe, found: Probe) -> None:
         )
 
 
-def _require_true_copy(copy: CompiledBatch, recipe: EnvRecipe, instances: Instances) -> None:
+def _require_true_copy(copy: CompiledBatch, builder: EnvBuilder, instances: Instances) -> None:
     try:
-        with opened(recipe) as original:
+        with opened(builder) as original:
             compare(copy, original)
     except DifferenceError as difference:
         raise EnvError(
-            f"The copy {copy.rules.name} differs from {recipe.name}, so training on it would learn "
-            f"another task. {difference}\nMend the copy, or set compiled_env=false."
+            f"The copy {copy.rules.name} differs from {builder.name}, so training on it would "
+            f"learn another task. {difference}\nMend the copy, or set compiled_env=false."
         ) from None
     except EnvError as error:  # Of an original that is known to fail now and then.
         if not instances.restarts.spend(str(error)):
@@ -114,26 +114,28 @@ def _require_true_copy(copy: CompiledBatch, recipe: EnvRecipe, instances: Instan
 
 
 def open_compiled(
-    config: Config, recipe: EnvRecipe, found: Probe, was_hosted: bool = False
+    config: Config, builder: EnvBuilder, found: Probe, was_hosted: bool = False
 ) -> CompiledBatch | None:
     if isinstance(config.compiled_env, str):
-        return open_copy(config, recipe, found)
-    if not config.compiled_env or recipe.changes or was_hosted:
+        return open_copy(config, builder, found)
+    if not config.compiled_env or builder.changes or was_hosted:
         return None
     if found.trains_as == "compiled":
-        return open_own(config, recipe, found)
+        return open_own(config, builder, found)
     return (
-        None if recipe.factory else find_twin(recipe.env, dict(recipe.env_kwargs), config.num_envs)
+        None
+        if builder.factory
+        else find_twin(builder.env, dict(builder.env_kwargs), config.num_envs)
     )
 
 
-def no_rules(config: Config, recipe: EnvRecipe) -> UsageError:
-    settings = [*recipe.changes, *["compiled_env=false"] * (not config.compiled_env)]
-    settings += ["reset_options"] * bool(recipe.reset_options)
+def no_rules(config: Config, builder: EnvBuilder) -> UsageError:
+    settings = [*builder.changes, *["compiled_env=false"] * (not config.compiled_env)]
+    settings += ["reset_options"] * bool(builder.reset_options)
     mend = f"Drop {settings[0]}" if settings else "Write it as an `rlapp.CompiledEnv`"
     return UsageError(
-        f"{agent_title(config.agent)} searches with the real rules, and those of {recipe.name} are "
-        f"not compiled. {mend}, or use --agent {_learner_of_rules()}, which learns them."
+        f"{agent_title(config.agent)} searches with the real rules, and those of {builder.name} "
+        f"are not compiled. {mend}, or use --agent {_learner_of_rules()}, which learns them."
     )
 
 

@@ -7,39 +7,39 @@ from contextlib import closing
 import numpy as np
 
 from rlapp.configs.schema import Config
-from rlapp.envs.batched.pool import BatchPool, trains_as_batch
-from rlapp.envs.hosted.checks import Finding
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.probe import Probe, opened
-from rlapp.envs.hosted.random_actions import random_action
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks.probe import Probe, opened
+from rlapp.envs.checks.thorough import Finding
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.batch_pool import BatchPool, trains_as_batch
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError
+from rlapp.spaces.random_actions import random_action
 from rlapp.system.tf_import import import_tensorflow
 
 _BATCH_STEPS, _SECONDS = 200, 5.0
 
 
 def check_training_form(
-    config: Config, recipe: EnvRecipe, instances: Instances
+    config: Config, builder: EnvBuilder, instances: Instances
 ) -> Iterator[Finding]:
     """Says nothing of a plain Gymnasium environment that has no copy."""
     topic = "batch"
     try:
-        found = instances.check(recipe)
-        if trains_as_batch(recipe, found):
-            yield _batch(config, recipe, found)
+        found = instances.check(builder)
+        if trains_as_batch(builder, found):
+            yield _batch(config, builder, found)
         elif isinstance(config.compiled_env, str) or found.trains_as == "compiled":
             topic = "compiling"
-            yield from _compiled(config, recipe, found)
+            yield from _compiled(config, builder, found)
     except RlappError as error:
         yield Finding(topic, "fault", str(error))
 
 
-def _batch(config: Config, recipe: EnvRecipe, found: Probe) -> Finding:
+def _batch(config: Config, builder: EnvBuilder, found: Probe) -> Finding:
     description, rng = found.description, np.random.default_rng(0)
     rows = found.rows * max(1, min(config.num_envs, 16) // found.rows)
     deadline, steps = time.monotonic() + _SECONDS, 0
-    with closing(BatchPool(recipe, found, rows, seed=0)) as pool:
+    with closing(BatchPool(builder, found, rows, seed=0)) as pool:
         while steps < _BATCH_STEPS and time.monotonic() < deadline:
             by_row = zip(*pool.observe(), strict=True)
             seen = (dict(zip(description.observation_fields, row, strict=True)) for row in by_row)
@@ -49,28 +49,28 @@ def _batch(config: Config, recipe: EnvRecipe, found: Probe) -> Finding:
     return Finding("batch", "ok", f"It trains as {pool.summary}; {rows} rows took {steps} steps.")
 
 
-def _compiled(config: Config, recipe: EnvRecipe, found: Probe) -> Iterator[Finding]:
+def _compiled(config: Config, builder: EnvBuilder, found: Probe) -> Iterator[Finding]:
     import_tensorflow()
     from rlapp.envs.compiled.comparison import DifferenceError, compare
     from rlapp.envs.compiled.opening import NeedsJaxError, open_copy, open_own
     from rlapp.envs.kinds import STEPPED_BY_JAX, require_no_options
 
     if not isinstance(config.compiled_env, str):
-        if recipe.changes or not config.compiled_env:
-            setting = next(iter(recipe.changes), "compiled_env=false")
+        if builder.changes or not config.compiled_env:
+            setting = next(iter(builder.changes), "compiled_env=false")
             yield Finding("compiling", "warning", f"Because of {setting}, it is not compiled.")
             return
         try:
-            open_own(config, recipe, found)
+            open_own(config, builder, found)
         except NeedsJaxError as cause:
             yield Finding("compiling", "warning", f"{cause} {STEPPED_BY_JAX}")
         else:
             yield Finding("compiling", "ok", "Training runs it inside the compiled loop.")
         return
-    require_no_options(config, recipe, found)
-    copy = open_copy(config, recipe, found)
+    require_no_options(config, builder, found)
+    copy = open_copy(config, builder, found)
     yield Finding("compiling", "ok", f"Training runs {copy.rules.name} inside the compiled loop.")
-    with opened(recipe) as original:
+    with opened(builder) as original:
         try:
             steps = compare(copy, original)
         except DifferenceError as difference:

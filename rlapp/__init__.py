@@ -13,12 +13,12 @@ from rlapp.version import __version__ as __version__
 if TYPE_CHECKING:
     from rlapp.core.known_rules import Symmetry
     from rlapp.envs.compiled.environment import CompiledEnv, Step
+    from rlapp.policy.explanation import Explanation
     from rlapp.runs.agent_checks.suite import check_agent
     from rlapp.runs.diagnosis.diagnose import diagnose
     from rlapp.runs.diagnosis.report import Diagnosis, Finding
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.report import Comparison, EvalReport
-    from rlapp.runs.explanation import Explanation
     from rlapp.runs.policy import Policy, load
     from rlapp.runs.studies.figure import plot
     from rlapp.runs.training.callbacks import Callback, RunState, TrainResult

@@ -28,3 +28,7 @@ def did_you_mean(word: str, known: Iterable[str], prefix: str = "", cutoff: floa
     """A sentence that names the nearest of `known`, or nothing if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f"Did you mean `{prefix}{nearest[0]}`?" if nearest else ""
+
+
+class ContractError(Exception):
+    """What an environment did wrong. The catcher adds which environment, and when."""

@@ -34,11 +34,10 @@ if TYPE_CHECKING:
     from rlapp.core.actions import is_bounded
     from rlapp.core.actor_critic import ActorCritic
     from rlapp.core.agent import Agent, Targets
-    from rlapp.core.buffer import Buffer
     from rlapp.core.compilation import traced
-    from rlapp.core.distributions import PolicyHead
     from rlapp.core.known_rules import Symmetry
-    from rlapp.core.networks import SubNetwork, chain, flattened
+    from rlapp.core.networks.distributions import PolicyHead
+    from rlapp.core.networks.subnetwork import SubNetwork, chain, flattened
     from rlapp.core.off_policy import OffPolicyAgent
     from rlapp.core.randomness import subkey
     from rlapp.core.records import (
@@ -51,18 +50,17 @@ if TYPE_CHECKING:
         merge_axes,
         where_rows,
     )
+    from rlapp.core.replay.buffer import Buffer
+    from rlapp.core.replay.transitions import Batch
     from rlapp.core.returns import (
         discounted_returns,
         explained_variance,
         generalized_advantages,
         linear_scan,
     )
-    from rlapp.core.schedules import decay, piecewise
     from rlapp.core.search.loop import Expansion, Root, draw_search_noise, search
     from rlapp.core.search.report import explain_search
     from rlapp.core.search.tree import best_action
-    from rlapp.core.spaces import MASK, EnvDescription
-    from rlapp.core.stages import Loss, Stage
     from rlapp.core.transforms import (
         saturation_warnings,
         scalar_to_support,
@@ -71,7 +69,9 @@ if TYPE_CHECKING:
         support_limit,
         support_to_scalar,
     )
-    from rlapp.core.transitions import Batch
+    from rlapp.core.update.schedules import decay, piecewise
+    from rlapp.core.update.stages import Loss, Stage
+    from rlapp.spaces.description import MASK, EnvDescription
 
 __all__ = [
     "MASK",
@@ -139,18 +139,18 @@ __all__ = [
     "where_rows",
 ]
 
-_IN_CORE = {
-    "actions": ("is_bounded",),
-    "actor_critic": ("ActorCritic",),
-    "agent": ("Agent", "Targets"),
-    "buffer": ("Buffer",),
-    "compilation": ("traced",),
-    "distributions": ("PolicyHead",),
-    "known_rules": ("Symmetry",),
-    "networks": ("SubNetwork", "chain", "flattened"),
-    "off_policy": ("OffPolicyAgent",),
-    "randomness": ("subkey",),
-    "records": (
+_HOMES = {
+    "core.actions": ("is_bounded",),
+    "core.actor_critic": ("ActorCritic",),
+    "core.agent": ("Agent", "Targets"),
+    "core.replay.buffer": ("Buffer",),
+    "core.compilation": ("traced",),
+    "core.networks.distributions": ("PolicyHead",),
+    "core.known_rules": ("Symmetry",),
+    "core.networks.subnetwork": ("SubNetwork", "chain", "flattened"),
+    "core.off_policy": ("OffPolicyAgent",),
+    "core.randomness": ("subkey",),
+    "core.records": (
         "Decision",
         "Demonstration",
         "Estimates",
@@ -160,19 +160,19 @@ _IN_CORE = {
         "merge_axes",
         "where_rows",
     ),
-    "returns": (
+    "core.returns": (
         "discounted_returns",
         "explained_variance",
         "generalized_advantages",
         "linear_scan",
     ),
-    "schedules": ("decay", "piecewise"),
-    "search.loop": ("Expansion", "Root", "draw_search_noise", "search"),
-    "search.report": ("explain_search",),
-    "search.tree": ("best_action",),
-    "spaces": ("MASK", "EnvDescription"),
-    "stages": ("Loss", "Stage"),
-    "transforms": (
+    "core.update.schedules": ("decay", "piecewise"),
+    "core.search.loop": ("Expansion", "Root", "draw_search_noise", "search"),
+    "core.search.report": ("explain_search",),
+    "core.search.tree": ("best_action",),
+    "spaces.description": ("MASK", "EnvDescription"),
+    "core.update.stages": ("Loss", "Stage"),
+    "core.transforms": (
         "scalar_to_support",
         "scale_gradient",
         "saturation_warnings",
@@ -180,15 +180,15 @@ _IN_CORE = {
         "support_limit",
         "support_to_scalar",
     ),
-    "transitions": ("Batch",),
+    "core.replay.transitions": ("Batch",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _IN_CORE.items():
+    for module, names in _HOMES.items():
         if name in names:
             import_tensorflow()
-            return getattr(importlib.import_module(f"rlapp.core.{module}"), name)
+            return getattr(importlib.import_module(f"rlapp.{module}"), name)
     raise AttributeError(f"module 'rlapp.parts' has no attribute {name!r}")
 
 

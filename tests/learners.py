@@ -9,11 +9,11 @@ from rlapp.configs.agent_lookup import settings_class
 from rlapp.configs.loader import resolve
 from rlapp.core.agent import make_agent
 from rlapp.core.environment import Environment, Outcome
-from rlapp.core.learner import Learner
-from rlapp.core.overlap import OverlappedLearner
-from rlapp.core.replica_group import ReplicaGroup
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.loop.learner import Learner
+from rlapp.core.loop.overlap import OverlappedLearner
+from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.envs.compiled.registry import find_twin
+from rlapp.spaces.description import EnvDescription
 
 TD3 = "examples.td3:TD3"
 AGENTS = [*BUILT_IN, TD3]

@@ -8,8 +8,8 @@ import tensorflow as tf
 from rlapp.core.actions import action_spec, to_env
 from rlapp.core.compilation import traced
 from rlapp.core.environment import Environment, Outcome
-from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.known_rules import KnownRules
+from rlapp.core.metrics.info_numbers import InfoTotals
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Nest, Tensors, where_rows
 from rlapp.envs.compiled.environment import Step

@@ -15,16 +15,16 @@ import tensorflow as tf
 from rlapp.core.compilation import traced
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest
-from rlapp.core.spaces import MASK, Arrays
+from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.compiled.allowance import Allowance
 from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.environment import defines
 from rlapp.envs.compiled.odds import differing_odds
 from rlapp.envs.compiled.random_play import as_rows
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.ids import find_spec
-from rlapp.envs.hosted.random_actions import random_action
+from rlapp.envs.make.ids import find_spec
 from rlapp.errors import EnvError
+from rlapp.spaces.description import MASK, Arrays
+from rlapp.spaces.random_actions import random_action
 from rlapp.system.tracebacks import user_traceback
 
 _STEPS = 1000

@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from rlapp.core.compilation import traced
 from rlapp.core.records import Nest, where_rows
-from rlapp.core.spaces import Arrays
 from rlapp.envs.compiled.random_play import as_rows, random_actions, squared_distances
 from rlapp.envs.compiled.rules import Rules
+from rlapp.spaces.description import Arrays
 
 _MOST_EPISODES, _FEWEST_EPISODES, _MOST_ELEMENTS = 512, 32, 2**21
 _LOOKS = (0, 1, 2, 3, 4, 5, 6, 8, 11, 15, 20, 27, 36, 48)  # The steps before which states are read.

@@ -14,11 +14,11 @@ import tensorflow as tf
 from rlapp.core.compilation import traced
 from rlapp.core.randomness import make_key
 from rlapp.core.records import where_rows
-from rlapp.core.spaces import MASK, Arrays
+from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.compiled.allowance import Allowance
 from rlapp.envs.compiled.random_play import as_rows, random_actions, squared_distances
 from rlapp.envs.compiled.rules import Rules
-from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.spaces.description import MASK, Arrays
 
 _EPISODES, _LONGEST = 256, 200
 _ORIGINAL_STEPS = 5000

@@ -4,29 +4,29 @@ from contextlib import closing
 from typing import Any
 
 from rlapp.configs.schema import Config
-from rlapp.core.stored_spaces import describe, same_spaces
+from rlapp.envs.adapters.shim import NO_TIME_LIMIT, PureShim
+from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.checks.probe import Probe
 from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.refusals import calls_libraries, require_compilable
 from rlapp.envs.compiled.rules import Rules
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.faults import CompileError
-from rlapp.envs.hosted.probe import Probe
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.view import NO_TIME_LIMIT, PureView
+from rlapp.envs.faults import CompileError
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import UsageError
+from rlapp.spaces.stored import describe, same_spaces
 
 
 class NeedsJaxError(CompileError):
     """JAX can step the environment, and TensorFlow cannot."""
 
 
-def open_own(config: Config, recipe: EnvRecipe, found: Probe) -> CompiledBatch:
-    with closing(recipe.make()) as env:
-        view: Any = env.unwrapped
-        return _batch_of(view, recipe.name, config, found, view.time_limit)
+def open_own(config: Config, builder: EnvBuilder, found: Probe) -> CompiledBatch:
+    with closing(builder.make()) as env:
+        shim: Any = env.unwrapped
+        return _batch_of(shim, builder.name, config, found, shim.time_limit)
 
 
-def open_copy(config: Config, original: EnvRecipe, found: Probe) -> CompiledBatch:
+def open_copy(config: Config, original: EnvBuilder, found: Probe) -> CompiledBatch:
     """The copy gets its original's arguments and time limit."""
     name = str(config.compiled_env)
     if original.changes:
@@ -36,9 +36,9 @@ def open_copy(config: Config, original: EnvRecipe, found: Probe) -> CompiledBatc
         )
     kwargs = original.arguments() | {"max_episode_steps": found.time_limit or NO_TIME_LIMIT}
     kwargs.pop("render_mode", None)
-    recipe = EnvRecipe(name, kwargs)
-    with closing(recipe.make()) as env:
-        if not isinstance(env, PureView):
+    builder = EnvBuilder(name, kwargs)
+    with closing(builder.make()) as env:
+        if not isinstance(env, PureShim):
             raise UsageError(
                 f"compiled_env is {name}, which is not compiled. Name a subclass of "
                 "`rlapp.CompiledEnv`, or a JAX environment."
@@ -56,10 +56,10 @@ def open_copy(config: Config, original: EnvRecipe, found: Probe) -> CompiledBatc
 
 
 def _batch_of(
-    view: Any, name: str, config: Config, found: Probe, time_limit: int | None
+    shim: Any, name: str, config: Config, found: Probe, time_limit: int | None
 ) -> CompiledBatch:
-    rules = Rules(view.compiled(), found.description, name)
-    if view.declared:  # TensorFlow ops, which have not been run yet.
+    rules = Rules(shim.compiled(), found.description, name)
+    if shim.declared:  # TensorFlow ops, which have not been run yet.
         batch = CompiledBatch(rules, config.num_envs, time_limit)
         require_compilable(batch, xla=config.xla != "never")
         return batch
@@ -68,7 +68,7 @@ def _batch_of(
         if calls_libraries(batch):  # Plain XLA code always runs, and a trial takes seconds.
             require_compilable(batch, xla=True)
     except CompileError as error:
-        if not (calls := view.calls_outside_xla()):
+        if not (calls := shim.calls_outside_xla()):
             raise NeedsJaxError(str(error)) from error
         raise NeedsJaxError(
             f"{name} cannot be compiled, as TensorFlow's XLA cannot run its {', '.join(calls)}."

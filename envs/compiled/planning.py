@@ -9,14 +9,14 @@ import tensorflow as tf
 from rlapp.core.actions import to_env
 from rlapp.core.compilation import traced
 from rlapp.core.known_rules import KnownRules, Move, Symmetry
-from rlapp.core.packing import Packing
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.state import named_leaves
 from rlapp.envs.compiled.environment import defines
 from rlapp.envs.compiled.hidden_state import NOTHING_HIDDEN, HiddenState, find_hidden_state
 from rlapp.envs.compiled.rules import Rules
-from rlapp.envs.hosted.faults import CompileError
+from rlapp.envs.faults import CompileError
+from rlapp.spaces.packing import Packing
 
 
 class PlanningRules(KnownRules):

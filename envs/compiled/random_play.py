@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlapp.core.spaces import MASK, Arrays, EnvDescription
-from rlapp.envs.hosted.random_actions import random_action
+from rlapp.spaces.description import MASK, Arrays, EnvDescription
+from rlapp.spaces.random_actions import random_action
 
 
 def random_actions(

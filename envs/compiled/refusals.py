@@ -8,7 +8,7 @@ import tensorflow as tf
 from rlapp.core.compilation import traced
 from rlapp.core.randomness import make_key
 from rlapp.envs.compiled.batch import CompiledBatch
-from rlapp.envs.hosted.faults import CompileError
+from rlapp.envs.faults import CompileError
 
 # By a pattern of ops' names: what they are, and what to do.
 _REFUSED = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import gymnasium
 
-from rlapp.core.spaces import EnvDescription
 from rlapp.envs import games
+from rlapp.envs.adapters.shim import NO_TIME_LIMIT
 from rlapp.envs.compiled.acrobot import Acrobot
 from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.cartpole import CartPole
@@ -20,7 +20,7 @@ from rlapp.envs.compiled.pendulum import Pendulum
 from rlapp.envs.compiled.published import is_as_published
 from rlapp.envs.compiled.rules import Rules
 from rlapp.envs.compiled.tictactoe import TicTacToe
-from rlapp.envs.hosted.view import NO_TIME_LIMIT
+from rlapp.spaces.description import EnvDescription
 
 # Each is a dataclass whose fields are the env kwargs that it implements. Its `entry_point` is the
 # Gymnasium class that it repeats. A state is one array: in a compiled loop each further one costs.

@@ -7,14 +7,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from rlapp.core.info_numbers import MOST_KEYS
+from rlapp.core.metrics.info_numbers import MOST_KEYS
 from rlapp.core.records import Nest, Tensors
-from rlapp.core.spaces import MASK, EnvDescription, Leaf
 from rlapp.core.state import named_leaves
 from rlapp.envs.compiled.environment import CompiledEnv, Step
-from rlapp.envs.hosted.faults import CompileError, ContractError
-from rlapp.envs.hosted.observations import split
-from rlapp.errors import RlappError
+from rlapp.envs.faults import CompileError
+from rlapp.errors import ContractError, RlappError
+from rlapp.spaces.description import MASK, EnvDescription, Leaf
+from rlapp.spaces.observations import split
 from rlapp.system.tracebacks import user_traceback
 
 

@@ -25,22 +25,22 @@ def command(
     The exit status is 1 if a fault would stop training; warnings leave it 0.
     """
     from rlapp.configs.loader import resolve
-    from rlapp.envs.hosted.checks import check_env
-    from rlapp.envs.hosted.instances import Instances
-    from rlapp.envs.hosted.recipe import EnvRecipe
+    from rlapp.envs.checks.thorough import check_env
+    from rlapp.envs.make.builder import EnvBuilder
     from rlapp.envs.training_checks import check_training_form
+    from rlapp.envs.vector.instances import Instances
     from rlapp.runs.evaluation.frames import prepare_to_render, render_frame
     from rlapp.runs.storage.trust import require_trusted_target
 
     overrides = collect_overrides(assignments, env_kwargs)
     require_trusted_target(target, overrides, trust)
     config = resolve(target, overrides=overrides)
-    recipe = EnvRecipe.from_config(config)
-    prepare_to_render(recipe)
+    builder = EnvBuilder.from_config(config)
+    prepare_to_render(builder)
     with Instances() as instances, warnings.catch_warnings():
         instances.follow(config)
         warnings.filterwarnings("ignore", message=".*not in the possible render_modes")
-        more = check_training_form(config, recipe, instances)
-        findings = check_env(recipe, config.num_envs, render_frame, config.exclusive, more)
-        if not show_findings(recipe.name, findings, "train on"):
-            raise EnvError(f"{recipe.name} cannot be trained on until the fault above is mended.")
+        more = check_training_form(config, builder, instances)
+        findings = check_env(builder, config.num_envs, render_frame, config.exclusive, more)
+        if not show_findings(builder.name, findings, "train on"):
+            raise EnvError(f"{builder.name} cannot be trained on until the fault above is mended.")

@@ -20,10 +20,10 @@ def command(path: Path, last: bool, as_json: bool) -> None:
     RUN is a run folder, which stands for its best checkpoint, or one checkpoint.
     """
     from rlapp.configs.loader import read_config
-    from rlapp.core.stored_spaces import describe
     from rlapp.runs.storage.checkpoints import NETWORKS
     from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, find_checkpoint
     from rlapp.runs.storage.named_code import named_code
+    from rlapp.spaces.stored import describe
 
     checkpoint = find_checkpoint(path, last, verify=True)
     config = checkpoint.unchecked_config

@@ -84,7 +84,7 @@ def command(
     request = Request(target, overrides, run_dir, resume, trust=trust, on_progress=display)
     if print_config:
         from rlapp.configs.loader import to_toml
-        from rlapp.envs.hosted.instances import Instances
+        from rlapp.envs.vector.instances import Instances
         from rlapp.runs.training.plan import requested_config
 
         with redirect_stdout(sys.stderr), Instances() as instances:

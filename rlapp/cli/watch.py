@@ -83,8 +83,8 @@ def command(
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
         policy = load(path, last=last, device=device, trust=trust)
         opponent = policy.config.eval.opponent if policy.description.players == 2 else None
-        recipe, samples = policy.recipe_for(env, arguments), policy.samples(stochastic)
-        with closing(watch(policy, recipe, chosen, video, samples)) as results:
+        builder, samples = policy.builder_for(env, arguments), policy.samples(stochastic)
+        with closing(watch(policy, builder, chosen, video, samples)) as results:
             for result in results:
                 played.append(result)
                 if not as_json:

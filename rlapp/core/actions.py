@@ -12,9 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.bounds import Bounds
 from rlapp.core.records import Tensors
-from rlapp.core.spaces import Arrays, EnvDescription, Leaf
+from rlapp.spaces.bounds import Bounds
+from rlapp.spaces.description import Arrays, EnvDescription, Leaf
 
 _LARGEST_VALUE = 1e30
 _FAR = 1e6

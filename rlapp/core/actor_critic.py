@@ -4,8 +4,8 @@ import keras
 import tensorflow as tf
 
 from rlapp.core.agent import Agent
-from rlapp.core.distributions import Gaussian, PolicyHead, Product
-from rlapp.core.networks import SubNetwork, chain
+from rlapp.core.networks.distributions import Gaussian, PolicyHead, Product
+from rlapp.core.networks.subnetwork import SubNetwork, chain
 from rlapp.core.records import (
     Decision,
     Demonstration,
@@ -16,8 +16,8 @@ from rlapp.core.records import (
     merge_axes,
     repeated,
 )
-from rlapp.core.spaces import MASK
-from rlapp.core.stages import Loss
+from rlapp.core.update.stages import Loss
+from rlapp.spaces.description import MASK
 
 
 class ActorCritic:

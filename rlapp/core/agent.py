@@ -10,19 +10,19 @@ import tensorflow as tf
 from rlapp.configs.agent_lookup import agent_class
 from rlapp.configs.agent_settings import AgentSettings, ReplaySettings
 from rlapp.configs.schema import Config
-from rlapp.core.buffer import Buffer
-from rlapp.core.encoders import Encoder, MapEncoder
 from rlapp.core.environment import Ask
 from rlapp.core.known_rules import KnownRules
-from rlapp.core.networks import SubNetwork
-from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer
-from rlapp.core.packing import Packing
+from rlapp.core.networks.encoders import Encoder, MapEncoder
+from rlapp.core.networks.normalizers import ObservationNormalizer, RewardNormalizer
+from rlapp.core.networks.subnetwork import SubNetwork
 from rlapp.core.records import Decision, Demonstration, Estimates, Nest, Tensors
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.stages import Loss, Stage
+from rlapp.core.replay.buffer import Buffer
 from rlapp.core.state import find_variables
-from rlapp.core.vision import convolved_images
+from rlapp.core.update.stages import Loss, Stage
 from rlapp.errors import UsageError
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.images import convolved_images
+from rlapp.spaces.packing import Packing
 
 
 class Targets(NamedTuple):

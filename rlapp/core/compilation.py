@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from rlapp.configs.schema import Config
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.vision import convolved_images
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.images import convolved_images
 
 
 def traced(function: Callable[..., Any], xla: bool) -> Any:

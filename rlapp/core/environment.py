@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.env_call import EnvCall
-from rlapp.core.info_numbers import InfoTotals
 from rlapp.core.known_rules import KnownRules
+from rlapp.core.metrics.info_numbers import InfoTotals
 from rlapp.core.records import Nest, Tensors
-from rlapp.core.spaces import Arrays, EnvDescription
 from rlapp.errors import UsageError
+from rlapp.spaces.description import Arrays, EnvDescription
 
 Specs: TypeAlias = list[tuple[tuple[int, ...], Any]]  # The shapes and NumPy dtypes of some arrays.
 Ask: TypeAlias = Callable[..., list[tf.Tensor]]  # `Environment.ask`

@@ -8,12 +8,12 @@ import tensorflow as tf
 from rlapp.configs.agent_settings import OffPolicySettings
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import Agent, Targets
-from rlapp.core.buffer import Buffer, Windows
 from rlapp.core.environment import Ask
-from rlapp.core.hindsight import Hindsight, Relabelled
 from rlapp.core.records import Nest
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.transitions import Batch, n_step_batch
+from rlapp.core.replay.buffer import Buffer, Windows
+from rlapp.core.replay.hindsight import Hindsight, Relabelled
+from rlapp.core.replay.transitions import Batch, n_step_batch
+from rlapp.spaces.description import EnvDescription
 
 
 class Drawn(NamedTuple):

@@ -7,8 +7,8 @@ import platform
 import sys
 
 from rlapp.configs.schema import Config
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.vision import convolved_images
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.images import convolved_images
 from rlapp.system.processes import available_cores
 from rlapp.system.tf_import import added_flag, import_tensorflow
 

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlapp.configs.schema import Config
-from rlapp.core.spaces import Arrays, Leaf
-from rlapp.core.stored_spaces import same_spaces
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
+from rlapp.policy.explanation import Explanation, explanation_of
+from rlapp.policy.inputs import many_observations, one_observation
+from rlapp.policy.simulations import for_play, simulations_of, with_simulations
 from rlapp.runs.cpu_tuning import set_threads
-from rlapp.runs.explanation import Explanation, explanation_of
 from rlapp.runs.policy_base import EnvFactory, PolicyBase
-from rlapp.runs.policy_inputs import many_observations, one_observation
-from rlapp.runs.simulations import for_play, simulations_of, with_simulations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import UntrustedError, grant, require_trusted
+from rlapp.spaces.description import Arrays, Leaf
+from rlapp.spaces.stored import same_spaces
 from rlapp.system.gpus import device_kind
 from rlapp.system.reloading import current_code
 from rlapp.system.tf_import import import_tensorflow
@@ -28,7 +28,7 @@ from rlapp.system.tf_import import import_tensorflow
 if TYPE_CHECKING:
     from rlapp.core.agent import Agent
     from rlapp.core.known_rules import KnownRules
-    from rlapp.runs.acting import Actor, PolicyBatch
+    from rlapp.policy.acting import Actor, PolicyBatch
 
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Policy(PolicyBase):
         self._seeds = np.random.default_rng()
         self._episode: PolicyBatch | None = None
         self._batch_carry: list[np.ndarray] = []  # Of the rows of `act_batch`.
-        self._stand_ins: dict[str, Policy | None] = {}  # By the recipe whose rules each has.
+        self._stand_ins: dict[str, Policy | None] = {}  # By the builder whose rules each has.
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool | None = None) -> Any:
         """The action for one observation, as a value of the environment's action space.
@@ -125,40 +125,40 @@ class Policy(PolicyBase):
         """Slots for several episodes side by side."""
         return self._actor.batch(stochastic)
 
-    def playing_in(self, recipe: EnvRecipe) -> "Policy":
-        """Itself or, if it plans with other rules than `recipe`'s, a copy that has those."""
-        if not self.agent.rules or (key := repr(recipe)) == repr(self.recipe):
+    def playing_in(self, builder: EnvBuilder) -> "Policy":
+        """Itself or, if it plans with other rules than `builder`'s, a copy that has those."""
+        if not self.agent.rules or (key := repr(builder)) == repr(self.builder):
             return self
         from rlapp.core.state import assign_variables, read_variables
 
         if key not in self._stand_ins:
-            self._stand_ins[key] = self._with_rules_of(recipe)
+            self._stand_ins[key] = self._with_rules_of(builder)
         if other := self._stand_ins[key]:
             assign_variables(other.agent.variables, read_variables(self.agent.variables))
         return other or self
 
-    def _with_rules_of(self, recipe: EnvRecipe) -> "Policy | None":
+    def _with_rules_of(self, builder: EnvBuilder) -> "Policy | None":
         from rlapp.core.agent import make_agent
         from rlapp.envs.kinds import open_compiled
 
         with self.opened_instances() as instances, import_tensorflow().device(self.device):
-            found = instances.check(recipe)
+            found = instances.check(builder)
             if not same_spaces(found.description, self.description):
                 return None  # Whoever plays in it refuses it.
-            if not (env := open_compiled(self.config, recipe, found)):
+            if not (env := open_compiled(self.config, builder, found)):
                 logger.warning(
                     "The rules of %s are not compiled, so the policy cannot search with them. It "
                     "keeps those that it was trained with.",
-                    recipe.name,
+                    builder.name,
                 )
                 return None
             other = Policy(make_agent(self.description, self.config), self.steps, self.device)
-            other.agent.rules, other.recipe = env.known_rules(), recipe
+            other.agent.rules, other.builder = env.known_rules(), builder
         return other
 
     @cached_property
     def _actor(self) -> "Actor":
-        from rlapp.runs.acting import Actor
+        from rlapp.policy.acting import Actor
 
         return Actor(self.agent, self.device)
 
@@ -252,11 +252,11 @@ def _open_rules(policy: Policy, checkpoint: Checkpoint, has_env: bool) -> "Known
         return None
     try:
         with policy.opened_instances() as instances:
-            found = instances.check(policy.recipe)
+            found = instances.check(policy.builder)
             checkpoint.require_spaces(found.description)
-            if env := open_compiled(policy.config, policy.recipe, found):
+            if env := open_compiled(policy.config, policy.builder, found):
                 return env.known_rules()
-        raise no_rules(policy.config, policy.recipe)
+        raise no_rules(policy.config, policy.builder)
     except UntrustedError:
         raise
     except RlappError as error:

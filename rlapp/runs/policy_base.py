@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rlapp.configs.schema import Config
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.instances import Instances
 from rlapp.runs.storage.trust import require_trusted
+from rlapp.spaces.description import EnvDescription
 
 EnvFactory = Callable[..., Any]  # Makes an environment of any kind.
 
@@ -33,11 +33,13 @@ class PolicyBase:
         return self.stochastic if stochastic is None else bool(stochastic)
 
     @cached_property
-    def recipe(self) -> EnvRecipe:
+    def builder(self) -> EnvBuilder:
         """The environment that it was trained in."""
-        return self.trusted(EnvRecipe.for_evaluation(self.config, self.env, {}))
+        return self.trusted(EnvBuilder.for_evaluation(self.config, self.env, {}))
 
-    def recipe_for(self, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]) -> EnvRecipe:
+    def builder_for(
+        self, env: str | EnvFactory | None, env_kwargs: Mapping[str, Any]
+    ) -> EnvBuilder:
         """The environment to score it in: the held-out one, except where the arguments overrule."""
         config, held_out = self.config, self.config.eval
         if env is None and not (self.instances and held_out.env):
@@ -47,14 +49,14 @@ class PolicyBase:
             config = config.model_copy(update={"env_kwargs": arguments})
         elif env in (None, held_out.env):
             env, env_kwargs = held_out.env, {**held_out.env_kwargs, **env_kwargs}
-        return self.trusted(EnvRecipe.for_evaluation(config, env, env_kwargs))
+        return self.trusted(EnvBuilder.for_evaluation(config, env, env_kwargs))
 
-    def trusted(self, recipe: EnvRecipe) -> EnvRecipe:
+    def trusted(self, builder: EnvBuilder) -> EnvBuilder:
         """Refuses it, if it would call a stranger's choice of function."""
         if self.stored_in:
-            used = [recipe.name, *(name for name, _ in recipe.wrappers)]
+            used = [builder.name, *(name for name, _ in builder.wrappers)]
             require_trusted(self.config, used, self.stored_in)
-        return recipe
+        return builder
 
     @contextmanager
     def opened_instances(self) -> Iterator[Instances]:

@@ -13,7 +13,7 @@ from rlapp.core.randomness import make_key
 from rlapp.envs.compiled.connect4 import Connect4
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.games import register_games
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import EnvError, UsageError
 from rlapp.runs.export.exporter import export
 from rlapp.runs.storage.lookup import find_checkpoint, open_all
@@ -179,7 +179,7 @@ def test_value_targets_match_a_step_by_step_version(moves_twice):
     [(TICTACTOE, 7), ("rlapp/Connect4-v0", 1), ("pgx/tic_tac_toe", 7), ("pgx/connect_four", 1)],
 )
 def test_each_symmetry_is_the_game_played_with_mirrored_moves(env, count):
-    game, rng = EnvRecipe(env).make(), np.random.default_rng(0)
+    game, rng = EnvBuilder(env).make(), np.random.default_rng(0)
     twin = find_twin(env, {}, 1)
     symmetries = (twin.rules.env if twin else game.compiled()).symmetries()
     assert len({tuple(each.action) for each in symmetries}) == count

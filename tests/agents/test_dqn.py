@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from rlapp.core.agent import make_agent
 from rlapp.core.randomness import make_key
-from rlapp.core.spaces import MASK, EnvDescription
 from rlapp.parts import Batch
+from rlapp.spaces.description import MASK, EnvDescription
 from tests.agents.test_sac import dense_layers, shaken
 from tests.learners import make_config
 

@@ -6,12 +6,12 @@ from scipy import special
 
 from rlapp.agents.muzero.agent import MuZero
 from rlapp.agents.muzero.loss import unroll
-from rlapp.core.buffer import Buffer
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Transition
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.replay.buffer import Buffer
 from rlapp.core.transforms import scalar_to_support
-from rlapp.runs.simulations import with_simulations
+from rlapp.policy.simulations import with_simulations
+from rlapp.spaces.description import EnvDescription
 from tests.learners import make_config
 
 STEPS, KEPT, UNROLL, AHEAD, GAMMA = 70, 40, 3, 4, 0.9

@@ -12,10 +12,10 @@ from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.configs.agent_settings import Traits
 from rlapp.configs.loader import resolve
 from rlapp.core.randomness import make_key
-from rlapp.core.spaces import EnvDescription
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.errors import UsageError
 from rlapp.parts import Expansion, Root, search
+from rlapp.spaces.description import EnvDescription
 from tests.learners import make_config, make_learner, small_settings
 
 KEY = make_key(0, "test")

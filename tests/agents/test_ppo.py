@@ -11,7 +11,7 @@ from rlapp.agents.ppo.agent import PPO
 from rlapp.cli.main import main
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Transition
-from rlapp.core.spaces import EnvDescription
+from rlapp.spaces.description import EnvDescription
 from tests.learners import Corridor, make_config, make_learner
 
 VECTORS = EnvDescription(spaces.Box(-9, 9, (3,)), spaces.Discrete(4))

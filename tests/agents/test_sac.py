@@ -9,10 +9,10 @@ import rlapp
 from rlapp.agents.sac.agent import squashed_gaussian
 from rlapp.core.actions import to_env
 from rlapp.core.agent import make_agent
-from rlapp.core.engine import Engine
-from rlapp.core.spaces import EnvDescription
 from rlapp.core.state import read_variables
+from rlapp.core.update.engine import Engine
 from rlapp.parts import Batch
+from rlapp.spaces.description import EnvDescription
 from tests.learners import make_config, small_settings
 
 COUNT, PROGRESS = 32, tf.constant(0.0)

@@ -9,8 +9,9 @@ from click.testing import CliRunner
 from gymnasium import spaces
 
 from rlapp.cli.main import main
-from rlapp.envs.hosted import checks, walk
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks import thorough as checks
+from rlapp.envs.checks import walk
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.evaluation.frames import render_frame
 from tests import toy_envs as toys
 
@@ -107,7 +108,7 @@ def misfit_mask():
     ],
 )
 def test_each_flaw_gets_its_own_warning_and_no_other(factory, topic, message):
-    findings = checks.check_env(EnvRecipe("Toy", factory=factory), 8, render_frame)
+    findings = checks.check_env(EnvBuilder("Toy", factory=factory), 8, render_frame)
     (flaw,) = (finding for finding in findings if finding.level != "ok")
     assert (flaw.topic, flaw.level) == (topic, "warning")
     assert message in flaw.text

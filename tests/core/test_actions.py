@@ -6,7 +6,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlapp.core.actions import to_env
-from rlapp.core.spaces import EnvDescription
+from rlapp.spaces.description import EnvDescription
 
 LARGEST = float(np.finfo(np.float32).max)
 

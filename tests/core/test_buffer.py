@@ -4,9 +4,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlapp.core.buffer import Buffer
-from rlapp.core.priorities import SumTree
 from rlapp.core.randomness import make_key
+from rlapp.core.replay.buffer import Buffer
+from rlapp.core.replay.priorities import SumTree
 
 KEY = make_key(0, "test")
 

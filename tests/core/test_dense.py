@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlapp.core.dense import Dense, quick_kernel_gradients, rms_normalized
+from rlapp.core.networks.dense import Dense, quick_kernel_gradients, rms_normalized
 
 
 def traced_gradients(layer, device, xla):

@@ -5,9 +5,9 @@ from gymnasium import spaces
 from scipy import special, stats
 
 from rlapp.core.actions import to_env
-from rlapp.core.distributions import PolicyHead
+from rlapp.core.networks.distributions import PolicyHead
 from rlapp.core.randomness import make_key
-from rlapp.core.spaces import EnvDescription
+from rlapp.spaces.description import EnvDescription
 from tests import toy_envs
 
 MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3])])

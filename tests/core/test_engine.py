@@ -4,11 +4,11 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlapp.core.agent import make_agent
-from rlapp.core.engine import Engine
-from rlapp.core.networks import SubNetwork
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.stages import Loss, Stage
+from rlapp.core.networks.subnetwork import SubNetwork
+from rlapp.core.update.engine import Engine
+from rlapp.core.update.stages import Loss, Stage
 from rlapp.errors import UsageError
+from rlapp.spaces.description import EnvDescription
 from tests.learners import make_config
 
 rng = np.random.default_rng(0)

@@ -7,13 +7,13 @@ from gymnasium import spaces
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rlapp.core.buffer import Buffer
-from rlapp.core.packing import Packing, Stacking
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Transition, merge_axes
-from rlapp.core.spaces import MASK, EnvDescription
+from rlapp.core.replay.buffer import Buffer
 from rlapp.core.state import named_leaves, under
 from rlapp.runs.storage.migrations import training_of_format_1
+from rlapp.spaces.description import MASK, EnvDescription
+from rlapp.spaces.packing import Packing, Stacking
 from tests.learners import make_config
 
 KEY = make_key(0, "test")

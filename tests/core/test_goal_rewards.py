@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlapp.core.goal_rewards import Replayed, relabel
+from rlapp.core.replay.goal_rewards import Replayed, relabel
 
 PLACES, COUNT = 8, 2000
 

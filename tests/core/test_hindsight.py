@@ -10,13 +10,13 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import rlapp
-from rlapp.core.goal_rewards import ask_about_goals
 from rlapp.core.gpu_audit import can_audit, gpu_faults
-from rlapp.core.packing import Packing
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.core.replay.goal_rewards import ask_about_goals
 from rlapp.envs.kinds import open_environment
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.instances import Instances
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.packing import Packing
 from tests.learners import make_config, make_learner, small_settings
 from tests.toy_envs.goals import BitFlip, Ladder, LadderOneByOne
 
@@ -30,7 +30,7 @@ def climb():
         config = make_config("sac", **{"num_workers": 0} | own | settings)
         instances = stack.enter_context(Instances())
         instances.follow(config)
-        env = open_environment(EnvRecipe.from_config(config, kind), instances, stream=0, cores=1)
+        env = open_environment(EnvBuilder.from_config(config, kind), instances, stream=0, cores=1)
         learner = make_learner(config, env)
         learner.advance(10)  # The ring has wrapped.
         assert not (can_audit() and gpu_faults(learner.iterate))

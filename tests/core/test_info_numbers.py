@@ -1,6 +1,6 @@
 import numpy as np
 
-from rlapp.core.info_numbers import MOST_KEYS, InfoTotals
+from rlapp.core.metrics.info_numbers import MOST_KEYS, InfoTotals
 
 
 def totals_of(*episodes):

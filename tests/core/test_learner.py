@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from rlapp.core.gpu_audit import can_audit, gpu_faults
-from rlapp.core.replica import Minibatches
-from rlapp.core.replica_group import ReplicaGroup
+from rlapp.core.loop.replica import Minibatches
+from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.core.state import read_variables
 from tests.learners import Corridor, make_config, make_learner, two_replicas
 

@@ -3,9 +3,14 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.core.normalizers import ObservationNormalizer, RewardNormalizer, RunningMoments, Sums
-from rlapp.core.spaces import EnvDescription, Leaf
-from rlapp.core.vision import image_form
+from rlapp.core.networks.normalizers import (
+    ObservationNormalizer,
+    RewardNormalizer,
+    RunningMoments,
+    Sums,
+)
+from rlapp.spaces.description import EnvDescription, Leaf
+from rlapp.spaces.images import image_form
 from tests.learners import make_config
 
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlapp.core.agent import make_agent
-from rlapp.core.normalizers import Sums
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.networks.normalizers import Sums
+from rlapp.spaces.description import EnvDescription
 from tests.core.test_frames import KEY, empty_buffer, part, play
 from tests.learners import make_config
 

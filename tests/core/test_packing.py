@@ -8,8 +8,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlapp.core.agent import make_agent
-from rlapp.core.packing import Packing
-from rlapp.core.spaces import EnvDescription
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.packing import Packing
 from tests.learners import make_config
 
 KINDS = [

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from rlapp.core.returns import discounted_returns, explained_variance, generalized_advantages
-from rlapp.core.schedules import decay, piecewise
+from rlapp.core.update.schedules import decay, piecewise
 
 rng = np.random.default_rng(0)
 REWARD, VALUE, NEXT_VALUE = rng.normal(size=(3, 30, 5)).astype(np.float32)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlapp.core.spaces import MASK, EnvDescription, Layout, Leaf
 from rlapp.errors import UsageError
+from rlapp.spaces.description import MASK, EnvDescription, Layout, Leaf
 
 PLAIN = [
     spaces.Discrete(4, start=-2),

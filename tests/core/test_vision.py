@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlapp.core.normalizers import ObservationNormalizer
-from rlapp.core.spaces import EnvDescription, Leaf
-from rlapp.core.vision import image_form
+from rlapp.core.networks.normalizers import ObservationNormalizer
+from rlapp.spaces.description import EnvDescription, Leaf
+from rlapp.spaces.images import image_form
 from tests.learners import make_config
 
 

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from rlapp.configs.loader import resolve
 from rlapp.core.randomness import make_key
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
 from rlapp.envs.kinds import open_environment
+from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
+from rlapp.envs.vector.instances import Instances
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "environments"
 
@@ -34,8 +34,8 @@ def training_env(target, **settings):
     config = resolve(FACTORY_ENV if factory else target, overrides=overrides)
     with Instances() as instances:
         instances.follow(config)
-        recipe = EnvRecipe.from_config(config, factory)
-        yield open_environment(recipe, instances, stream=0, cores=1)
+        builder = EnvBuilder.from_config(config, factory)
+        yield open_environment(builder, instances, stream=0, cores=1)
 
 
 def play(env, steps, choose):

@@ -5,31 +5,31 @@ from contextlib import closing, contextmanager
 import numpy as np
 
 from rlapp.configs.loader import resolve
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.pool import EnvPool
-from rlapp.envs.hosted.probe import probe
-from rlapp.envs.hosted.random_actions import random_action
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.envs.checks.probe import probe
+from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
+from rlapp.envs.vector.instances import Instances
+from rlapp.envs.vector.pool import EnvPool
+from rlapp.spaces.random_actions import random_action
 from tests.toy_envs import env_id
 
 
-def toy_recipe(toy, **settings):
-    return EnvRecipe(env_id(toy), **settings)
+def toy_builder(toy, **settings):
+    return EnvBuilder(env_id(toy), **settings)
 
 
-def open_pool(recipe, num_envs=3, **settings):
+def open_pool(builder, num_envs=3, **settings):
     settings = {"seed": 0, "num_workers": 0, "timeout": 60, **settings}
-    return closing(EnvPool(recipe, probe(recipe), num_envs, **settings))
+    return closing(EnvPool(builder, probe(builder), num_envs, **settings))
 
 
 @contextmanager
 def instances_of(env, **settings):
-    """The owner of a run's instances, and the run's recipe."""
+    """The owner of a run's instances, and the run's builder."""
     factory = env if callable(env) else None
     config = resolve(FACTORY_ENV if factory else env, overrides=settings)
     with Instances() as instances:
         instances.follow(config)
-        yield instances, EnvRecipe.from_config(config, factory)
+        yield instances, EnvBuilder.from_config(config, factory)
 
 
 def run(pool, steps, taken=None):

@@ -12,12 +12,12 @@ from examples.environments.river_team import Regatta
 from examples.environments.river_vector import Rivers
 from rlapp import EnvError, UsageError
 from rlapp.configs.loader import resolve
-from rlapp.core.gaps import fill_gaps
+from rlapp.core.loop.gaps import fill_gaps
 from rlapp.core.records import Transition
-from rlapp.core.spaces import MASK
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.studies.environments import as_trained
+from rlapp.spaces.description import MASK
 from tests.envs.kinds import play, river, synced, training_env
 from tests.learners import make_config, make_learner, small_settings
 
@@ -252,19 +252,19 @@ class Unlike(Regatta):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "cause"),
+    ("builder", "cause"),
     [
         (
-            EnvRecipe(f"{__name__}:Unlike"),
+            EnvBuilder(f"{__name__}:Unlike"),
             r"`red` is Discrete\(2\), and that of `blue` is Discrete\(3",
         ),
-        (EnvRecipe(river("team"), frame_stack=2), "several agents, and frame_stack is for one"),
-        (EnvRecipe("pettingzoo/classic/rsp-v2"), "Did you mean `pettingzoo/classic/rps-v2`"),
+        (EnvBuilder(river("team"), frame_stack=2), "several agents, and frame_stack is for one"),
+        (EnvBuilder("pettingzoo/classic/rsp-v2"), "Did you mean `pettingzoo/classic/rps-v2`"),
     ],
 )
-def test_what_is_no_team_of_like_agents_is_refused(recipe, cause):
+def test_what_is_no_team_of_like_agents_is_refused(builder, cause):
     with pytest.raises(UsageError, match=cause):
-        recipe.make()
+        builder.make()
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_a_team_named_as_if_it_took_turns_is_told_its_other_name(tmp_path):
     file = tmp_path / "crew.py"
     file.write_text("def env(): ...\ndef parallel_env(): ...\n")
     with pytest.raises(UsageError, match=r"do not take turns.*crew\.py:parallel_env`"):
-        EnvRecipe(f"{file}:env").make()
+        EnvBuilder(f"{file}:env").make()
 
 
 def test_a_study_plans_the_rows_that_its_runs_will_have():

@@ -10,8 +10,8 @@ import tensorflow as tf
 from gymnasium.envs.registration import WrapperSpec
 from scipy import stats
 
-from rlapp.core.spaces import MASK
 from rlapp.envs.compiled.registry import find_twin
+from rlapp.spaces.description import MASK
 
 KEY = tf.constant([3, 4], tf.int64)
 CLASSICS = [

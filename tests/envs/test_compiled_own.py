@@ -12,9 +12,9 @@ from examples.environments.cartpole_tensorflow import CartPole
 from examples.environments.river_tensorflow import River
 from rlapp import EnvError, Step, UsageError
 from rlapp.cli.main import main
-from rlapp.core.spaces import MASK
 from rlapp.envs.compiled import batch
 from rlapp.runs.storage.metrics import read_metrics
+from rlapp.spaces.description import MASK
 from tests.envs.kinds import EXAMPLES, play, river, training_env
 from tests.learners import small_settings
 from tests.processes import finish, start

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from rlapp import CheckpointError, EnvError, RunState, UsageError
-from rlapp.envs.hosted import changes, pool
 from rlapp.envs.kinds import open_environment
+from rlapp.envs.vector import changes, pool
 from tests.envs.pools import assert_same, instances_of
 from tests.processes import ROOT
 from tests.toy_envs.levels import Levels
@@ -23,10 +23,10 @@ EXAMPLES = ROOT / "examples" / "environments"
 class Session:
     """What a callback and the learner see of some replicas' environments."""
 
-    def __init__(self, instances, recipe, replicas):
-        self.instances, self.recipe = instances, recipe
+    def __init__(self, instances, builder, replicas):
+        self.instances, self.builder = instances, builder
         self.envs = [
-            open_environment(recipe, instances, stream=x, cores=2) for x in range(replicas)
+            open_environment(builder, instances, stream=x, cores=2) for x in range(replicas)
         ]
         self.env = self.envs[0]
         run = self.run = RunState(Path(), None, 100, steps=1, envs=self.envs)
@@ -274,7 +274,7 @@ def test_evaluation_sees_no_change(exclusive):
     def play(own, evaluates):
         for level in (5, 6, 7):
             if evaluates:
-                with own.instances.slots(own.recipe, own.env.description) as slots:
+                with own.instances.slots(own.builder, own.env.description) as slots:
                     assert slots.start(0, 0)[0]["observation"].tolist() == [1, 1, 0]
             own.set("level", level)
             yield own.play(3)
@@ -339,7 +339,7 @@ def test_a_vector_and_a_team_keep_a_change_through_a_restore_and_a_restart(file,
         saved = own.env.snapshot()
     with session(str(EXAMPLES / file), saved=saved, **settings) as own:
         assert own.call("current") == [1.0] * count
-        own.env.pool._views[0].batch.env.step = None
+        own.env.pool._shims[0].batch.env.step = None
         assert own.play(4)[0][-1].max() == 0
         assert own.instances.restarts.count == 1
 

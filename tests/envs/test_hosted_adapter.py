@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlapp.core.spaces import MASK, EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.masks import flatten_mask
-from rlapp.envs.hosted.probe import probe
-from rlapp.envs.hosted.random_actions import random_action
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.checks.probe import probe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import EnvError, UsageError
+from rlapp.spaces.description import MASK, EnvDescription
+from rlapp.spaces.masks import flatten_mask
+from rlapp.spaces.random_actions import random_action
 from tests import toy_envs as toys
 
 
@@ -45,7 +45,7 @@ def step_well(adapter):
 
 @pytest.mark.parametrize("toy", toys.LEARNABLE + toys.MEMORY)
 def test_a_toy_pays_its_stated_returns_through_flat_arrays(toy):
-    adapter = adapt(EnvRecipe(toys.env_id(toy)).make())
+    adapter = adapt(EnvBuilder(toys.env_id(toy)).make())
     description, rng = adapter.description, np.random.default_rng(0)
 
     def best(_):
@@ -263,7 +263,7 @@ def test_the_quick_check_finds_a_mask_that_reset_leaves_out():
         return env
 
     with pytest.raises(EnvError, match="from every `reset` too"):
-        probe(EnvRecipe("Toy", factory=factory))
+        probe(EnvBuilder("Toy", factory=factory))
 
 
 def test_the_quick_check_leaves_global_randomness_alone():
@@ -271,5 +271,5 @@ def test_the_quick_check_leaves_global_randomness_alone():
         return gym.wrappers.TransformReward(toys.Cue(), lambda _: np.random.random())
 
     np.random.seed(5)
-    probe(EnvRecipe("Toy", factory=factory))
+    probe(EnvBuilder("Toy", factory=factory))
     assert np.random.random() == np.random.RandomState(5).random()

@@ -2,8 +2,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.results import LIFE_ENDED
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.results import LIFE_ENDED
 from tests.envs.pools import assert_same, open_pool, run
 
 RAM = {"obs_type": "ram"}
@@ -16,7 +16,7 @@ def play(env, seed, steps=150):
 
 def test_a_reset_loads_no_rom_and_plays_as_gymnasiums_does():
     arguments = RAM | {"repeat_action_probability": 0.0}
-    ours = EnvRecipe("ALE/Breakout-v5", arguments).make()
+    ours = EnvBuilder("ALE/Breakout-v5", arguments).make()
     theirs = gymnasium.make("ALE/Breakout-v5", **arguments)
     ours.unwrapped._game = "no such game"
     for seed in (1, 2):
@@ -24,7 +24,7 @@ def test_a_reset_loads_no_rom_and_plays_as_gymnasiums_does():
 
 
 def test_sticky_actions_follow_the_seed_at_their_stated_rate():
-    env = EnvRecipe("ALE/Breakout-v5", RAM | {"frameskip": 1}).make()
+    env = EnvBuilder("ALE/Breakout-v5", RAM | {"frameskip": 1}).make()
     first, other, again = (play(env, seed) for seed in (1, 2, 1))
     assert_same(first, again)
     assert (first != other).any()
@@ -38,8 +38,8 @@ def test_sticky_actions_follow_the_seed_at_their_stated_rate():
 
 def test_lives_end_for_learning_while_the_game_goes_on_and_is_restored():
     wrappers = (("FireOnReset", {}), ("TerminalOnLifeLoss", {}))
-    recipe = EnvRecipe("ALE/Breakout-v5", RAM, wrappers)
-    with open_pool(recipe, 1) as pool:
+    builder = EnvBuilder("ALE/Breakout-v5", RAM, wrappers)
+    with open_pool(builder, 1) as pool:
         run(pool, 70)
         pool.mark()
         steps = run(pool, 500)
@@ -51,6 +51,6 @@ def test_lives_end_for_learning_while_the_game_goes_on_and_is_restored():
 
 
 def test_fire_serves_the_ball_after_each_life():
-    env = EnvRecipe("ALE/Breakout-v5", RAM, (("FireOnReset", {}),)).make()
+    env = EnvBuilder("ALE/Breakout-v5", RAM, (("FireOnReset", {}),)).make()
     env.reset(seed=0)
     assert any(env.step(0)[2] for _ in range(1000))  # Without it, doing nothing lasts for ever.

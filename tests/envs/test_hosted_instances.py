@@ -9,31 +9,31 @@ import pytest
 from gymnasium import spaces
 
 import rlapp
-from rlapp.envs.hosted.exclusive import hold_exclusively
-from rlapp.envs.hosted.probe import probe
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.restarts import Restarts
-from rlapp.envs.hosted.results import RESTARTED
+from rlapp.envs.checks.probe import probe
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.exclusive import hold_exclusively
+from rlapp.envs.vector.restarts import Restarts
+from rlapp.envs.vector.results import RESTARTED
 from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.system.home_thread import HomeThread
 from tests import toy_envs as toys
-from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_recipe
+from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_builder
 
 
 def test_instances_that_disturb_each_other_are_refused_with_the_mend():
     with pytest.raises(EnvError, match=r"disturbs another.*exclusive=true"):
-        probe(toy_recipe(toys.SharedBench))
-    assert probe(toy_recipe(toys.SharedBench), exclusive=True).repeatable
+        probe(toy_builder(toys.SharedBench))
+    assert probe(toy_builder(toys.SharedBench), exclusive=True).repeatable
 
 
 @pytest.mark.parametrize("toy", [toys.Tape, toys.IgnoresSeed, toys.Legacy])
 def test_instances_that_only_keep_their_own_history_are_not(toy):
-    assert probe(toy_recipe(toy)).description.action_space == spaces.Discrete(4)
+    assert probe(toy_builder(toy)).description.action_space == spaces.Discrete(4)
 
 
 def test_a_second_instance_that_fails_gets_the_mend(tmp_path):
     with pytest.raises(RlappError, match=r"(?s)second instance.*exclusive=true"):
-        probe(toy_recipe(toys.Licensed, env_kwargs={"licence": tmp_path / "seat"}))
+        probe(toy_builder(toys.Licensed, env_kwargs={"licence": tmp_path / "seat"}))
 
 
 def test_exclusive_means_one_environment():
@@ -46,7 +46,7 @@ def test_exclusive_means_one_environment():
 
 def test_another_process_waits_for_an_exclusive_environment(tmp_path):
     script = (
-        "from rlapp.envs.hosted.exclusive import hold_exclusively\n"
+        "from rlapp.envs.vector.exclusive import hold_exclusively\n"
         f"with hold_exclusively('arm', {{'port': {str(tmp_path)!r}}}): print('mine')"
     )
     with hold_exclusively("arm", {"port": str(tmp_path)}):
@@ -61,7 +61,7 @@ def test_another_process_waits_for_an_exclusive_environment(tmp_path):
 def test_global_generators_are_seeded_however_the_instances_are_shared_out():
     def results(seed, num_workers):
         np.random.seed(None)
-        with open_pool(toy_recipe(toys.Legacy), 4, seed=seed, num_workers=num_workers) as pool:
+        with open_pool(toy_builder(toys.Legacy), 4, seed=seed, num_workers=num_workers) as pool:
             return np.array([step[0] for step in run(pool, 40)])
 
     alone = results(0, 0)
@@ -86,13 +86,13 @@ def test_an_action_space_that_changes_is_refused_with_a_pointer_to_masks(in_plac
         return env
 
     with pytest.raises(EnvError, match=r"action space changed.*action_mask"):
-        probe(EnvRecipe("Toy", factory=factory))
+        probe(EnvBuilder("Toy", factory=factory))
 
 
 @pytest.mark.parametrize(("how", "num_workers"), [("raises", 0), ("nan", 0), ("raises", 2)])
 def test_a_restart_replaces_only_the_episode_that_failed(how, num_workers):
-    recipe, restarts = toy_recipe(toys.Stumbles, env_kwargs={"how": how}), Restarts(100)
-    with open_pool(recipe, 4, restarts=restarts, num_workers=num_workers) as pool:
+    builder, restarts = toy_builder(toys.Stumbles, env_kwargs={"how": how}), Restarts(100)
+    with open_pool(builder, 4, restarts=restarts, num_workers=num_workers) as pool:
         clock, seen = np.zeros(4), 0
         for observation, final, reward, terminated, *_ in run(pool, 200):
             if (failed := terminated == RESTARTED).any():
@@ -107,8 +107,8 @@ def test_a_restart_replaces_only_the_episode_that_failed(how, num_workers):
 
 @pytest.mark.parametrize("how", ["exits", "hangs"])
 def test_a_lost_worker_is_restarted_until_no_restart_is_left(how):
-    recipe, restarts = toy_recipe(toys.Stumbles, env_kwargs={"how": how}), Restarts(1)
-    with open_pool(recipe, 2, restarts=restarts, num_workers=1, timeout=2) as pool:
+    builder, restarts = toy_builder(toys.Stumbles, env_kwargs={"how": how}), Restarts(1)
+    with open_pool(builder, 2, restarts=restarts, num_workers=1, timeout=2) as pool:
         taken = []
         with pytest.raises(EnvError, match="A worker of"):
             run(pool, 1000, taken=taken)
@@ -117,10 +117,10 @@ def test_a_lost_worker_is_restarted_until_no_restart_is_left(how):
 
 
 def test_a_fault_that_the_seed_decides_is_not_met_again_after_a_restore():
-    recipe, messages = toy_recipe(toys.Stumbles), []
+    builder, messages = toy_builder(toys.Stumbles), []
     snapshot = None
     for _ in range(4):
-        with open_pool(recipe) as pool:
+        with open_pool(builder) as pool:
             if snapshot:
                 assert sum(pool.restore(snapshot)) >= 1
             with pytest.raises(EnvError) as caught:
@@ -131,13 +131,13 @@ def test_a_fault_that_the_seed_decides_is_not_met_again_after_a_restore():
 
 
 def test_a_failure_to_close_is_one_warning(caplog, capfd):
-    with open_pool(toy_recipe(toys.Fussy)) as pool:
+    with open_pool(toy_builder(toys.Fussy)) as pool:
         run(pool, 3)
     assert caplog.text.count("failed to close: OSError: the cable is out") == 1
 
 
 def test_a_pool_steps_on_the_thread_that_made_it():
-    with open_pool(toy_recipe(toys.Fussy)) as pool:
+    with open_pool(toy_builder(toys.Fussy)) as pool:
         thread, steps = HomeThread.current().run_elsewhere(
             lambda: (threading.get_ident(), run(pool, 20))
         )
@@ -147,7 +147,7 @@ def test_a_pool_steps_on_the_thread_that_made_it():
 
 @pytest.mark.parametrize("num_workers", [0, 2])
 def test_the_numbers_in_info_are_gathered(num_workers):
-    with open_pool(toy_recipe(toys.Meter), num_workers=num_workers) as pool:
+    with open_pool(toy_builder(toys.Meter), num_workers=num_workers) as pool:
         steps = run(pool, 20)
         wrong = 1 - np.array([step[2] for step in steps])
         assert pool.take_info().means() == pytest.approx(

@@ -9,8 +9,8 @@ import pytest
 from gymnasium import spaces
 
 from rlapp.configs.loader import resolve
-from rlapp.envs.hosted.probe import opened, probe
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks.probe import opened, probe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import RlappError, UsageError
 from tests import toy_envs as toys
 from tests.envs.pools import open_pool, run
@@ -41,8 +41,8 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["dial:Dial", "dial.py:Dial", "dial.py", "my sims/dial.py"])
 def test_a_class_or_a_file_stands_for_an_id(project, name):
-    recipe = EnvRecipe.from_config(resolve(name))
-    with open_pool(recipe, num_workers=int(" " in name)) as pool:
+    builder = EnvBuilder.from_config(resolve(name))
+    with open_pool(builder, num_workers=int(" " in name)) as pool:
         assert run(pool, 1)[0][1].tolist() == [4] * 3
 
 
@@ -64,7 +64,7 @@ def test_a_class_or_a_file_stands_for_an_id(project, name):
 def test_a_wrong_class_gets_its_mend(project, name, more, message):
     (project / "dial.py").write_text(f"{SOURCE}\n{more}")
     with pytest.raises(RlappError, match=message):
-        EnvRecipe(name).make()
+        EnvBuilder(name).make()
 
 
 class NoInfo(toys.Cue):
@@ -101,22 +101,22 @@ class TextOnly(toys.Cue):
 )
 def test_the_cause_is_named_and_nothing_else_is_blamed(toy, message):
     with pytest.raises(RlappError, match=message) as caught:
-        probe(EnvRecipe(f"{toy.__name__}-v0", {"max_episode_steps": 9}))
+        probe(EnvBuilder(f"{toy.__name__}-v0", {"max_episode_steps": 9}))
     assert "`gym`" not in str(caught.value)
     assert "Traceback" not in str(caught.value)
 
 
 def test_the_mend_for_a_vector_reward_works():
     config = resolve("TwoGoals-v0", overrides={"reward_weights": [2, 0.5]})
-    with opened(EnvRecipe.from_config(config)) as adapter:
+    with opened(EnvBuilder.from_config(config)) as adapter:
         assert adapter.step({"action": np.int64(0)})[1] == 7
 
 
 @pytest.mark.filterwarnings("ignore:.*render_mode")
 def test_a_missing_render_mode_is_named():
-    assert not probe(EnvRecipe("TextOnly-v0")).renders
+    assert not probe(EnvBuilder("TextOnly-v0")).renders
     with pytest.raises(UsageError, match="has no `rgb_array` mode, only human"):
-        EnvRecipe("TextOnly-v0").make("rgb_array")
+        EnvBuilder("TextOnly-v0").make("rgb_array")
 
 
 def test_text_in_a_dict_observation_is_left_out_and_named():
@@ -127,7 +127,7 @@ def test_text_in_a_dict_observation_is_left_out_and_named():
             toys.Cue(), lambda cue: {"cue": cue, "mission": "go"}, space
         )
 
-    found = probe(EnvRecipe("Toy", factory=factory, frame_stack=2))
+    found = probe(EnvBuilder("Toy", factory=factory, frame_stack=2))
     assert list(found.description.observation_fields) == ["observation.cue"]
     assert found.left_out == ("`observation.mission` (a Text)",)
 
@@ -139,5 +139,5 @@ def test_a_class_is_not_taken_for_gymnasiums_id_of_the_same_name(tmp_path):
         "class Acrobot(gym.Env):\n"
         "    observation_space = action_space = gym.spaces.Discrete(17)\n"
     )
-    assert EnvRecipe(f"{file}:Acrobot").make().action_space.n == 17
-    assert EnvRecipe(f"{file}:Acrobot-v1").make().action_space.n == 3
+    assert EnvBuilder(f"{file}:Acrobot").make().action_space.n == 17
+    assert EnvBuilder(f"{file}:Acrobot-v1").make().action_space.n == 3

@@ -3,22 +3,22 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from rlapp.envs.hosted import journal
-from rlapp.envs.hosted.placement import plan_processes
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.serial import Shard
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.placement import plan_processes
+from rlapp.envs.vector import journal
+from rlapp.envs.vector.serial import Shard
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from tests import toy_envs as toys
-from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_recipe
+from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_builder
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
 def test_each_row_is_a_plain_gymnasium_loop(name):
-    recipe = EnvRecipe(name, {"max_episode_steps": 15})
-    with open_pool(recipe, 3, seed=4) as pool:
+    builder = EnvBuilder(name, {"max_episode_steps": 15})
+    with open_pool(builder, 3, seed=4) as pool:
         (first,), actions = pool.observe(), []
         steps = run(pool, 60, taken=actions)
-    seeds = Shard(recipe, 4, 0, range(3))
+    seeds = Shard(builder, 4, 0, range(3))
     for row in range(3):
         env, episode = gym.make(name, max_episode_steps=15), 0
         np.testing.assert_array_equal(first[row], env.reset(seed=seeds.episode_seed(row, 0))[0])
@@ -35,7 +35,7 @@ def test_each_row_is_a_plain_gymnasium_loop(name):
 
 @pytest.mark.parametrize("toy", toys.LEARNABLE + toys.MEMORY)
 def test_every_kind_steps_and_is_restored(toy):
-    with open_pool(toy_recipe(toy), 2) as pool, open_pool(toy_recipe(toy), 2) as other:
+    with open_pool(toy_builder(toy), 2) as pool, open_pool(toy_builder(toy), 2) as other:
         last = run(pool, 11)[-1]
         fields = [*pool.description.observation_fields.values()] * 2
         outcomes = [((), np.float32)] * 4
@@ -48,14 +48,14 @@ def test_every_kind_steps_and_is_restored(toy):
 def test_a_reused_array_gives_what_its_copying_twin_gives():
     for depth in (1, 3):
         with (
-            open_pool(toy_recipe(toys.ReusedArray, frame_stack=depth)) as reusing,
-            open_pool(toy_recipe(toys.Cue, frame_stack=depth)) as copying,
+            open_pool(toy_builder(toys.ReusedArray, frame_stack=depth)) as reusing,
+            open_pool(toy_builder(toys.Cue, frame_stack=depth)) as copying,
         ):
             assert_same(run(reusing, 20), run(copying, 20))
 
 
 def test_success_is_reported_only_where_the_environment_says():
-    with open_pool(toy_recipe(toys.Success), 8) as pool:
+    with open_pool(toy_builder(toys.Success), 8) as pool:
         *_, before, last = run(pool, toys.HORIZON)
     assert np.isnan(before[-1]).all()
     np.testing.assert_array_equal(last[-1], last[-4])
@@ -63,19 +63,19 @@ def test_success_is_reported_only_where_the_environment_says():
 
 def test_adjacent_seeds_streams_and_environments_share_no_episode():
     seeds = [
-        Shard(EnvRecipe("any"), seed, stream, range(8)).episode_seed(index, episode)
+        Shard(EnvBuilder("any"), seed, stream, range(8)).episode_seed(index, episode)
         for seed, stream, index, episode in np.ndindex(4, 2, 12, 12)
     ]
     assert len(set(seeds)) == len(seeds)
     assert 0 <= min(seeds) <= max(seeds) < 2**31
-    recipe = EnvRecipe("CartPole-v1")
-    with open_pool(recipe, stream=0) as first, open_pool(recipe, stream=1) as second:
+    builder = EnvBuilder("CartPole-v1")
+    with open_pool(builder, stream=0) as first, open_pool(builder, stream=1) as second:
         assert not np.isin(first.observe()[0], second.observe()[0]).any()
 
 
 @pytest.mark.parametrize("name", ["LunarLander-v3", "Taxi-v4"])
 def test_a_snapshot_brings_episodes_back_exactly(name):
-    with open_pool(EnvRecipe(name)) as pool, open_pool(EnvRecipe(name)) as other:
+    with open_pool(EnvBuilder(name)) as pool, open_pool(EnvBuilder(name)) as other:
         run(pool, 210)
         pool.mark()
         expected = run(pool, 120)
@@ -88,8 +88,8 @@ def test_a_snapshot_brings_episodes_back_exactly(name):
 
 
 def test_an_episode_that_goes_differently_is_replaced_by_the_next(caplog):
-    with instances_of(toys.IgnoresSeed, num_envs=3, num_workers=0) as (instances, recipe):
-        pool = instances.open_pool(recipe, stream=0, cores=1)
+    with instances_of(toys.IgnoresSeed, num_envs=3, num_workers=0) as (instances, builder):
+        pool = instances.open_pool(builder, stream=0, cores=1)
         assert "starts differently from the same seed" in caplog.text
         run(pool, toys.HORIZON + 3)
         assert sum(pool.restore(pool.snapshot(rewind=False))) == 3
@@ -99,10 +99,10 @@ def test_an_episode_that_goes_differently_is_replaced_by_the_next(caplog):
 
 
 def test_a_replay_that_the_environment_refuses_starts_afresh():
-    with open_pool(toy_recipe(toys.Cue)) as pool:
+    with open_pool(toy_builder(toys.Cue)) as pool:
         run(pool, 5)
         snapshot = pool.snapshot(rewind=False)
-    with open_pool(toy_recipe(toys.Cue)) as other:
+    with open_pool(toy_builder(toys.Cue)) as other:
         snapshot["action"][0] = 99
         assert sum(other.restore(snapshot)) == 1
 
@@ -112,7 +112,7 @@ def test_a_replay_that_the_environment_refuses_starts_afresh():
 )
 def test_the_journal_forgets_episodes_that_are_too_long(monkeypatch, before, after, fresh):
     monkeypatch.setattr(journal, "MOST_STEPS", 10)
-    with open_pool(toy_recipe(toys.Endless)) as pool:
+    with open_pool(toy_builder(toys.Endless)) as pool:
         run(pool, before)
         pool.mark()
         run(pool, after)
@@ -123,7 +123,7 @@ def test_the_journal_forgets_episodes_that_are_too_long(monkeypatch, before, aft
 
 def test_the_journal_wraps_around_within_its_bytes(monkeypatch):
     monkeypatch.setattr(journal, "MOST_BYTES", 3 * 8 * 9)
-    with open_pool(toy_recipe(toys.Cue)) as pool:
+    with open_pool(toy_builder(toys.Cue)) as pool:
         for _ in range(5):
             taken = []
             run(pool, 7, taken=taken)
@@ -131,23 +131,23 @@ def test_the_journal_wraps_around_within_its_bytes(monkeypatch):
             (length,) = set(snapshot["lengths"])
             expected = np.array(taken)[7 - length :, 0].T.ravel()
             np.testing.assert_array_equal(snapshot["action"], expected)
-    with open_pool(toy_recipe(toys.Endless)) as pool:
+    with open_pool(toy_builder(toys.Endless)) as pool:
         run(pool, 9)
         assert sum(pool.restore(pool.snapshot(rewind=False))) == 3
 
 
 def test_a_snapshot_of_another_shape_is_refused():
-    with open_pool(toy_recipe(toys.Cue), 2) as pool:
+    with open_pool(toy_builder(toys.Cue), 2) as pool:
         run(pool, 3)
         snapshot = pool.snapshot(rewind=False)
     for toy, count in [(toys.Cue, 3), (toys.GridAction, 2), (toys.DictAction, 2)]:
-        with open_pool(toy_recipe(toy), count) as other, pytest.raises(CheckpointError):
+        with open_pool(toy_builder(toy), count) as other, pytest.raises(CheckpointError):
             other.restore(snapshot)
 
 
 @pytest.mark.parametrize("toy", toys.FAULTY)
 def test_after_a_fault_the_episodes_that_failed_are_saved_as_dropped(toy):
-    with open_pool(toy_recipe(toy, env_kwargs={"at": 21})) as pool:
+    with open_pool(toy_builder(toy, env_kwargs={"at": 21})) as pool:
         run(pool, 20)
         with pytest.raises(EnvError, match=f"{toy.__name__}-v0 failed at step 5 of"):
             run(pool, 1)
@@ -158,20 +158,20 @@ def test_after_a_fault_the_episodes_that_failed_are_saved_as_dropped(toy):
 
 
 def test_a_bad_last_observation_is_not_hidden_by_the_reset():
-    recipe = toy_recipe(toys.NanObservation, env_kwargs={"at": 3 * toys.HORIZON})
-    with open_pool(recipe) as pool, pytest.raises(EnvError, match=r"step 8 .* is NaN"):
+    builder = toy_builder(toys.NanObservation, env_kwargs={"at": 3 * toys.HORIZON})
+    with open_pool(builder) as pool, pytest.raises(EnvError, match=r"step 8 .* is NaN"):
         run(pool, 3 * toys.HORIZON)
 
 
 def test_the_quick_check_finds_an_early_fault():
     with pytest.raises(EnvError, match="is NaN"):
-        open_pool(toy_recipe(toys.NanObservation, env_kwargs={"at": 2}))
+        open_pool(toy_builder(toys.NanObservation, env_kwargs={"at": 2}))
 
 
 def test_a_factory_must_make_a_new_environment_each_time():
     env = toys.Cue()
     with pytest.raises(UsageError, match="same environment twice"):
-        open_pool(EnvRecipe("Toy", factory=lambda: env))
+        open_pool(EnvBuilder("Toy", factory=lambda: env))
 
 
 def test_every_environment_is_closed():
@@ -182,7 +182,7 @@ def test_every_environment_is_closed():
         env.close = lambda: closed.append(env)
         return env
 
-    with open_pool(EnvRecipe("Toy", factory=factory)):
+    with open_pool(EnvBuilder("Toy", factory=factory)):
         assert closed == made[1::-1]  # The quick check's.
     assert sorted(map(id, closed)) == sorted(map(id, made))
 

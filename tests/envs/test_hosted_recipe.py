@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 from rlapp.configs.loader import config_from_dict
-from rlapp.envs.hosted.probe import probe
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.envs.checks.probe import probe
+from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
 from rlapp.errors import EnvError, UsageError
 from tests import toy_envs as toys
 
 
 def make(env, render_mode=None, **settings):
-    return EnvRecipe.from_config(config_from_dict({"env": env, **settings})).make(render_mode)
+    return EnvBuilder.from_config(config_from_dict({"env": env, **settings})).make(render_mode)
 
 
 def test_keyword_arguments_and_wrappers_apply_innermost_first():
     wrappers = [
         {"name": "ClipReward", "kwargs": {"min_reward": 0, "max_reward": 0.25}},
-        {"name": "tests.envs.test_hosted_recipe:doubled"},
+        {"name": "tests.envs.test_hosted_builder:doubled"},
     ]
     env = make("CartPole-v1", env_kwargs={"max_episode_steps": 2}, wrappers=wrappers)
     env.reset(seed=0)
@@ -56,7 +56,7 @@ def test_frames_stack_as_gymnasium_stacks_them(toy):
 
 def test_a_stack_names_the_shape_of_the_frame_that_is_wrong():
     with pytest.raises(EnvError, match=r"has shape \(1,\), but its space declares \(4,\)"):
-        probe(EnvRecipe(toys.env_id(toys.WrongShape), {"at": 2}, frame_stack=4))
+        probe(EnvBuilder(toys.env_id(toys.WrongShape), {"at": 2}, frame_stack=4))
 
 
 def test_atari_and_the_built_in_games_need_no_import():
@@ -115,11 +115,11 @@ def test_a_missing_extra_gets_the_install_command(monkeypatch, env, package, ext
 
 def test_a_factory_is_named_and_can_render():
     config = config_from_dict({"env": FACTORY_ENV})
-    assert EnvRecipe.from_config(config, toys.Cue).name == "Cue"
+    assert EnvBuilder.from_config(config, toys.Cue).name == "Cue"
     for factory in (toys.Cue, lambda: toys.Cue()):
-        recipe = EnvRecipe.from_config(config, factory)
-        assert recipe.make().render_mode is None
-        assert recipe.make("rgb_array").render_mode == "rgb_array"
+        builder = EnvBuilder.from_config(config, factory)
+        assert builder.make().render_mode is None
+        assert builder.make("rgb_array").render_mode == "rgb_array"
 
 
 def test_what_is_not_an_environment_is_refused(monkeypatch):
@@ -128,17 +128,17 @@ def test_what_is_not_an_environment_is_refused(monkeypatch):
     with pytest.raises(EnvError, match="old `gym` API"):
         make("Old-v0")
     with pytest.raises(UsageError, match="old `gym` API"):
-        EnvRecipe("Old", factory=old).make()
+        EnvBuilder("Old", factory=old).make()
     with pytest.raises(UsageError, match="returned a list"):
-        EnvRecipe("Many", factory=lambda: [toys.Cue()]).make()
+        EnvBuilder("Many", factory=lambda: [toys.Cue()]).make()
     with pytest.raises(EnvError, match="no `observation_space`"):
-        EnvRecipe("Bare", factory=gym.Env).make()
+        EnvBuilder("Bare", factory=gym.Env).make()
 
 
 def test_a_failing_constructor_shows_the_users_traceback():
-    with pytest.raises(EnvError, match=r"(?s)test_hosted_recipe.py.*ZeroDivisionError") as caught:
-        EnvRecipe("Toy", factory=lambda: 1 / 0).make()
-    assert "hosted/recipe.py" not in str(caught.value)
+    with pytest.raises(EnvError, match=r"(?s)test_hosted_builder.py.*ZeroDivisionError") as caught:
+        EnvBuilder("Toy", factory=lambda: 1 / 0).make()
+    assert "hosted/builder.py" not in str(caught.value)
 
 
 class WithoutInit(gym.Env):

@@ -11,11 +11,11 @@ import psutil
 import pytest
 from gymnasium import spaces
 
-from rlapp.envs.hosted import pool as pool_module
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector import pool as pool_module
 from rlapp.errors import EnvError, UsageError
 from tests import toy_envs as toys
-from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_recipe
+from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_builder
 
 
 @pytest.fixture(autouse=True)
@@ -50,11 +50,11 @@ def nested_masked_pictures():
 
 @pytest.mark.usefixtures("auto_shares_with_a_worker")
 def test_results_and_snapshots_do_not_depend_on_the_workers():
-    recipe = EnvRecipe("LunarLander-v3", {"continuous": True})
+    builder = EnvBuilder("LunarLander-v3", {"continuous": True})
     with (
-        open_pool(recipe, 5, num_workers=2) as workers,
-        open_pool(recipe, 5, num_workers="auto") as shared,
-        open_pool(recipe, 5) as alone,
+        open_pool(builder, 5, num_workers=2) as workers,
+        open_pool(builder, 5, num_workers="auto") as shared,
+        open_pool(builder, 5) as alone,
     ):
         assert (workers.num_workers, shared.num_workers, alone.num_workers) == (2, 1, 0)
         expected = run(alone, 150)
@@ -67,8 +67,8 @@ def test_results_and_snapshots_do_not_depend_on_the_workers():
 
 
 def test_large_nested_observations_and_masks_cross_intact():
-    recipe = EnvRecipe("Pictures", factory=nested_masked_pictures)
-    with open_pool(recipe, 2, num_workers=1) as workers, open_pool(recipe, 2) as alone:
+    builder = EnvBuilder("Pictures", factory=nested_masked_pictures)
+    with open_pool(builder, 2, num_workers=1) as workers, open_pool(builder, 2) as alone:
         steps = run(workers, 6)
         for step, expected in zip(steps, run(alone, 6), strict=True):
             assert [array.tobytes() for array in step] == [array.tobytes() for array in expected]
@@ -85,34 +85,34 @@ def test_large_nested_observations_and_masks_cross_intact():
 )
 def test_a_failed_worker_is_reported_and_the_run_can_be_saved(toy, message):
     timeout = 2 if toy is toys.Hangs else 60
-    with open_pool(toy_recipe(toy, env_kwargs={"at": 21}), num_workers=1, timeout=timeout) as pool:
+    with open_pool(toy_builder(toy, env_kwargs={"at": 21}), num_workers=1, timeout=timeout) as pool:
         run(pool, 11)
         pool.mark()
         run(pool, 9)
         with pytest.raises(EnvError, match=message):
             run(pool, 1)
         snapshot = pool.snapshot(rewind=True)
-    with open_pool(toy_recipe(toys.Cue)) as sound:
+    with open_pool(toy_builder(toys.Cue)) as sound:
         assert sound.restore(snapshot) == [True] * 3
         assert min(sound.snapshot(rewind=False)["episodes"]) > 2  # Past the one that failed.
 
 
 @pytest.mark.usefixtures("auto_shares_with_a_worker")
 def test_a_pool_can_be_restored_after_a_fault():
-    recipe = toy_recipe(toys.Raises, env_kwargs={"at": 21})
-    with open_pool(recipe, 2, num_workers="auto") as pool:
+    builder = toy_builder(toys.Raises, env_kwargs={"at": 21})
+    with open_pool(builder, 2, num_workers="auto") as pool:
         run(pool, 20)
         with pytest.raises(EnvError):
             run(pool, 1)
         snapshot = pool.snapshot(rewind=True)
-        with open_pool(toy_recipe(toys.Cue), 2) as sound:
+        with open_pool(toy_builder(toys.Cue), 2) as sound:
             assert pool.restore(snapshot) == sound.restore(snapshot)
             assert_same(run(pool, 20), run(sound, 20))
 
 
 def test_a_worker_outlasts_signals_for_the_job_but_a_kill_is_reported():
     before = set(psutil.Process().children())
-    with open_pool(toy_recipe(toys.Cue), num_workers=1) as pool:
+    with open_pool(toy_builder(toys.Cue), num_workers=1) as pool:
         run(pool, 1)
         (worker,) = set(psutil.Process().children()) - before
         worker.send_signal(signal.SIGINT)
@@ -125,10 +125,10 @@ def test_a_worker_outlasts_signals_for_the_job_but_a_kill_is_reported():
 
 def test_a_mistake_found_in_a_worker_is_a_usage_error_and_nothing_else(capfd):
     with (
-        instances_of("CartPol-v1", num_workers=1) as (instances, recipe),
+        instances_of("CartPol-v1", num_workers=1) as (instances, builder),
         pytest.raises(UsageError, match="Did you mean `CartPole-v1`"),
     ):
-        instances.check(recipe)
+        instances.check(builder)
     assert capfd.readouterr() == ("", "")
 
 
@@ -139,8 +139,8 @@ def test_describing_in_a_worker_makes_nothing_here():
         assert os.getpid() != here
         return toys.Nim(stones=6)
 
-    with instances_of(factory, num_workers=1) as (instances, recipe):
-        description = instances.check(recipe).description
+    with instances_of(factory, num_workers=1) as (instances, builder):
+        description = instances.check(builder).description
     assert (description.observation_space.n, description.masked, description.players) == (
         7,
         True,
@@ -159,14 +159,14 @@ def test_auto_stays_in_this_process_if_it_must(obstacle, caplog):
         return toys.Cue()
 
     caplog.set_level("INFO", "rlapp")
-    recipe = EnvRecipe("Toy", factory=factory)
-    with open_pool(recipe, num_workers="auto") as pool, open_pool(toy_recipe(toys.Cue)) as alone:
+    builder = EnvBuilder("Toy", factory=factory)
+    with open_pool(builder, num_workers="auto") as pool, open_pool(toy_builder(toys.Cue)) as alone:
         assert_same(run(pool, 10), run(alone, 10))
         assert pool.num_workers == 0
     assert "in this process" in caplog.text
     if obstacle == "cannot be pickled":
         with pytest.raises(UsageError, match=r"cannot be sent to a worker.*num_workers=0"):
-            open_pool(recipe, num_workers=1)
+            open_pool(builder, num_workers=1)
 
 
 ENV = """
@@ -195,14 +195,14 @@ POOL = """
 import logging, os, sys
 import numpy as np
 from rlapp.configs.loader import config_from_dict
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.vector.instances import Instances
+from rlapp.envs.make.builder import EnvBuilder
 
 logging.basicConfig(level="INFO")
 instances = Instances()
 instances.follow(config_from_dict({"env": "any", "num_envs": 1, "num_workers": 1}))
-def start(recipe):
-    return instances.open_pool(recipe, stream=0, cores=1)
+def start(builder):
+    return instances.open_pool(builder, stream=0, cores=1)
 """
 
 
@@ -229,9 +229,9 @@ def test_a_script_needs_no_main_guard_and_its_stdout_stays_clean(tmp_path):
         def same(env):
             return env
         pools = [
-            start(EnvRecipe("ByClass-v0", wrappers=(("__main__:same", {}),))),
-            start(EnvRecipe("factory", factory=lambda: gym.make("ByName-v0"))),
-            start(EnvRecipe("envs:Folder-v0")),
+            start(EnvBuilder("ByClass-v0", wrappers=(("__main__:same", {}),))),
+            start(EnvBuilder("factory", factory=lambda: gym.make("ByName-v0"))),
+            start(EnvBuilder("envs:Folder-v0")),
         ]
         pids = {int(pool.step([np.zeros(1, int)])[0][0, 0]) for pool in pools}
         print(len(pids - {os.getpid()}), "envs" in sys.modules)
@@ -250,7 +250,7 @@ def test_a_hung_worker_and_its_children_die_with_a_killed_parent(tmp_path):
             def reset(self, *, seed=None, options=None):
                 self.hangs = seed > 100  # Not in the quick check.
                 return 0, {}
-        start(EnvRecipe("factory", factory=Later)).step([np.zeros(1, int)])
+        start(EnvBuilder("factory", factory=Later)).step([np.zeros(1, int)])
     """
     with start_script(tmp_path, ENV, POOL, body) as script:
         assert script.stderr.readline() == "hanging\n"

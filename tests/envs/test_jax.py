@@ -14,10 +14,10 @@ from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
 import rlapp
 from examples.environments.river_jax import River
 from rlapp import EnvError, UsageError
-from rlapp.core.spaces import MASK
-from rlapp.envs.hosted.probe import opened
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks.probe import opened
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.evaluation.frames import picture_of
+from rlapp.spaces.description import MASK
 from tests.envs.kinds import play, river, training_env
 from tests.learners import small_settings
 
@@ -37,7 +37,7 @@ def test_gymnasiums_cartpole_is_compiled_with_its_limit_and_last_observation():
 
 @pytest.mark.parametrize("env_id", ["phys2d/CartPole-v1", "tabular/Blackjack-v0"])
 def test_a_seed_gives_the_episode_that_it_gives_in_gymnasium(env_id):
-    ours, theirs = EnvRecipe(env_id).make(), gym.make(env_id)
+    ours, theirs = EnvBuilder(env_id).make(), gym.make(env_id)
     for seed in range(3):
         np.testing.assert_allclose(ours.reset(seed=seed)[0], theirs.reset(seed=seed)[0], atol=1e-6)
         ended = False
@@ -54,7 +54,7 @@ def test_a_pgx_game_follows_the_rules_of_our_own():
         rows = play(env, 60, lambda *seen: int(rng.choice(np.flatnonzero(seen[2][MASK]))))
     assert (env.compiled, env.description.players) == (True, 2)
     for steps in rows:
-        real = EnvRecipe("rlapp/TicTacToe-v0").make()
+        real = EnvBuilder("rlapp/TicTacToe-v0").make()
         seen, info = real.reset()
         for step in steps:
             np.testing.assert_array_equal(step["seen"]["observation"], seen)
@@ -75,7 +75,7 @@ def test_a_pgx_game_trains_by_self_play_and_meets_minimax(tmp_path):
 
 
 def test_a_pgx_player_may_move_twice():
-    with opened(EnvRecipe("pgx/backgammon")) as game:
+    with opened(EnvBuilder("pgx/backgammon")) as game:
         seen, rng, again = game.reset(0), np.random.default_rng(0), []
         for _ in range(12):
             before = game.env.state_leaves()
@@ -89,7 +89,7 @@ def test_a_pgx_player_may_move_twice():
 def test_minatar_takes_its_arguments_and_is_drawn():
     kwargs = {"sticky_action_prob": 0.0}
     real = type(pgx.make("minatar-breakout"))(**kwargs)
-    with opened(EnvRecipe("pgx/minatar-breakout", kwargs), "rgb_array") as adapter:
+    with opened(EnvBuilder("pgx/minatar-breakout", kwargs), "rgb_array") as adapter:
         seen = adapter.reset(3)["observation"]
         state = real.init(jax.random.split(jax.random.PRNGKey(3))[0])
         for action in (1, 2, 2):
@@ -172,14 +172,14 @@ def test_what_jax_cannot_trace_is_named(caplog):
 )
 def test_a_wrong_name_or_argument_is_refused(target, kwargs, cause):
     with pytest.raises(UsageError, match=cause):
-        EnvRecipe(target, kwargs).make()
+        EnvBuilder(target, kwargs).make()
 
 
 @pytest.mark.slow
 def test_a_run_that_was_stepped_from_python_resumes_so(tmp_path, monkeypatch, caplog):
     settings = small_settings("ppo", eval__episodes=0, optimizer__schedule="constant")
     with monkeypatch.context() as before:
-        before.setattr("rlapp.envs.hosted.recipe.adapter_for", lambda _: None)
+        before.setattr("rlapp.envs.make.builder.adapter_for", lambda _: None)
         whole = rlapp.train(
             "phys2d/CartPole-v1", steps=128, run_dir=tmp_path / "a", settings=settings
         )
@@ -190,14 +190,14 @@ def test_a_run_that_was_stepped_from_python_resumes_so(tmp_path, monkeypatch, ca
 
 def run_python(script):
     own = {k: v for k, v in os.environ.items() if not k.startswith(("JAX", "XLA_PYTHON"))}
-    prelude = "import sys\nfrom rlapp.envs.hosted.recipe import EnvRecipe\n"
+    prelude = "import sys\nfrom rlapp.envs.make.builder import EnvBuilder\n"
     done = subprocess.run([sys.executable, "-c", prelude + script], env=own, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode().splitlines()
 
 
 def test_jax_is_kept_off_the_gpu():
-    script = "EnvRecipe('pgx/2048').make()\nimport jax, os\nprint(jax.config.jax_platforms)\n"
+    script = "EnvBuilder('pgx/2048').make()\nimport jax, os\nprint(jax.config.jax_platforms)\n"
     assert run_python(script + "print(os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'])") == [
         "cpu",
         "false",
@@ -211,7 +211,7 @@ def test_a_missing_extra_is_named():
 sys.modules.update(jax=None, pettingzoo=None)
 for target in {jax_targets + teams}:
     try:
-        EnvRecipe(target).make()
+        EnvBuilder(target).make()
     except Exception as error:
         print(type(error).__name__, error)
 """)

@@ -22,8 +22,8 @@ from rlapp.cli.main import main
 from rlapp.configs.loader import config_from_dict
 from rlapp.core.agent import make_agent
 from rlapp.core.state import read_variables
-from rlapp.envs.hosted.probe import probe
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks.probe import probe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.export import formats, samples
 from rlapp.runs.storage.checkpoints import Snapshot, write_checkpoint
 
@@ -88,7 +88,7 @@ ODD_CASES = {
 def write_random_policy(path, settings):
     """Random weights and statistics tell more than a short training, which changes few actions."""
     config = config_from_dict(settings)
-    description = probe(EnvRecipe.from_config(config)).description
+    description = probe(EnvBuilder.from_config(config)).description
     weights, rng = (
         read_variables(make_agent(description, config).variables),
         np.random.default_rng(0),
@@ -134,7 +134,7 @@ def open_model(format_name, path):
 def played(path, simulations):
     """The inputs and the actions of 1,000 steps, in which every other move is random."""
     policy = rlapp.load(path, simulations=simulations)
-    env = policy.recipe.make()
+    env = policy.builder.make()
     env.action_space.seed(0)
     (observation, info), ended, steps = env.reset(seed=1000), True, []
     for step in range(1000):

@@ -10,11 +10,11 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 import rlapp
 from rlapp.configs.search_settings import SearchSettings
 from rlapp.core.agent import make_agent
+from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.compiled.registry import find_twin
 from rlapp.envs.games.tictactoe import TicTacToeEnv
-from rlapp.envs.hosted.adapter import EnvAdapter
 from rlapp.parts import explain_search
-from rlapp.runs import acting
+from rlapp.policy import acting
 from rlapp.runs.policy import Policy
 from tests import toy_envs
 from tests.agents.search_models import TableModel

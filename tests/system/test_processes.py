@@ -10,7 +10,7 @@ import types
 
 import psutil
 
-from rlapp.envs.hosted import remote
+from rlapp.envs.vector import remote
 from rlapp.system import processes
 from tests.processes import ROOT
 

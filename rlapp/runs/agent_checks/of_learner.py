@@ -12,16 +12,16 @@ from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.core.agent import make_agent
 from rlapp.core.gpu_audit import can_audit, gpu_faults
-from rlapp.core.learner import Learner
-from rlapp.core.replica_group import ReplicaGroup
+from rlapp.core.loop.learner import Learner
+from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.core.state import read_variables
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import EnvRecipe
 from rlapp.envs.kinds import open_environment
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
+from rlapp.runs.distributed.replication import read_weights, set_weights
 from rlapp.runs.training.devices import local_devices
-from rlapp.runs.training.replication import read_weights, set_weights
 
 _LEAST_UPDATES = 3
 
@@ -38,7 +38,7 @@ class LearnerChecks:
     ) -> None:
         # Without XLA the most ops need GPU kernels of their own, and there is less to wait for.
         self._config = with_overrides(config, {"xla": "never"})
-        self._recipe = EnvRecipe.from_config(config, task)
+        self._builder = EnvBuilder.from_config(config, task)
         self._resources = resources
 
     def updates(self) -> str:
@@ -105,14 +105,14 @@ class LearnerChecks:
     def _make_learner(self) -> Learner:
         config, instances = self._config, self._resources.enter_context(Instances())
         instances.follow(config)
-        found = instances.check(self._recipe)
+        found = instances.check(self._builder)
         set_threads(config, found.description)
         group = ReplicaGroup(["/CPU:0"])
         with suppress(UsageError):
             devices = local_devices("CPU", 2)
             group = ReplicaGroup(devices, tf.distribute.MirroredStrategy(devices))
         envs = [
-            open_environment(self._recipe, instances, stream=stream, cores=1)
+            open_environment(self._builder, instances, stream=stream, cores=1)
             for stream in range(group.size)
         ]
         learner = Learner(lambda: make_agent(found.description, config), envs, group)

@@ -108,7 +108,7 @@ class _StopAt(Callback):
 
 def _score(policy: Policy) -> float:
     """The mean reward of a step."""
-    env, ended = policy.recipe.make(), True
+    env, ended = policy.builder.make(), True
     rewards: list[Any] = []
     while len(rewards) < _SCORED_STEPS:
         if ended:

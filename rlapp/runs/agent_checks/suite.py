@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rlapp.configs.loader import resolve
-from rlapp.envs.hosted.checks import Finding
-from rlapp.envs.hosted.recipe import FACTORY_ENV
+from rlapp.envs.checks.thorough import Finding
+from rlapp.envs.make.builder import FACTORY_ENV
 from rlapp.errors import RlappError
 from rlapp.runs.agent_checks.task import Signposts
 from rlapp.system.tf_import import import_tensorflow

@@ -7,13 +7,13 @@ from typing import Any
 
 from rlapp.configs.loader import read_config
 from rlapp.configs.schema import Config, section_of
-from rlapp.core.rollout_tags import ENV_CHANGES, REWARD_MAX, Returns
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.metrics.rollout_tags import ENV_CHANGES, REWARD_MAX, Returns
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, open_all
 from rlapp.runs.storage.manifest import MANIFEST
 from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.spaces.description import EnvDescription
 from rlapp.system import paths
 
 Rows = Sequence[dict[str, float]]

@@ -1,6 +1,6 @@
 """Findings in what the environment gives: its rewards, its episodes and its speed."""
 
-from rlapp.core.rollout_tags import ENV_SECONDS, REWARD_MAX, REWARD_MIN, Returns
+from rlapp.core.metrics.rollout_tags import ENV_SECONDS, REWARD_MAX, REWARD_MIN, Returns
 from rlapp.runs.diagnosis import remedies
 from rlapp.runs.diagnosis.history import RETURN, History
 from rlapp.runs.diagnosis.report import Finding

@@ -3,7 +3,7 @@
 import math
 from statistics import fmean, median
 
-from rlapp.core.rollout_tags import AT_BOUNDS
+from rlapp.core.metrics.rollout_tags import AT_BOUNDS
 from rlapp.runs.diagnosis import remedies
 from rlapp.runs.diagnosis.history import History
 from rlapp.runs.diagnosis.report import Finding

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlapp.configs.agent_settings import AgentSettings, Range
 from rlapp.configs.schema import NetworkSettings
-from rlapp.envs.hosted.recipe import FACTORY_ENV
+from rlapp.envs.make.builder import FACTORY_ENV
 from rlapp.runs.diagnosis.history import History
 from rlapp.runs.storage.lookup import CONFIG
 from rlapp.system.paths import quoted

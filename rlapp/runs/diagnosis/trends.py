@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from rlapp.configs.schema import EARLIER
-from rlapp.core.rollout_tags import Returns
+from rlapp.core.metrics.rollout_tags import Returns
 from rlapp.runs.diagnosis.history import RETURN, History
 from rlapp.runs.evaluation.report import AGAINST
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
-from rlapp.core.spaces import Arrays, EnvDescription, Leaf
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.foreign import named_parameters
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.masks import element_offsets
-from rlapp.envs.hosted.random_actions import random_action
-from rlapp.envs.hosted.recipe import FACTORY_ENV
+from rlapp.envs.adapters.foreign import named_parameters
+from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.make.builder import FACTORY_ENV
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player
 from rlapp.runs.policy_base import EnvFactory, PolicyBase
+from rlapp.spaces.description import Arrays, EnvDescription, Leaf
+from rlapp.spaces.masks import element_offsets
+from rlapp.spaces.random_actions import random_action
 from rlapp.system import paths
 from rlapp.system.tracebacks import user_traceback
 from rlapp.system.user_imports import import_user_object
@@ -79,7 +79,7 @@ class Baseline(PolicyBase):
         self.name, self.rule = name_of(source), find_rule(source)
         self.config, self.env = config.model_copy(update={"frame_stack": 1}), env
         with self.opened_instances() as opened:
-            self.description = opened.check(self.recipe_for(None, env_kwargs)).description
+            self.description = opened.check(self.builder_for(None, env_kwargs)).description
 
     @classmethod
     def on(

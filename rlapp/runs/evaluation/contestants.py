@@ -10,18 +10,18 @@ from typing import Any
 import gymnasium as gym
 
 from rlapp.configs.schema import Config
-from rlapp.core.stored_spaces import describe, same_spaces
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe, find_wrapper
+from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder, find_wrapper
 from rlapp.errors import CheckpointError, UsageError
+from rlapp.policy.simulations import searches
 from rlapp.runs.evaluation.baselines import RANDOM, Baseline, name_of, names_a_baseline
 from rlapp.runs.evaluation.opponents import choose_opponent
 from rlapp.runs.policy import Policy, load
 from rlapp.runs.policy_base import EnvFactory
-from rlapp.runs.simulations import searches
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CHECKPOINTS, find_checkpoint
 from rlapp.runs.storage.manifest import MANIFEST
 from rlapp.runs.storage.trust import grant
+from rlapp.spaces.stored import describe, same_spaces
 from rlapp.system import paths
 
 logger = logging.getLogger(__name__)
@@ -61,13 +61,13 @@ def open_player(
 
 
 def open_opponent(
-    name: str | Path | None, player: Policy | Baseline, recipe: EnvRecipe, simulations: int | None
+    name: str | Path | None, player: Policy | Baseline, builder: EnvBuilder, simulations: int | None
 ) -> str | Path | Policy | None:
     """One that searches is given the same number of simulations."""
     path = player.config.eval.opponent if name is None else name
     if simulations is None or player.description.players != 2 or not _is_a_run(path):
         return name
-    found = choose_opponent(str(path), recipe.name, player.description)
+    found = choose_opponent(str(path), builder.name, player.description)
     if not (isinstance(found, Checkpoint) and searches(found.config)):
         return name
     return load(found.path, simulations=simulations, device=player.device_name)
@@ -76,11 +76,11 @@ def open_opponent(
 def open_rival(
     source: Any,
     first: Policy | Baseline,
-    recipe: EnvRecipe,
+    builder: EnvBuilder,
     env: str | EnvFactory | None,
     env_kwargs: Mapping[str, Any],
     simulations: int | None,
-) -> tuple[Policy | Baseline, EnvRecipe]:
+) -> tuple[Policy | Baseline, EnvBuilder]:
     """It gets the first's environment, cap and opponent, and keeps its own way of seeing."""
     rival: Policy | Baseline
     if names_a_baseline(source):
@@ -97,34 +97,34 @@ def open_rival(
         config = find_checkpoint(_as_path(source)).config
         rival = load(
             source,
-            env=(recipe.factory or recipe.env) if config.env == FACTORY_ENV else None,
+            env=(builder.factory or builder.env) if config.env == FACTORY_ENV else None,
             simulations=simulations if searches(config) else None,
             device=first.device_name,
         )
-    its_recipe = rival.trusted(_for_rival(recipe, rival.config, title_of(source)))
+    its_builder = rival.trusted(_for_rival(builder, rival.config, title_of(source)))
     shared = {name: getattr(first.config, name) for name in _SHARED_WITH_A_RIVAL}
     rival.config, rival.instances = rival.config.model_copy(update=shared), first.instances
     with rival.opened_instances() as instances:  # Refused now, not after the first has played.
-        found = instances.check(its_recipe).description
+        found = instances.check(its_builder).description
     if not same_spaces(rival.description, found):
         raise CheckpointError(
-            f"{title_of(source)} is for other spaces than those of {recipe.name}.\n"
+            f"{title_of(source)} is for other spaces than those of {builder.name}.\n"
             f"  policy:      {describe(rival.description)}\n"
             f"  environment: {describe(found)}"
         )
-    return rival, its_recipe
+    return rival, its_builder
 
 
-def _for_rival(recipe: EnvRecipe, config: Config, name: str) -> EnvRecipe:
+def _for_rival(builder: EnvBuilder, config: Config, name: str) -> EnvBuilder:
     """The wrappers that set the rewards and the time limit stay those of the first."""
     wrappers: tuple[_Wrapper, ...] = tuple(
         (wrapper.name, wrapper.kwargs) for wrapper in config.wrappers
     )
-    if wrappers != recipe.wrappers:
-        if _of_kind(wrappers, _TASK) != (task := _of_kind(recipe.wrappers, _TASK)):
+    if wrappers != builder.wrappers:
+        if _of_kind(wrappers, _TASK) != (task := _of_kind(builder.wrappers, _TASK)):
             wrappers = (*(x for x in wrappers if not _of_kind([x], _TASK)), *task)
         differing = [
-            x for x in wrappers + recipe.wrappers if (x in wrappers) != (x in recipe.wrappers)
+            x for x in wrappers + builder.wrappers if (x in wrappers) != (x in builder.wrappers)
         ]
         if unknown := [x[0] for x in differing if not _of_kind([x], _SEEING_AND_ACTING)]:
             logger.warning(
@@ -132,7 +132,7 @@ def _for_rival(recipe: EnvRecipe, config: Config, name: str) -> EnvRecipe:
                 "the rewards nor where episodes end.",
                 *(name, unknown[0]),
             )
-    return dataclasses.replace(recipe, wrappers=wrappers, frame_stack=config.frame_stack)
+    return dataclasses.replace(builder, wrappers=wrappers, frame_stack=config.frame_stack)
 
 
 def _of_kind(wrappers: Sequence[_Wrapper], kinds: tuple[type, ...]) -> list[_Wrapper]:

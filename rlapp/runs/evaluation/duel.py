@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rlapp.core.spaces import Arrays
-from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
 from rlapp.runs.evaluation.match import Match
 from rlapp.runs.evaluation.opponents import as_action, legal_moves, require_numbered_moves
+from rlapp.spaces.description import Arrays
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
@@ -79,14 +79,14 @@ def duel(
 
     To take a move back, the game is played again from its seed, up to that move.
     """
-    recipe, description = policy.recipe, policy.description
+    builder, description = policy.builder, policy.description
     if description.players != 2:
         raise UsageError(
-            f"{recipe.name} is not a two-player game. See it played with `rlapp watch`."
+            f"{builder.name} is not a two-player game. See it played with `rlapp watch`."
         )
     require_numbered_moves(description, "`rlapp play`")
     moves: list[Arrays] = []
-    adviser, opponent = (PolicyPlayer(policy, policy.stochastic, recipe) for _ in range(2))
+    adviser, opponent = (PolicyPlayer(policy, policy.stochastic, builder) for _ in range(2))
     person, seed = _Person(ask, adviser), 2 * secrets.randbits(30) + second
     players = [_Recorded(player, moves) for player in (person, opponent)]
     repeated = 0
@@ -98,11 +98,11 @@ def duel(
             show(str(board), _number(episode.moves[-1]) if is_news else None)
 
     with policy.opened_instances() as instances:
-        with instances.slots(recipe, description) as slots, closing(slots):
+        with instances.slots(builder, description) as slots, closing(slots):
             slots.open(0, seed)
             mode = slots.call(0, "apply", _text_mode)
             names = slots.call(0, "apply", _player_names)
-        with instances.slots(recipe, description, mode) as slots:
+        with instances.slots(builder, description, mode) as slots:
             match = Match(slots, description, players, policy.config.eval.max_episode_steps)
             introduce((names[second], names[not second]) if names else None)
             while True:

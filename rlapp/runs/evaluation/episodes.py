@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlapp.core.info_numbers import InfoTotals
-from rlapp.core.spaces import Arrays, EnvDescription
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.episode_envs import StepResult
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.view import PureView, Turn
+from rlapp.core.metrics.info_numbers import InfoTotals
+from rlapp.envs.adapters.shim import PureShim, Turn
+from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.episode_envs import StepResult
+from rlapp.spaces.description import Arrays, EnvDescription
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
@@ -96,11 +96,13 @@ RowsPlayer = Callable[[Arrays, np.ndarray], list[np.ndarray]]
 
 
 class PolicyPlayer:
-    def __init__(self, policy: "Policy", stochastic: bool, recipe: EnvRecipe) -> None:
-        policy = policy.playing_in(recipe)
+    def __init__(self, policy: "Policy", stochastic: bool, builder: EnvBuilder) -> None:
+        policy = policy.playing_in(builder)
         # The true state is of use only in the environment whose rules the policy knows.
         self._rules = (
-            policy.agent.rules if policy.agent.rules and recipe.name == policy.recipe.name else None
+            policy.agent.rules
+            if policy.agent.rules and builder.name == policy.builder.name
+            else None
         )
         # By agent, where an episode has several: each has a carry of its own.
         self._batches = defaultdict[int, Any](lambda: policy.batch(stochastic))
@@ -128,7 +130,7 @@ class PolicyPlayer:
 
 
 def _state_leaves(game: EnvAdapter) -> list[Any]:
-    return game.env.state_leaves() if isinstance(game.env, PureView) else []
+    return game.env.state_leaves() if isinstance(game.env, PureShim) else []
 
 
 def episode_seed(seed: int, number: int, sides: int, rows: int = 1) -> int:

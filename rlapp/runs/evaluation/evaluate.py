@@ -94,19 +94,19 @@ def evaluate(
         if trust:
             grant_all(policy, against, opponent)
         player, env = open_player(policy, env, arguments, simulations)
-        recipe = player.recipe_for(env, arguments)
+        builder = player.builder_for(env, arguments)
         if against is not None:
-            rival, its_recipe = open_rival(against, player, recipe, env, arguments, simulations)
-        other_side = open_opponent(opponent, player, recipe, simulations)
+            rival, its_builder = open_rival(against, player, builder, env, arguments, simulations)
+        other_side = open_opponent(opponent, player, builder, simulations)
         options = PlayOptions(player.samples(stochastic), max_episode_steps, other_side)
         recorder = None if record is None else Recorder(record, player.description, name)
         shown = options._replace(render=render, video=video, recorder=recorder)
-        report = score(player, recipe, plan, shown, on_progress)
+        report = score(player, builder, plan, shown, on_progress)
         if against is None:
             return report
         progress = on_progress and (lambda done: on_progress(report.episodes + done))
         options = options._replace(stochastic=rival.samples(stochastic))
-        theirs = score(rival, its_recipe, plan, options, progress)
+        theirs = score(rival, its_builder, plan, options, progress)
     return dataclasses.replace(
         report, against=Comparison.between(report, theirs, title_of(against))
     )

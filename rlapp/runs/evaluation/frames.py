@@ -11,9 +11,9 @@ from functools import cache
 import gymnasium
 import numpy as np
 
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.not_made import HOW_TO_RENDER
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.make.not_made import HOW_TO_RENDER
 from rlapp.errors import EnvError, RlappError, UsageError
 
 DEFAULT_FPS = 30.0
@@ -33,9 +33,9 @@ def frame_rate(env: gymnasium.Env) -> float:
     return DEFAULT_FPS
 
 
-def prepare_to_render(recipe: EnvRecipe) -> None:
+def prepare_to_render(builder: EnvBuilder) -> None:
     """Call it before the environment is imported: dm_control chooses how to draw right then."""
-    may_use_mujoco = ":" in recipe.env or recipe.env.endswith(".py") or recipe.factory
+    may_use_mujoco = ":" in builder.env or builder.env.endswith(".py") or builder.factory
     if may_use_mujoco and importlib.util.find_spec("mujoco"):
         with contextlib.suppress(UsageError):  # It may not use MuJoCo after all.
             _choose_headless_gl()

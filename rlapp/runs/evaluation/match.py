@@ -7,12 +7,12 @@ from statistics import fmean
 
 import numpy as np
 
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.episode_envs import SlotError
-from rlapp.envs.hosted.slots import Slots
+from rlapp.envs.vector.episode_envs import SlotError
+from rlapp.envs.vector.slots import Slots
 from rlapp.errors import EnvError
 from rlapp.runs.evaluation.episodes import Episode, Player, Result
 from rlapp.runs.evaluation.rows import AllRows, results_of_round
+from rlapp.spaces.description import EnvDescription
 
 DEFAULT_CAP = 10_000
 _STEPS_BEFORE_FIRST_CHECK = 16

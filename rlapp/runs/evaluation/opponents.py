@@ -13,16 +13,16 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlapp.core.spaces import Arrays, EnvDescription
+from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.games.solved import SOLVERS, Solver
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer
 from rlapp.runs.policy_base import PolicyBase
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import require_trusted
+from rlapp.spaces.description import Arrays, EnvDescription
 from rlapp.system import paths
 
 if TYPE_CHECKING:
@@ -104,13 +104,13 @@ def choose_opponent(name: str, env: str, description: EnvDescription) -> _Script
     return MinimaxOpponent(int(depth) if colon else _DEFAULT_DEPTH)
 
 
-def make_opponent(name: str, recipe: EnvRecipe, against: PolicyBase, stochastic: bool) -> Player:
-    opponent = choose_opponent(name, recipe.name, against.description)
+def make_opponent(name: str, builder: EnvBuilder, against: PolicyBase, stochastic: bool) -> Player:
+    opponent = choose_opponent(name, builder.name, against.description)
     if isinstance(opponent, Checkpoint):
         policy = _load_opponent(
             opponent.path.resolve(), opponent.weights_sha256, stochastic, against.device_name
         )
-        return PolicyPlayer(policy, stochastic, recipe)
+        return PolicyPlayer(policy, stochastic, builder)
     return opponent
 
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlapp.core.spaces import MASK, TO_PLAY, EnvDescription, Layout
-from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation.baselines import raw_observation
 from rlapp.runs.evaluation.episodes import Episode
 from rlapp.runs.storage import files
+from rlapp.spaces.description import MASK, TO_PLAY, EnvDescription, Layout
 from rlapp.system.extras import needs_extra
 from rlapp.system.signal_handlers import uninterrupted
 from rlapp.version import __version__

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rlapp.core.spaces import Arrays
-from rlapp.envs.batched.vector import OneRow, Steering
-from rlapp.envs.hosted.adapter import EnvAdapter
-from rlapp.envs.hosted.view import ALL_ROWS
+from rlapp.envs.adapters.shim import ALL_ROWS
+from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.adapters.vector import OneRow, Steering
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer, Result, RowsPlayer
+from rlapp.spaces.description import Arrays
 
 
 class AllRows:
@@ -80,22 +80,22 @@ def rows_differ(results: Sequence[Result], rows: int) -> bool:
     return bool((between > (3 + 60 / (rows * (rounds - 1))) * within).any())
 
 
-def _view(adapter: EnvAdapter) -> OneRow:
-    view = adapter.env.unwrapped
-    assert isinstance(view, OneRow)
-    return view
+def _shim(adapter: EnvAdapter) -> OneRow:
+    shim = adapter.env.unwrapped
+    assert isinstance(shim, OneRow)
+    return shim
 
 
 def _seen_by_all(adapter: EnvAdapter) -> tuple[Arrays, np.ndarray]:
-    view = _view(adapter)
-    fields = view.batch.description.observation_fields
-    return dict(zip(fields, view.batch.current.arrays, strict=True)), view.is_new
+    shim = _shim(adapter)
+    fields = shim.batch.description.observation_fields
+    return dict(zip(fields, shim.batch.current.arrays, strict=True)), shim.is_new
 
 
 def _from_row(adapter: EnvAdapter, row: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    adapter.observation = _view(adapter).observation_of(row)
+    adapter.observation = _shim(adapter).observation_of(row)
     return function(adapter, *arguments)
 
 
 def _outcomes(adapter: EnvAdapter) -> Any:
-    return _view(adapter).first_episodes.outcomes()
+    return _shim(adapter).first_episodes.outcomes()

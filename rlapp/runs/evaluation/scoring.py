@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rlapp.configs.schema import EARLIER, Config, EvalSettings
-from rlapp.core.info_numbers import InfoTotals
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.episode_envs import Opened, SlotError
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import EnvRecipe
-from rlapp.envs.hosted.slots import Slots
+from rlapp.core.metrics.info_numbers import InfoTotals
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.episode_envs import Opened, SlotError
+from rlapp.envs.vector.instances import Instances
+from rlapp.envs.vector.slots import Slots
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.baselines import RANDOM, Baseline, RandomPlayer
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer, Result, episode_seed
@@ -28,6 +27,7 @@ from rlapp.runs.evaluation.report import EvalReport, missing_metric
 from rlapp.runs.evaluation.rows import AllRows, rows_differ
 from rlapp.runs.evaluation.teams import are_rivals, success_rate, survey
 from rlapp.runs.policy import Policy
+from rlapp.spaces.description import EnvDescription
 
 _MOST_ROWS_ONE_BY_ONE = 64  # Whole rounds of more take too long, and rows are drawn at random.
 
@@ -66,7 +66,7 @@ class PlayOptions(NamedTuple):
 
 def score(
     policy: Policy | Baseline,
-    recipe: EnvRecipe,
+    builder: EnvBuilder,
     episodes: Episodes,
     options: PlayOptions,
     on_progress: Callable[[int], None] | None = None,
@@ -81,7 +81,7 @@ def score(
         if on_progress:
             on_progress(min(len(results), episodes.count))
 
-    with _staged(policy, recipe, episodes, options, stop_on_close=False) as stage:
+    with _staged(policy, builder, episodes, options, stop_on_close=False) as stage:
         slots, rows, count = stage.slots, stage.rows, episodes.count
         is_feasible = rows <= _MOST_ROWS_ONE_BY_ONE or isinstance(stage.match.players[0], AllRows)
         is_uneven = count % rows and is_feasible and not episodes.alone
@@ -105,7 +105,7 @@ def score(
 
 def watch(
     policy: Policy,
-    recipe: EnvRecipe,
+    builder: EnvBuilder,
     episodes: Episodes,
     video: Path | None,
     stochastic: bool = False,
@@ -114,7 +114,7 @@ def watch(
     options = PlayOptions(stochastic, render=video is None, video=video)
     with (
         suppress(WindowClosedError),
-        _staged(policy, recipe, episodes, options, stop_on_close=True) as stage,
+        _staged(policy, builder, episodes, options, stop_on_close=True) as stage,
     ):
         seeds = episodes.seeds(stage.sides, stage.rows, episodes.count)
         yield from stage.match.play(seeds, stage.on_state)
@@ -139,19 +139,19 @@ class _Stage:
     def __init__(
         self,
         policy: Policy | Baseline,
-        recipe: EnvRecipe,
+        builder: EnvBuilder,
         episodes: Episodes,
         options: PlayOptions,
         instances: Instances,
         slots: Slots,
     ) -> None:
-        self._policy, self._recipe, self._episodes = policy, recipe, episodes
+        self._policy, self._builder, self._episodes = policy, builder, episodes
         self._options, self._instances, self.slots = options, instances, slots
         self.on_state: Callable[[Episode], None] | None = None
         if slots.is_stateful:
             slots.close()  # So that every evaluation starts at the same place in its data.
         episodes.num_envs = episodes.num_envs or policy.config.num_envs
-        slots.num_envs = 1 if recipe.changes else episodes.num_envs  # As in training.
+        slots.num_envs = 1 if builder.changes else episodes.num_envs  # As in training.
         opened = self._open()
         self.rows, self.agents = opened.rows, opened.agents
         if opened.drew and slots.instances_differ is None:
@@ -159,20 +159,20 @@ class _Stage:
             if policy.config.exclusive:
                 slots.close()
             with suppress(RlappError):  # The episodes will meet any fault that matters to them.
-                slots.instances_differ = instances.check(recipe).instances_differ
+                slots.instances_differ = instances.check(builder).instances_differ
         if len(self.agents) > 1 and not slots.is_surveyed:
             slots.has_rivals, slots.is_surveyed = survey(slots, policy.description), True
         self.seat_players()
 
     def seat_players(self) -> None:
-        policy, recipe, options = self._policy, self._recipe, self._options
+        policy, builder, options = self._policy, self._builder, self._options
         player = (
             policy.player()
             if isinstance(policy, Baseline)
-            else PolicyPlayer(policy, options.stochastic, recipe)
+            else PolicyPlayer(policy, options.stochastic, builder)
         )
         # A wrapper sees one row, and one memory can follow one row.
-        if self.rows > 1 and not (recipe.changes or getattr(player, "has_one_memory", False)):
+        if self.rows > 1 and not (builder.changes or getattr(player, "has_one_memory", False)):
             player = AllRows(player, self.rows)
         opponent = self._opponent()
         self.is_game = opponent is not None
@@ -216,43 +216,43 @@ class _Stage:
                     raise
 
     def _opponent(self) -> Player | None:
-        policy, recipe, options = self._policy, self._recipe, self._options
+        policy, builder, options = self._policy, self._builder, self._options
         given, has_rivals = options.opponent, self.slots.has_rivals
         may_have_rivals = len(self.agents) > 1 and has_rivals is not False
         if not (policy.description.players == 2 or has_rivals):
             if given is None:
                 return None
             if not may_have_rivals:
-                raise _no_opponent(recipe.name, "the opponent")
+                raise _no_opponent(builder.name, "the opponent")
         if isinstance(given, Policy):
-            return PolicyPlayer(given, options.stochastic or given.stochastic, recipe)
+            return PolicyPlayer(given, options.stochastic or given.stochastic, builder)
         name = policy.config.eval.opponent if given is None else _opponent_name(given)
         kind = name.strip().lower().partition(":")[0]
         if self.agents and kind == RANDOM:
             return RandomPlayer()
         if self.agents and kind in ("minimax", "perfect"):
             raise UsageError(
-                f"The {kind} opponent needs a game of turns, and the agents of {recipe.name} act "
+                f"The {kind} opponent needs a game of turns, and the agents of {builder.name} act "
                 "at once. Use random, or the path of a run."
             )
-        return make_opponent(name, recipe, policy, options.stochastic)
+        return make_opponent(name, builder, policy, options.stochastic)
 
 
 @contextmanager
 def _staged(
     policy: Policy | Baseline,
-    recipe: EnvRecipe,
+    builder: EnvBuilder,
     episodes: Episodes,
     options: PlayOptions,
     stop_on_close: bool,
 ) -> Iterator[_Stage]:
     shows = options.render or options.video is not None
     if shows:
-        prepare_to_render(recipe)
+        prepare_to_render(builder)
     with (
         policy.opened_instances() as instances,
-        open_outputs(recipe.name, options.render, options.video, stop_on_close) as show,
-        instances.slots(recipe, policy.description, "rgb_array" if shows else None) as slots,
+        open_outputs(builder.name, options.render, options.video, stop_on_close) as show,
+        instances.slots(builder, policy.description, "rgb_array" if shows else None) as slots,
     ):
         viewers = [viewer for viewer in (options.recorder, show) if viewer]
 
@@ -260,7 +260,7 @@ def _staged(
             for viewer in viewers:
                 viewer(episode)
 
-        stage = _Stage(policy, recipe, episodes, options, instances, slots)
+        stage = _Stage(policy, builder, episodes, options, instances, slots)
         stage.on_state = on_state if viewers else None
         yield stage
 

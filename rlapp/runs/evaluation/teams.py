@@ -5,11 +5,11 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.slots import Slots
+from rlapp.envs.vector.slots import Slots
 from rlapp.runs.evaluation.baselines import RandomPlayer
 from rlapp.runs.evaluation.episodes import Result, episode_seed
 from rlapp.runs.evaluation.match import EpisodeError, Match
+from rlapp.spaces.description import EnvDescription
 
 _EPISODES, _MOST_STEPS = 10, 200
 

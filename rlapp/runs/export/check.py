@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlapp.core.bounds import Bounds
-from rlapp.core.spaces import MASK, Arrays
 from rlapp.errors import RlappError
 from rlapp.runs.export.formats import Model
 from rlapp.runs.export.signature import Signature
 from rlapp.runs.policy import Policy
+from rlapp.spaces.bounds import Bounds
+from rlapp.spaces.description import MASK, Arrays
 
 _TOLERANCE = 1e-4  # Of a continuous action's size plus half its range.
 _TIPPED_SHARE = 0.01  # Another runtime rounds differently, which can tip a near tie.

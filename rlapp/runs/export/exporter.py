@@ -17,13 +17,13 @@ from rlapp.configs.agent_lookup import agent_title
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import RlappError, UsageError
+from rlapp.policy.simulations import simulations_of, with_simulations
 from rlapp.runs.export.check import Agreement, MismatchError, compare
 from rlapp.runs.export.formats import FORMATS, Format
 from rlapp.runs.export.samples import gather
 from rlapp.runs.export.signature import Signature
 from rlapp.runs.policy import Policy, restore
 from rlapp.runs.policy_base import EnvFactory
-from rlapp.runs.simulations import simulations_of, with_simulations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.files import TEMPORARY_PREFIX, reason
 from rlapp.system.extras import needs_extra

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rlapp.core.spaces import Arrays
+from rlapp.spaces.description import Arrays
 from rlapp.system.tf_import import import_tensorflow
 
 Model: TypeAlias = Callable[[Arrays], Arrays]

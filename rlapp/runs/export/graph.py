@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.actions import to_env
-from rlapp.core.packing import Packing
 from rlapp.core.records import Tensors
-from rlapp.core.spaces import MASK, Leaf
 from rlapp.core.state import named_leaves
 from rlapp.runs.export.signature import CARRY, Signature
 from rlapp.runs.policy import Policy
+from rlapp.spaces.description import MASK, Leaf
+from rlapp.spaces.packing import Packing
 
 
 def signature_of(policy: Policy) -> Signature:

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlapp.core.spaces import MASK, Arrays, EnvDescription
-from rlapp.envs.hosted.masks import element_offsets
-from rlapp.envs.hosted.probe import opened
-from rlapp.envs.hosted.random_actions import random_action
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks.probe import opened
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import RlappError, UsageError
+from rlapp.policy.simulations import simulations_of
 from rlapp.runs.policy import Policy
-from rlapp.runs.simulations import simulations_of
 from rlapp.runs.storage.trust import UntrustedError
+from rlapp.spaces.description import MASK, Arrays, EnvDescription
+from rlapp.spaces.masks import element_offsets
+from rlapp.spaces.random_actions import random_action
 
 logger = logging.getLogger(__name__)
 
@@ -35,19 +35,19 @@ def gather(policy: Policy) -> Samples:
     cause = "cannot be had"
     if not policy.config.exclusive:  # Nobody expects an export to move a robot.
         try:
-            return Samples(_played(policy.recipe, policy.description, count), True)
+            return Samples(_played(policy.builder, policy.description, count), True)
         except RlappError as error:
             cause = "needs --trust" if isinstance(error, UntrustedError) else cause
     logger.info("The run's environment %s, so the check uses random observations.", cause)
     return Samples(_random(policy.description, count), False)
 
 
-def _played(recipe: EnvRecipe, description: EnvDescription, count: int) -> list[list[Arrays]]:
+def _played(builder: EnvBuilder, description: EnvDescription, count: int) -> list[list[Arrays]]:
     rng = np.random.default_rng(0)
     episodes: list[list[Arrays]] = []
-    with opened(recipe) as adapter:
+    with opened(builder) as adapter:
         if adapter.description != description:
-            raise UsageError(f"{recipe.name} no longer has the checkpoint's spaces.")
+            raise UsageError(f"{builder.name} no longer has the checkpoint's spaces.")
         deadline, ended = time.monotonic() + _SECONDS, True
         for _ in range(count):
             if ended or len(episodes[-1]) == _LONGEST_EPISODE:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlapp.core.spaces import MASK, EnvDescription, Leaf
+from rlapp.spaces.description import MASK, EnvDescription, Leaf
 
 CARRY = "memory"  # What exported models call it.
 

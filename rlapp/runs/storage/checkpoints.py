@@ -21,13 +21,6 @@ from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_lookup import agent_class
 from rlapp.configs.loader import config_from_dict
 from rlapp.configs.schema import Config, EvalSettings
-from rlapp.core.spaces import Arrays, EnvDescription
-from rlapp.core.stored_spaces import (
-    decode_description,
-    describe,
-    encode_description,
-    same_spaces,
-)
 from rlapp.errors import CheckpointError, UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.storage.manifest import (
@@ -39,6 +32,13 @@ from rlapp.runs.storage.manifest import (
 )
 from rlapp.runs.storage.migrations import training_of_format_1
 from rlapp.runs.storage.named_code import refuse_unsafe_names
+from rlapp.spaces.description import Arrays, EnvDescription
+from rlapp.spaces.stored import (
+    decode_description,
+    describe,
+    encode_description,
+    same_spaces,
+)
 from rlapp.system import paths, sources
 from rlapp.version import __version__
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 import numpy as np
 
 from rlapp.configs.schema import Config
-from rlapp.core.packing import Packing
-from rlapp.core.spaces import Arrays, EnvDescription
+from rlapp.spaces.description import Arrays, EnvDescription
+from rlapp.spaces.packing import Packing
 
 _RENAMED_SINCE_1 = {
     r"^engine/(steps_taken|steps_skipped|skipped_in_a_row|loss_scale)$": r"engine/stages/0/\1",
@@ -50,7 +50,7 @@ def _move_actions_out_of_extras(arrays: Arrays, fields: str, description: EnvDes
 def _store_frames_once(
     arrays: Arrays, buffer: str, config: Config, description: EnvDescription
 ) -> None:
-    """Format 1 has both observations of each step. This lays them out as core/frames.py does."""
+    """Format 1 has both observations of each step. This lays them out as `Frames` does."""
     packing, envs = Packing(description), config.num_envs
     depth, stacked = packing.stacking(config.frame_stack)
     length = config.agent_settings.buffer_length(envs)

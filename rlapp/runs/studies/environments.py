@@ -12,8 +12,8 @@ from rlapp.configs.agent_lookup import DEFAULT_AGENT
 from rlapp.configs.agent_settings import Traits
 from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
-from rlapp.envs.hosted.ids import find_spec
-from rlapp.envs.hosted.instances import Instances
+from rlapp.envs.make.ids import find_spec
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.runs.studies.releases import Release, releases
 from rlapp.runs.studies.request import Request

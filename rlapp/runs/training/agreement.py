@@ -5,10 +5,10 @@ import logging
 from rlapp.configs.loader import config_from_dict, differences, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
-from rlapp.runs.training.cluster import Cluster
+from rlapp.runs.distributed.cluster import Cluster
+from rlapp.runs.distributed.roll_call import gather
 from rlapp.runs.training.plan import MACHINE_KEYS, Plan
 from rlapp.runs.training.request import Request
-from rlapp.runs.training.roll_call import gather
 
 logger = logging.getLogger(__name__)
 

@@ -10,36 +10,36 @@ from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.configs.loader import differences
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import make_agent
-from rlapp.core.learner import Learner
-from rlapp.core.overlap import OverlappedLearner
-from rlapp.core.replica_group import ReplicaGroup
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.stored_spaces import decode_description, encode_description
-from rlapp.core.vision import convolved_images
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.core.loop.learner import Learner
+from rlapp.core.loop.overlap import OverlappedLearner
+from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.envs.kinds import open_environment
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import UsageError
+from rlapp.runs.datasets.cloning import learn_from
+from rlapp.runs.datasets.demonstrations import read_demonstrations
+from rlapp.runs.distributed.replication import read_weights, set_weights
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import RunState
-from rlapp.runs.training.cloning import learn_from
-from rlapp.runs.training.demonstrations import read_demonstrations
 from rlapp.runs.training.devices import describe_devices
 from rlapp.runs.training.evaluator import Evaluator
-from rlapp.runs.training.fit import evaluation_recipe
+from rlapp.runs.training.fit import evaluation_builder
 from rlapp.runs.training.logbook import Logbook
-from rlapp.runs.training.memory import format_bytes
 from rlapp.runs.training.plan import Plan
-from rlapp.runs.training.replication import read_weights, set_weights
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rescoring import score_again
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.trainer import Trainer
 from rlapp.runs.training.training_state import has_hosted_episodes, restore_training
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.images import convolved_images
+from rlapp.spaces.stored import decode_description, encode_description
+from rlapp.system.memory_limits import format_bytes
 from rlapp.system.processes import available_cores
 
 logger = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ def build_trainer(
     request: Request, plan: Plan, instances: Instances, group: ReplicaGroup, resources: ExitStack
 ) -> Trainer:
     config, folder = plan.config, plan.folder
-    recipe = EnvRecipe.from_config(config, request.factory)
-    learner = _build_learner(request, plan, recipe, instances, group)
+    builder = EnvBuilder.from_config(config, request.factory)
+    learner = _build_learner(request, plan, builder, instances, group)
     resources.push(instances)  # They close first, while a signal still only asks to stop.
     steps = int(learner.env_steps)
 
@@ -64,7 +64,7 @@ def build_trainer(
         resume_step = plan.state.logged if request.resume else None
         log = resources.enter_context(closing(MetricsLog(folder.path, resume_step)))
     run_dir = Path(group.from_chief(folder and str(folder.path)))
-    _introduce(learner, run_dir, steps, instances.check(recipe).left_out)
+    _introduce(learner, run_dir, steps, instances.check(builder).left_out)
 
     policy = Policy(learner.agent, steps, group.devices[0], request.factory, instances=instances)
     resources.callback(setattr, policy, "instances", None)  # A callback may keep the policy.
@@ -72,7 +72,7 @@ def build_trainer(
     resources.callback(setattr, run, "envs", ())
     evaluator = Evaluator(
         run,
-        evaluation_recipe(config, request.factory),
+        evaluation_builder(config, request.factory),
         group,
         request.signals,
         learner.replicas[0].env.compiled,
@@ -96,9 +96,9 @@ def build_trainer(
 
 
 def _build_learner(
-    request: Request, plan: Plan, recipe: EnvRecipe, instances: Instances, group: ReplicaGroup
+    request: Request, plan: Plan, builder: EnvBuilder, instances: Instances, group: ReplicaGroup
 ) -> Learner:
-    config, description = plan.config, instances.check(recipe).description
+    config, description = plan.config, instances.check(builder).description
     source = plan.resumed or (_first_weights(config) if group.is_chief else None)
     if source:
         source.require_spaces(description)
@@ -110,7 +110,7 @@ def _build_learner(
     may_break_off = group.size == 1 and not config.overlap
     envs = [
         open_environment(
-            recipe,
+            builder,
             instances,
             stream=group.first_index + index,
             cores=max(1, available_cores() // len(group.devices)),

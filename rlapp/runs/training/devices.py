@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from rlapp.configs.schema import Config
-from rlapp.core.replica_group import ReplicaGroup
-from rlapp.core.spaces import EnvDescription
+from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.errors import UsageError
 from rlapp.runs.cpu_tuning import set_threads, tune_xla
+from rlapp.runs.distributed.cluster import Cluster, ClusterError
 from rlapp.runs.training.agreement import agree_on_devices
-from rlapp.runs.training.cluster import Cluster, ClusterError
 from rlapp.runs.training.signals import StopSignals
+from rlapp.spaces.description import EnvDescription
 from rlapp.system.gpus import allowing_tf32, device_kind, split_cpu, usable_gpus
 
 _Between = tf.distribute.experimental.CommunicationImplementation

@@ -5,9 +5,9 @@ import logging
 from functools import partial
 
 from rlapp.configs.schema import METRICS
+from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.core.randomness import derive_seed
-from rlapp.core.replica_group import ReplicaGroup
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.report import EvalReport
 from rlapp.runs.evaluation.scoring import Episodes, PlayOptions, score
@@ -28,13 +28,13 @@ class Evaluator:
     def __init__(
         self,
         run: RunState,
-        recipe: EnvRecipe,
+        builder: EnvBuilder,
         group: ReplicaGroup,
         signals: StopSignals,
         is_compiled: bool,
     ) -> None:
         self._run = run
-        self._recipe = recipe
+        self._builder = builder
         self._group = group
         self._settings = run.policy.config.eval
         # Not the episodes of `rlapp eval`, whose score would then favour the chosen checkpoint.
@@ -153,4 +153,4 @@ class Evaluator:
                 logger.warning("No video at step %s: %s", f"{self._run.steps:,}", error)
 
     def _play(self, episodes: Episodes, options: PlayOptions) -> EvalReport:
-        return score(self._run.policy, self._recipe, episodes, options, self._check_signals)
+        return score(self._run.policy, self._builder, episodes, options, self._check_signals)

@@ -8,19 +8,19 @@ from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agen
 from rlapp.configs.agent_settings import AgentSettings, Traits
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config, section_of
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.stored_spaces import describe, same_spaces
-from rlapp.core.vision import convolved_images
-from rlapp.envs.batched.pool import trains_as_batch
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.probe import Probe
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks.probe import Probe
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.batch_pool import trains_as_batch
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.evaluation.frames import prepare_to_render
 from rlapp.runs.evaluation.scoring import check_eval_settings
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.training.memory import check_memory
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.images import convolved_images
+from rlapp.spaces.stored import describe, same_spaces
 from rlapp.system.gpus import device_kind, split_cpu
 from rlapp.system.tf_import import if_imported
 
@@ -36,12 +36,12 @@ _ACTIONS = {
 def check_env(config: Config, factory: EnvFactory | None, instances: Instances) -> Probe:
     """The quick check, which `instances` makes once however often it is asked."""
     instances.follow(config)
-    recipe = EnvRecipe.from_config(config, factory)
+    builder = EnvBuilder.from_config(config, factory)
     if config.eval.video_every is not None:
-        prepare_to_render(recipe)
+        prepare_to_render(builder)
     with if_imported(lambda: _prepare_tensorflow(config)):
-        found = instances.check(recipe)
-    if config.exclusive and config.num_envs > (rows := _rows_of_one(recipe, found)):
+        found = instances.check(builder)
+    if config.exclusive and config.num_envs > (rows := _rows_of_one(builder, found)):
         raise UsageError(
             "exclusive=true allows one instance of the environment. "
             f"Set num_envs to {rows}, not {config.num_envs}."
@@ -49,8 +49,8 @@ def check_env(config: Config, factory: EnvFactory | None, instances: Instances) 
     return found
 
 
-def _rows_of_one(recipe: EnvRecipe, found: Probe) -> int:
-    return found.rows if trains_as_batch(recipe, found) else 1
+def _rows_of_one(builder: EnvBuilder, found: Probe) -> int:
+    return found.rows if trains_as_batch(builder, found) else 1
 
 
 def _prepare_tensorflow(config: Config) -> None:
@@ -62,7 +62,7 @@ def _prepare_tensorflow(config: Config) -> None:
 
 def with_whole_batches(config: Config, factory: EnvFactory | None, found: Probe) -> Config:
     """Raises `num_envs` to a multiple of the rows that one instance fills."""
-    rows = _rows_of_one(EnvRecipe.from_config(config, factory), found)
+    rows = _rows_of_one(EnvBuilder.from_config(config, factory), found)
     count = math.ceil(config.num_envs / rows) * rows
     if count == config.num_envs:
         return config
@@ -102,17 +102,17 @@ def traits_finder(
     return find
 
 
-def evaluation_recipe(config: Config, factory: EnvFactory | None) -> EnvRecipe:
+def evaluation_builder(config: Config, factory: EnvFactory | None) -> EnvBuilder:
     """What training evaluates on."""
-    return EnvRecipe.for_evaluation(config, config.eval.env or factory, config.eval.env_kwargs)
+    return EnvBuilder.for_evaluation(config, config.eval.env or factory, config.eval.env_kwargs)
 
 
 def check_held_out(config: Config, factory: EnvFactory | None, instances: Instances) -> None:
     """A wrong path to the test data must not wait for the first evaluation to be found."""
     given = [key for key in ("env", "env_kwargs", "reset_options") if getattr(config.eval, key)]
     if config.eval.episodes and given:
-        recipe = evaluation_recipe(config, factory)
-        own, held_out = check_env(config, factory, instances), instances.check(recipe)
+        builder = evaluation_builder(config, factory)
+        own, held_out = check_env(config, factory, instances), instances.check(builder)
         if not same_spaces(own.description, held_out.description):
             raise UsageError(
                 f"With eval.{' and eval.'.join(given)}, there are other spaces than in training.\n"

@@ -6,16 +6,16 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from rlapp.envs.hosted.instances import Instances
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import prefer_fast_convolutions
+from rlapp.runs.datasets.demonstrations import read_demonstrations
+from rlapp.runs.distributed.cluster import read_cluster
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.storage.trust import grant, remember, require_trusted_run
 from rlapp.runs.training.agreement import agree_on_plan
 from rlapp.runs.training.callbacks import Callback, TrainResult
-from rlapp.runs.training.cluster import read_cluster
-from rlapp.runs.training.demonstrations import read_demonstrations
 from rlapp.runs.training.fit import check_env, check_fit, check_held_out, with_whole_batches
 from rlapp.runs.training.plan import plan_new_run, plan_resume
 from rlapp.runs.training.release import release_memory

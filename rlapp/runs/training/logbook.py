@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 
-from rlapp.core.info_numbers import MOST_KEYS, InfoTotals
-from rlapp.core.learner import PHASES
-from rlapp.core.rollout_tags import joined
+from rlapp.core.loop.learner import PHASES
+from rlapp.core.metrics.info_numbers import MOST_KEYS, InfoTotals
+from rlapp.core.metrics.rollout_tags import joined
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.training.callbacks import RunState
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from rlapp.configs.agent_settings import ReplaySettings, Sizes
 from rlapp.configs.schema import Config, section_of
-from rlapp.core.packing import Packing
-from rlapp.core.spaces import EnvDescription
-from rlapp.core.vision import convolved_images
 from rlapp.errors import UsageError
-from rlapp.runs.training.memory_limits import available_memory, memory_limit
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.images import convolved_images
+from rlapp.spaces.packing import Packing
+from rlapp.system.memory_limits import available_memory, format_bytes, memory_limit
 
 logger = logging.getLogger(__name__)
 
@@ -24,14 +24,6 @@ _NOISE = 2 * _FLOAT  # For each step of a rollout and output: it is drawn in adv
 _COMFORTABLE = 0.8  # Of the memory, for a size that is suggested: other programs need some too.
 _STEP_INDEXES = 32  # What a replay keeps to find a step's frames, episode and priority.
 _HOSTED_ENV = 20_000  # The least that one Gymnasium environment takes.
-
-
-def format_bytes(count: float) -> str:
-    for unit in ("kB", "MB", "GB"):
-        count /= 1000
-        if count < 1000:
-            return f"{count:.3g} {unit}"
-    return f"{count / 1000:,.0f} TB"
 
 
 def check_memory(config: Config, description: EnvDescription) -> None:

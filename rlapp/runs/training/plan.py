@@ -8,16 +8,16 @@ from typing import Any
 
 from rlapp.configs.loader import differences, resolve, with_overrides
 from rlapp.configs.schema import Config
-from rlapp.envs.hosted.instances import Instances
-from rlapp.envs.hosted.recipe import FACTORY_ENV
+from rlapp.envs.make.builder import FACTORY_ENV
+from rlapp.envs.vector.instances import Instances
 from rlapp.errors import CheckpointError, UsageError
+from rlapp.runs.datasets.demonstrations import Demonstrations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import RunFolder, read_run_config
 from rlapp.runs.storage.trust import require_trusted_run, require_trusted_target
 from rlapp.runs.training.callbacks import TrainResult
-from rlapp.runs.training.demonstrations import Demonstrations
 from rlapp.runs.training.fit import agent_chooser, traits_finder
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState

@@ -5,12 +5,12 @@ import logging
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.learner import Learner
+from rlapp.core.loop.learner import Learner
 from rlapp.core.state import assign_variables, under
 from rlapp.errors import CheckpointError
+from rlapp.runs.distributed.replication import chiefs_arrays, set_weights
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.run_folder import RunFolder
-from rlapp.runs.training.replication import chiefs_arrays, set_weights
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rlapp.configs.schema import EvalSettings
-from rlapp.core.rollout_tags import Returns
+from rlapp.core.metrics.rollout_tags import Returns
 from rlapp.runs.evaluation.report import EvalReport, confidence_interval
 
 _FEWEST = 6  # Equal gains have an interval of no width. By the sign test, so many are not luck.

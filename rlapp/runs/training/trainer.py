@@ -16,16 +16,16 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.env_call import CallError
-from rlapp.core.learner import Learner
-from rlapp.core.rollout_tags import ENV_CHANGES
-from rlapp.envs.hosted.restarts import Restarts
+from rlapp.core.loop.learner import Learner
+from rlapp.core.metrics.rollout_tags import ENV_CHANGES
+from rlapp.envs.vector.restarts import Restarts
 from rlapp.errors import EnvError, RlappError
+from rlapp.runs.distributed.replication import keep_workers_in_step, read_weights
 from rlapp.runs.storage.checkpoints import Snapshot, weights_sha256
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import Callback, RunState, TrainResult
 from rlapp.runs.training.evaluator import Evaluator
 from rlapp.runs.training.logbook import Logbook
-from rlapp.runs.training.replication import keep_workers_in_step, read_weights
 from rlapp.runs.training.rollback import checkpoint_to_return_to, roll_back
 from rlapp.runs.training.rules import (
     ENDINGS,

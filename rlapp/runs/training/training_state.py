@@ -9,11 +9,11 @@ import logging
 import tensorflow as tf
 
 from rlapp.core.env_call import CHANGES
-from rlapp.core.learner import Learner
-from rlapp.core.replica import Replica
-from rlapp.core.spaces import Arrays
+from rlapp.core.loop.learner import Learner
+from rlapp.core.loop.replica import Replica
 from rlapp.core.state import assign_variables, named_leaves, read_variables, under
-from rlapp.runs.training.replication import chiefs_arrays
+from rlapp.runs.distributed.replication import chiefs_arrays
+from rlapp.spaces.description import Arrays
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.configs.loader import resolve, to_toml
-from rlapp.core.spaces import EnvDescription
 from rlapp.runs.storage.checkpoints import write_checkpoint
+from rlapp.spaces.description import EnvDescription
 from tests.runs.storage.samples import snapshot
 
 STEPS, ROWS = 100_000, 50

@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 import rlapp
-from rlapp.core.rollout_tags import Returns
-from rlapp.core.stages import Loss, Stage
-from rlapp.core.value_fit import measuring_value_fit, with_explained_variance
+from rlapp.core.metrics.rollout_tags import Returns
+from rlapp.core.metrics.value_fit import measuring_value_fit, with_explained_variance
+from rlapp.core.update.stages import Loss, Stage
 from rlapp.runs.storage.metrics import read_metrics
 from tests.learners import small_settings
 

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.configs.loader import config_from_dict
-from rlapp.core.spaces import MASK
-from rlapp.envs.hosted.probe import opened
-from rlapp.envs.hosted.recipe import FACTORY_ENV, EnvRecipe
+from rlapp.envs.checks.probe import opened
+from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
 from rlapp.runs.policy import Policy
+from rlapp.spaces.description import MASK
 
 TICTACTOE = "rlapp/TicTacToe-v0"
 CONNECT4 = "rlapp/Connect4-v0"
@@ -27,7 +27,7 @@ class FakePolicy(Policy):
     def __init__(self, env, rule=first_legal, width=4, **settings):
         factory = env if callable(env) else None
         config = config_from_dict({"env": FACTORY_ENV if factory else env, **settings})
-        with opened(EnvRecipe.from_config(config, factory)) as adapter:
+        with opened(EnvBuilder.from_config(config, factory)) as adapter:
             agent = SimpleNamespace(config=config, description=adapter.description, rules=None)
         super().__init__(agent, 1234, "/CPU:0", factory)
         self.rule = rule

@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from rlapp.envs.hosted.adapter import EnvAdapter
+from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.errors import CheckpointError, EnvError, UsageError
 from rlapp.runs.evaluation import opponents
 from rlapp.runs.evaluation.episodes import Episode
@@ -18,13 +18,13 @@ from tests.runs.storage.samples import snapshot
 def replies(name, env, moves, seeds=40):
     """How often the opponent gives each reply to the position after `moves`."""
     policy = FakePolicy(env)
-    game = EnvAdapter(policy.recipe.make(), "game")
+    game = EnvAdapter(policy.builder.make(), "game")
     episode = Episode(
         0, 0, game.description, lambda call, *more: call(game, *more), 100, game.reset(0)
     )
     for action in ({"action": np.int64(move)} for move in moves):
         episode.note(action, (*game.step(action), game.moves_again))
-    opponent = opponents.make_opponent(name, policy.recipe, policy, False)
+    opponent = opponents.make_opponent(name, policy.builder, policy, False)
     counts = Counter()
     for seed in range(seeds):
         opponent.start(0, seed)

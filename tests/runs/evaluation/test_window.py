@@ -107,7 +107,7 @@ def test_the_picture_reaches_the_screen(display):
 
 def test_escape_ends_watching(display):
     policy = FakePolicy(lambda: Escaping(1000))
-    assert list(watch(policy, policy.recipe, Episodes(3, 0), None)) == []
+    assert list(watch(policy, policy.builder, Episodes(3, 0), None)) == []
     assert not window_processes()
 
 

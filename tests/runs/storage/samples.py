@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.configs.loader import config_from_dict
-from rlapp.core.spaces import EnvDescription
 from rlapp.runs.storage.checkpoints import Snapshot
+from rlapp.spaces.description import EnvDescription
 
 CONFIG = config_from_dict({"env": "CartPole-v1"})
 DESCRIPTION = EnvDescription(spaces.Box(-np.inf, np.inf, (4,)), spaces.Discrete(2))

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from rlapp.configs.loader import with_overrides
-from rlapp.core.spaces import EnvDescription
 from rlapp.errors import CheckpointError, UsageError
 from rlapp.runs.storage import manifest
 from rlapp.runs.storage.checkpoints import open_checkpoint, weights_sha256, write_checkpoint
+from rlapp.spaces.description import EnvDescription
 from tests.runs.storage.samples import (
     CONFIG,
     DESCRIPTION,

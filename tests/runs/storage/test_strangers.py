@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import rlapp
 from rlapp.cli.main import main
 from rlapp.configs.loader import config_from_dict
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.storage.checkpoints import write_checkpoint
 from rlapp.system.user_imports import import_user_object
 from tests.runs.storage.samples import snapshot
@@ -74,7 +74,9 @@ def test_it_cannot_be_reached_through_another_module(name):
 def test_nor_can_a_class_of_the_wrong_kind_or_pythons_inner_attributes(name):
     made = []
     with pytest.raises(rlapp.UsageError, match=r"not a subclass of `gymnasium.Env`|has no"):
-        EnvRecipe("Toy", wrappers=((f"library:{name}", {}),), factory=lambda: made.append(1)).make()
+        EnvBuilder(
+            "Toy", wrappers=((f"library:{name}", {}),), factory=lambda: made.append(1)
+        ).make()
     assert not made
 
 
@@ -82,7 +84,7 @@ def test_nor_can_a_class_of_the_wrong_kind_or_pythons_inner_attributes(name):
     "name", ["library:limited", "library:Helpers.same", "gymnasium.wrappers:TimeAwareObservation"]
 )
 def test_a_users_or_a_librarys_own_wrapper_still_works(name):
-    assert EnvRecipe("CartPole-v1", wrappers=((name, {}),)).make().action_space.n == 2
+    assert EnvBuilder("CartPole-v1", wrappers=((name, {}),)).make().action_space.n == 2
 
 
 @pytest.mark.parametrize("place", ["theirs", "checkpoints/theirs"])

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rlapp
+from rlapp.runs.distributed.cluster import Cluster, read_cluster
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.training.agreement import agree_on_devices
-from rlapp.runs.training.cluster import Cluster, read_cluster
 from tests.learners import make_config, small_settings
 from tests.processes import finish, flags, start, wait_for_checkpoint
 

@@ -15,14 +15,14 @@ import rlapp
 from rlapp.configs.loader import resolve
 from rlapp.core.actions import from_env, to_env
 from rlapp.core.agent import make_agent
-from rlapp.core.spaces import EnvDescription
-from rlapp.envs.hosted.probe import opened
-from rlapp.envs.hosted.random_actions import random_action
-from rlapp.envs.hosted.recipe import EnvRecipe
+from rlapp.envs.checks.probe import opened
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.runs.datasets import cloning
+from rlapp.runs.datasets.demonstrations import read_demonstrations
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.training import cloning
-from rlapp.runs.training.demonstrations import read_demonstrations
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.random_actions import random_action
 from tests import toy_envs
 from tests.learners import AGENTS, make_config, make_learner, small_settings, task_for
 from tests.runs.evaluation.fakes import TICTACTOE
@@ -38,7 +38,7 @@ def brake(observation):
 
 def read(folder, env, **settings):
     config = resolve(env, overrides={"demonstrations": str(folder), **settings})
-    with opened(EnvRecipe.from_config(config)) as adapter:
+    with opened(EnvBuilder.from_config(config)) as adapter:
         return read_demonstrations(config, adapter.description)
 
 
@@ -137,7 +137,7 @@ def test_returns_discount_change_sides_and_go_on_past_a_cut(tmp_path):
     def recorded_steps(policy, env, folder, **options):
         rlapp.evaluate(policy, 1, env=env, record=tmp_path / folder, **options)
         data = read(tmp_path / folder, env)
-        with opened(EnvRecipe(env)) as adapter:
+        with opened(EnvBuilder(env)) as adapter:
             agent = make_agent(adapter.description, make_config("muzero", muzero__gamma=0.5))
         steps = cloning.RecordedSteps(data, agent)
         return steps.at(np.arange(steps.count))

@@ -7,9 +7,10 @@ import pytest
 from gymnasium import spaces
 
 from rlapp.configs.loader import resolve
-from rlapp.core.spaces import EnvDescription
 from rlapp.errors import UsageError
-from rlapp.runs.training import memory, memory_limits
+from rlapp.runs.training import memory
+from rlapp.spaces.description import EnvDescription
+from rlapp.system import memory_limits
 
 ATARI = EnvDescription(spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(6))
 

@@ -9,9 +9,9 @@ import safetensors.numpy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rlapp
-from rlapp.core.learner import Learner
-from rlapp.envs.hosted import host
-from rlapp.envs.hosted.probe import probe
+from rlapp.core.loop.learner import Learner
+from rlapp.envs.checks.probe import probe
+from rlapp.envs.vector import host
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.training.rules import TrainerState

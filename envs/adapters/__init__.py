@@ -1,0 +1,1 @@
+"""Gymnasium environments and vectors, PettingZoo games and JAX, as checked arrays."""

@@ -1,0 +1,1 @@
+"""Tries an environment out, before a run and for `rlapp check-env`."""

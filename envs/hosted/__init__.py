@@ -1,1 +1,0 @@
-"""Any Gymnasium environment, stepped in this process or in workers."""

@@ -1,0 +1,1 @@
+"""Steps many instances, in this process or in workers."""

@@ -1,0 +1,201 @@
+"""The one owner of an environment's instances: for checks, training, evaluation and video.
+
+It makes few and reuses them. With `exclusive`, it never has two open, and keeps other rlapp
+processes of this machine waiting.
+"""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Self, TypeVar
+
+import numpy as np
+
+from rlapp.configs.schema import Config
+from rlapp.envs.checks.probe import IGNORES_SEED, INSTANCES_DIFFER, Probe
+from rlapp.envs.faults import ResetError, briefly
+from rlapp.envs.global_randomness import OwnRandomness
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.placement import plan_processes
+from rlapp.envs.vector.exclusive import hold_exclusively
+from rlapp.envs.vector.handles import Handle, LocalHandle, WorkerHandle, close_all
+from rlapp.envs.vector.pool import EnvPool
+from rlapp.envs.vector.pool_protocol import Pool
+from rlapp.envs.vector.restarts import Restarts
+from rlapp.envs.vector.slots import Slots
+from rlapp.errors import EnvError, UsageError
+from rlapp.spaces.description import EnvDescription
+from rlapp.system.processes import available_cores
+
+logger = logging.getLogger(__name__)
+
+_MOST_CHECKS = 5  # Of an environment that may be restarted, and fails the quick check.
+_FREE_CHECKS, _FREE_SECONDS = 3, 20.0  # Those that a `reset` or a worker may fail in any run.
+AnyPool = TypeVar("AnyPool", bound=Pool)
+
+
+class Instances:
+    """Enter it before use, and leave it on the same thread."""
+
+    def __init__(self) -> None:
+        self.restarts = Restarts()
+        self._resources = contextlib.ExitStack()
+        self._config: Config | None = None
+        self._probes: list[tuple[EnvBuilder, bool, Probe]] = []
+        self._kept: list[Slots] = []  # From one evaluation to the next.
+        self._pools: list[Pool] = []
+        self._is_lent = self._holds_lock = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    def follow(self, config: Config) -> None:
+        """Takes its workers, timeout, restarts and `exclusive` from `config`."""
+        self._config, self.restarts.allowed = config, config.recovery.env_restarts
+        if config.exclusive and not self._holds_lock:
+            self._resources.enter_context(hold_exclusively(config.env, config.env_kwargs))
+            self._holds_lock = True
+
+    @property
+    def config(self) -> Config:
+        assert self._config is not None
+        return self._config
+
+    def check(self, builder: EnvBuilder) -> Probe:
+        """The quick check, made once for each builder. In a worker, a crash or hang is survived."""
+        exclusive = self.config.exclusive
+        if found := self._known(builder):
+            return found
+        faults, deadline = list[EnvError](), time.monotonic() + _FREE_SECONDS
+        for attempt in range(1, _MOST_CHECKS + 1):
+            handle = self._handle(builder, in_worker=self.config.num_workers not in ("auto", 0))
+            try:
+                found = handle.call("probe", exclusive, (attempt - 1) * 1000)
+                break
+            except EnvError as error:
+                is_free = attempt < _FREE_CHECKS and time.monotonic() < deadline
+                if is_free and (isinstance(error, ResetError) or handle.is_lost):
+                    faults.append(error)
+                elif attempt == _MOST_CHECKS or not self.restarts.spend(str(error)):
+                    raise next(iter(faults), error) from error.__cause__
+            finally:
+                close_all([handle])
+        assert found is not None
+        if faults:
+            logger.warning("The quick check tried another instance, as %s", briefly(faults[0]))
+        self._probes.append((builder, exclusive, found))
+        return found
+
+    def open_pool(self, builder: EnvBuilder, stream: int, cores: int) -> EnvPool:
+        """One replica's training environments."""
+        config, workers = self.config, self.config.num_workers
+        workers = 0 if config.exclusive and workers == "auto" else workers
+        kind = partial(EnvPool, num_workers=workers, timeout=config.env_timeout, cores=cores)
+        return self.open_as(kind, builder, stream)
+
+    def open_as(self, kind: Callable[..., AnyPool], builder: EnvBuilder, stream: int) -> AnyPool:
+        config, found = self.config, self.check(builder)
+        if not self._pools:
+            self._resources.enter_context(OwnRandomness().seeded(config.seed))
+            if not found.repeatable:
+                logger.warning(
+                    "%s starts differently from the same seed, so this run cannot be repeated or "
+                    "resumed exactly. %s",
+                    *(builder.name, IGNORES_SEED),
+                )
+            if found.instances_differ:
+                logger.warning("%s: its %s", builder.name, INSTANCES_DIFFER)
+        pool = kind(
+            builder, found, config.num_envs, seed=config.seed, stream=stream, restarts=self.restarts
+        )
+        self._resources.callback(pool.close)
+        self._pools.append(pool)
+        return pool
+
+    def take_back(self, pool: Pool) -> np.ndarray:
+        """Has training go on where it was, if its instance was lent out or a call failed.
+
+        Returns which environments had to start afresh.
+        """
+        if not (self._is_lent or pool.is_in_doubt):
+            return np.zeros(pool.num_envs, bool)
+        self._is_lent = False
+        if not self.check(pool.builder).repeatable:
+            pool.drop_episodes()  # A robot must not be sent through its old actions in vain.
+        return np.array(pool.restore(pool.snapshot(rewind=False)))
+
+    @contextlib.contextmanager
+    def slots(
+        self, builder: EnvBuilder, wanted: EnvDescription, render_mode: str | None = None
+    ) -> Iterator[Slots]:
+        """Instances to play whole episodes on."""
+        with OwnRandomness().seeded(0):
+            if self.config.exclusive and self._pools:
+                with self._in_place_of_training(builder, wanted, render_mode) as lent:
+                    yield lent
+                return
+            slots = next((x for x in self._kept if x.purpose == (builder, render_mode)), None)
+            if slots is None:
+                slots = self._new_slots(builder, wanted, render_mode)
+                self._resources.callback(slots.close)
+                self._kept.append(slots)
+            try:
+                yield slots
+            except BaseException:
+                slots.close()
+                raise
+            if self.config.exclusive:
+                slots.close()
+
+    @contextlib.contextmanager
+    def _in_place_of_training(
+        self, builder: EnvBuilder, wanted: EnvDescription, render_mode: str | None
+    ) -> Iterator[Slots]:
+        """Training's own instance serves if it can, and is closed if not."""
+        [pool] = self._pools
+        pool.observe()  # Waits until its worker has started.
+        self._is_lent = True
+        found = self.check(pool.builder)
+        is_as_made = not (pool.changes or pool.is_in_doubt)  # Evaluation sees no curriculum.
+        if (
+            isinstance(pool, EnvPool)
+            and is_as_made
+            and not (found.instances_differ or found.unfit)
+            and (builder, render_mode) == (pool.builder, None)
+        ):
+            yield Slots(builder, wanted, None, pool.lend, hosts=1, most=1)
+            return
+        pool.close_instances()
+        with contextlib.closing(self._new_slots(builder, wanted, render_mode)) as slots:
+            yield slots
+
+    def _new_slots(self, builder: EnvBuilder, wanted: EnvDescription, mode: str | None) -> Slots:
+        config, workers = self.config, self.config.num_workers
+        if workers == "auto":  # Workers, where training has all its environments in them.
+            found = self._known(builder)
+            seconds = found.step_seconds if found and not config.exclusive else 0.0
+            planned, local = plan_processes(seconds, config.num_envs, available_cores())
+            workers = 0 if local else planned
+        assert isinstance(workers, int)
+
+        def open_host() -> Handle:
+            try:
+                return self._handle(builder, in_worker=bool(workers))
+            except UsageError:  # A factory that was given only to evaluate may not be picklable.
+                return self._handle(builder, in_worker=False)
+
+        return Slots(
+            builder, wanted, mode, open_host, max(workers, 1), 1 if config.exclusive else None
+        )
+
+    def _handle(self, builder: EnvBuilder, in_worker: bool) -> Handle:
+        return WorkerHandle(builder, self.config.env_timeout) if in_worker else LocalHandle(builder)
+
+    def _known(self, builder: EnvBuilder) -> Probe | None:
+        wanted = (builder, self.config.exclusive)
+        return next((found for *key, found in self._probes if tuple(key) == wanted), None)

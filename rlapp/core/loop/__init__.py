@@ -1,0 +1,1 @@
+"""The training loop: collect a rollout, and learn from it."""

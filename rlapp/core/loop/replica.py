@@ -1,0 +1,196 @@
+"""One device's copy of the agent, with its own environments, random stream and buffer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rlapp.configs.agent_settings import ReplaySettings
+from rlapp.core.agent import Agent, Targets
+from rlapp.core.compilation import traced, uses_xla
+from rlapp.core.environment import Environment
+from rlapp.core.loop.collector import Collector, Rollout
+from rlapp.core.metrics.averages import Averages
+from rlapp.core.metrics.value_fit import measuring_value_fit
+from rlapp.core.networks.normalizers import Sums
+from rlapp.core.randomness import make_key
+from rlapp.core.records import Nest, Tensors
+from rlapp.core.replay.buffer import Buffer
+from rlapp.core.update.engine import Engine
+from rlapp.core.update.stages import GradientSums
+from rlapp.spaces.packing import Packing
+
+
+class Minibatches(NamedTuple):
+    """The data of one update."""
+
+    samples: Nest  # [N, ...]
+    order: tf.Tensor  # [gradient steps, minibatch]: indices into the samples
+    noise: Nest  # [gradient steps, minibatch, ...]
+
+    def at(self, step: tf.Tensor) -> tuple[Nest, Nest]:
+        """The samples and the noise of one gradient step."""
+        indices = tf.gather(self.order, step)
+        return (
+            tf.nest.map_structure(lambda x: tf.gather(x, indices), self.samples),
+            tf.nest.map_structure(lambda x: tf.gather(x, step), self.noise),
+        )
+
+
+class Replica:
+    """The steps of an iteration, cut wherever replicas must add up their sums."""
+
+    def __init__(
+        self, make_agent: Callable[[], Agent], env: Environment, index: int, device: str
+    ) -> None:
+        self.index = index  # Among the replicas of all workers.
+        self.device = device
+        self.env = env
+        with tf.device(device):
+            self.agent = agent = make_agent()
+            config, settings = agent.config, agent.settings
+            self._actor = make_agent() if config.overlap else agent
+            if settings.needs_rules:
+                agent.rules = self._actor.rules = env.known_rules()
+            self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
+            self.collector = Collector(
+                env,
+                self._actor,
+                settings.rollout_steps,
+                self._key("reset", 0),
+                xla=uses_xla(agent.description, config, device, learning=False),
+            )
+            self.buffer = Buffer(
+                self.collector.step_spec,
+                settings.buffer_length(config.num_envs),
+                agent.prioritized,
+                write_length=settings.rollout_steps,
+                stacking=Packing(agent.description).stacking(config.frame_stack),
+                tracks_episodes=agent.tracks_episodes,
+            )
+            stages = [measuring_value_fit(stage) for stage in agent.stages()]
+            self.engine = Engine(agent.networks, stages, config)
+            self.targets = traced(agent.targets, self.learns_in_xla)
+        self.averages = Averages(device)
+        self._replays = isinstance(settings, ReplaySettings)
+        # Otherwise its steps have been learned from, and the next write replaces them all.
+        self.saves_buffer = self.buffer.outlasts_a_write or config.overlap
+
+    def copy_weights_to_actor(self) -> None:
+        tf.nest.map_structure(_assign, self._actor.variables, self.agent.variables)
+
+    def copy_weights_from_actor(self) -> None:
+        tf.nest.map_structure(_assign, self.agent.variables, self._actor.variables)
+
+    def collect(
+        self, iteration: tf.Tensor, progress: tf.Tensor, untrained_steps: tf.Tensor
+    ) -> Rollout:
+        return self.collector.collect(self._key("collect", iteration), progress, untrained_steps)
+
+    def take_rollout_sums(self) -> tf.Tensor:
+        """For the log, in one vector: the latest episodes, and the rollouts since the last call."""
+        recent = tf.reshape(self.collector.episodes.recent_sums(), [-1])
+        return tf.concat([recent, self.collector.totals.take()], axis=0)
+
+    def store(self, rollout: Rollout) -> Nest:
+        """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
+        if self.env.may_restart:
+            self.buffer.truncate(rollout.restarted)
+        self.buffer.write(rollout.steps)
+        return rollout.steps.observation, rollout.steps.reward, rollout.discounted_return
+
+    def measure(self, collected: Nest) -> Nest:
+        observation, reward, discounted_return = collected
+        return (
+            self.agent.observation_normalizer.measure(observation),
+            self.agent.reward_normalizer.measure(reward, discounted_return),
+        )
+
+    def update_statistics(self, sums: Nest) -> None:
+        self.agent.observation_normalizer.update(sums[0])
+        self.agent.reward_normalizer.update(sums[1])
+        if self._replays:
+            self.agent.observation_normalizer.refresh()
+
+    def read(self, iteration: tf.Tensor) -> Nest:
+        return self.agent.read(self.buffer, self._key("read", iteration))
+
+    def ask_environment(self, steps: Nest) -> Nest:
+        return self.agent.ask_environment(steps, self.env.ask)
+
+    def prepare(self, steps: Nest, progress: tf.Tensor, env_steps: tf.Tensor) -> Targets:
+        """Sets the schedules, and makes targets of what `read` returned."""
+        targets = self.targets(steps)
+        self.averages.add(
+            {**(targets.metrics or {}), **self.engine.begin_update(progress, env_steps)}
+        )
+        return targets._replace(metrics=None)
+
+    def measure_advantages(self, targets: Targets) -> Sums:
+        advantage = tf.reshape(targets.samples["advantage"], [-1])
+        weight = targets.samples.get("weight")
+        return Sums.of(advantage, None if weight is None else tf.reshape(weight, [-1]))
+
+    def standardize_advantages(self, targets: Targets, sums: Sums) -> Targets:
+        advantage = sums.standardize(targets.samples["advantage"])
+        return targets._replace(samples=targets.samples | {"advantage": advantage})
+
+    def make_minibatches(self, targets: Targets, iteration: tf.Tensor) -> Minibatches:
+        """Stores the new priorities, if there are any, and draws the minibatches."""
+        if targets.priorities is not None:
+            self.buffer.set_priorities(*targets.priorities)
+        count = tf.nest.flatten(targets.samples)[0].shape[0]
+        order = self.agent.minibatch_order(self._key("order", iteration), count)
+        noise = self.agent.draw_loss_noise(self._key("loss", iteration), tuple(order.shape))
+        return Minibatches(targets.samples, order, noise)
+
+    def gradients(
+        self, minibatches: Minibatches, stage: int, step: tf.Tensor, progress: tf.Tensor
+    ) -> GradientSums:
+        return self.engine.stages[stage].gradients(*minibatches.at(step), progress)
+
+    def apply(self, sums: GradientSums, stage: int, goes_on: tf.Tensor) -> tf.Tensor:
+        """Takes a stage's step, if the update `goes_on`. Returns whether it still does."""
+        runner, metrics = self.engine.stages[stage], sums.means(sums.metrics)
+        if runner.stage.ends_update is not None:
+            goes_on &= ~runner.stage.ends_update(metrics)
+        norms = runner.apply(sums, goes_on)
+        self.averages.add({f"train/{name}": value for name, value in metrics.items()} | norms)
+        return goes_on
+
+    def end_update(self) -> None:
+        self.averages.end_update()
+        if not self._replays:  # Only now, so that it has learned on what it saw when it acted.
+            self.agent.observation_normalizer.refresh()
+
+    def fresh_minibatches(self, iteration: tf.Tensor) -> Minibatches:
+        """From this replica's buffer alone. Changes nothing."""
+        targets = self.targets(self.read(iteration))._replace(priorities=None)
+        if self.agent.standardize_advantages:
+            targets = self.standardize_advantages(targets, self.measure_advantages(targets))
+        return self.make_minibatches(targets, iteration)
+
+    def histograms(self, iteration: tf.Tensor, progress: tf.Tensor) -> Tensors:
+        """Distributions on one fresh minibatch."""
+        batch, noise = self.fresh_minibatches(iteration).at(tf.constant(0))
+        values = self.agent.histograms(batch)
+        for stage in self.engine.stages if self.agent.config.log.histograms else ():
+            sums = stage.gradients(batch, noise, progress)
+            for network, flat in sums.means(sums.gradients).items():
+                optimizer = stage.optimizers[network]
+                for name, gradient in optimizer.split(flat).items():
+                    values[f"weights/{network}/{name}"] = tf.identity(optimizer.variables[name])
+                    values[f"gradients/{network}/{name}"] = gradient
+        return values
+
+    def forget_episodes(self, restarted: tf.Tensor) -> None:
+        """The `[B]` environments that are `restarted` did not go on where they left off."""
+        self.collector.forget_episodes(restarted)
+        self.buffer.truncate(restarted)  # So that no target runs into the new episode.
+
+    def _key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
+        return make_key(self.agent.config.seed, f"replica{self.index}/{purpose}", counter)
+
+
+def _assign(variable: tf.Variable, source: tf.Variable) -> None:
+    variable.assign(source)

@@ -1,0 +1,1 @@
+"""What training sums up for the log."""

@@ -1,0 +1,1 @@
+"""Layers, encoders, normalisers and distributions over actions."""

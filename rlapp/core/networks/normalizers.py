@@ -1,0 +1,199 @@
+"""Running statistics that standardise observations and scale rewards.
+
+Each has `measure`, whose sums can be added across replicas, and `update`, which takes them in.
+Only the learner calls these, so evaluation leaves the statistics alone.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rlapp.configs.schema import Config
+from rlapp.core.records import Tensors
+from rlapp.spaces.description import MASK, READING, EnvDescription
+from rlapp.spaces.images import normalized_as_images
+from rlapp.spaces.packing import Packing
+
+_CLIP = 10.0
+_VARIANCE_FLOOR = 1e-8
+_MOST_FLOOR_SHARE = 0.01  # Of the variance of an input that does vary.
+_ROUNDING = 2.0**-23  # Of float32: an input that varies by less, for its size, is constant.
+_LEAST_VARIANCE = 1e-70  # Keeps the scale finite in float32.
+
+
+class Sums(NamedTuple):
+    """Float64 sums of a batch's distances from a reference point."""
+
+    weight: tf.Tensor
+    first: tf.Tensor
+    second: tf.Tensor
+
+    @classmethod
+    def of(cls, x: tf.Tensor, weight: tf.Tensor | None = None) -> "Sums":
+        """Sums over the first axis of `x`; `weight` has the shape `[N]`, as `x` then must."""
+        x = tf.cast(x, tf.float64)
+        if weight is None:
+            total, weighted = tf.constant(x.shape[0], tf.float64), x
+        else:
+            weight = tf.cast(weight, tf.float64)
+            total, weighted = tf.reduce_sum(weight), weight * x
+        return cls(total, tf.reduce_sum(weighted, axis=0), tf.reduce_sum(weighted * x, axis=0))
+
+    def standardize(self, x: tf.Tensor) -> tf.Tensor:
+        """`x` less the mean, over the deviation. A batch of one gives 0."""
+        mean = tf.math.divide_no_nan(self.first, self.weight)
+        variance = tf.math.divide_no_nan(self.second, self.weight) - tf.square(mean)
+        std = tf.sqrt(tf.nn.relu(variance)) + 1e-8
+        return (x - tf.cast(mean, tf.float32)) / tf.cast(std, tf.float32)
+
+
+class RunningMoments:
+    """The mean and variance of all that it has seen."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape = shape
+        self.count = tf.Variable(tf.zeros([], tf.float64), trainable=False)
+        self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
+        self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
+
+    def measure(self, x: tf.Tensor, weight: tf.Tensor | None = None) -> Sums:
+        # Distances from the current mean keep their precision far from zero.
+        x = tf.reshape(tf.cast(x, tf.float64), [-1, *self._shape]) - self.mean
+        return Sums.of(x, None if weight is None else tf.reshape(weight, [-1]))
+
+    def update(self, sums: Sums) -> None:
+        count = self.count + sums.weight
+        shift = tf.math.divide_no_nan(sums.first, count)
+        spread = tf.math.divide_no_nan(self.variance * self.count + sums.second, count)
+        self.variance.assign(tf.nn.relu(spread - tf.square(shift)))
+        self.mean.assign_add(shift)
+        self.count.assign(count)
+
+    def state(self) -> dict[str, tf.Variable]:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+
+
+class _Standardizer(RunningMoments):
+    """Keeps float32 copies of its statistics, for speed and for runtimes without float64."""
+
+    def __init__(self, shape: tuple[int, ...], magnifies_faint_inputs: bool) -> None:
+        super().__init__(shape)
+        self._magnifies = magnifies_faint_inputs
+        self._offset = tf.Variable(tf.zeros(shape), trainable=False)
+        self._scale = tf.Variable(tf.ones(shape), trainable=False)
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value((x - self._offset) * self._scale, -_CLIP, _CLIP)
+
+    def refresh(self) -> None:
+        floor = tf.constant(_VARIANCE_FLOOR, tf.float64)
+        if self._magnifies:  # The floor is for constant inputs, and must not drown small units.
+            varies = self.variance > tf.square(_ROUNDING * self.mean) + _LEAST_VARIANCE
+            floor = tf.where(varies, tf.minimum(floor, _MOST_FLOOR_SHARE * self.variance), floor)
+        self._offset.assign(tf.cast(self.mean, tf.float32))
+        self._scale.assign(tf.cast(tf.math.rsqrt(self.variance + floor), tf.float32))
+
+    def state(self) -> dict[str, tf.Variable]:
+        return {**super().state(), "offset": self._offset, "scale": self._scale}
+
+
+class ObservationNormalizer:
+    """Standardises each leaf that holds quantities; choices and uint8 pixels pass unchanged."""
+
+    def __init__(self, description: EnvDescription, config: Config) -> None:
+        self._leaves: dict[str, _Standardizer] = {}
+        self._pooled: dict[str, tuple[str, ...]] = {}
+        images = normalized_as_images(description, config)
+        for leaf in Packing(description).leaves if config.normalize.observations else ():
+            is_image = leaf.name in images
+            is_bytes = leaf.observation_dtype == "uint8"
+            is_binary = is_bytes and leaf.bounds[1].max() <= 1
+            if leaf.observation_dtype != "int64" and not is_binary and not (is_image and is_bytes):
+                # One statistic serves a whole image, as one filter does.
+                shape = () if is_image else leaf.shape
+                self._leaves[leaf.name] = _Standardizer(shape, description.reading >= 3)
+
+    def __call__(self, observation: Tensors) -> Tensors:
+        return {
+            name: self._leaves[name](tf.cast(x, tf.float32)) if name in self._leaves else x
+            for name, x in observation.items()
+            if name != MASK
+        }
+
+    def pool(self, *names: str) -> None:
+        """Has leaves of one shape share their statistics, as their values will change places."""
+        self._pooled |= dict.fromkeys(names, names)
+
+    def measure(self, observation: Tensors) -> dict[str, Sums]:
+        def values(name: str) -> tf.Tensor:
+            names = self._pooled.get(name, (name,))
+            return tf.concat([tf.cast(observation[each], tf.float64) for each in names], axis=0)
+
+        return {name: leaf.measure(values(name)) for name, leaf in self._leaves.items()}
+
+    def update(self, sums: dict[str, Sums]) -> None:
+        """Observations are standardised as before, until `refresh`."""
+        for name, leaf in self._leaves.items():
+            leaf.update(sums[name])
+
+    def refresh(self) -> None:
+        for leaf in self._leaves.values():
+            leaf.refresh()
+
+    def state(self) -> dict[str, dict[str, tf.Variable]]:
+        return {name: leaf.state() for name, leaf in self._leaves.items()}
+
+
+class RewardNormalizer:
+    """Divides rewards by a running scale, so that their units do not matter.
+
+    By `returns`, the scale is the deviation of the discounted return so far in the episode. By
+    `rewards`, it is the root mean square of the rewards that are not zero, which settles sooner
+    and leaves rewards of 1 as they are.
+    """
+
+    def __init__(self, by: str | None, reading: int = READING) -> None:
+        self._by = by
+        self._takes_limits = by is not None and reading >= 3  # Older weights have no place for it.
+        self._moments = RunningMoments(())
+        self._limits: tuple[float, float] | None = None
+
+    def __call__(self, reward: tf.Tensor) -> tf.Tensor:
+        return reward / self.scale()
+
+    def keep_within(self, reward: float, value: float) -> bool:
+        """Keeps the scale large enough for rewards and returns to fit these limits, if it may."""
+        if self._takes_limits:
+            self._limits = (reward, value)
+            self._least_scale = tf.Variable(0.0, dtype=tf.float64, trainable=False)
+        return self._takes_limits
+
+    def scale(self) -> tf.Tensor:
+        if self._by is None:
+            return tf.constant(1.0)
+        # A little of the mean keeps the scale sane where every return is the same.
+        mean_share = 1.0 if self._by == "rewards" else 1e-4
+        square = self._moments.variance + mean_share * tf.square(self._moments.mean)
+        scale = tf.where(square > 0, tf.sqrt(square), tf.ones_like(square))
+        return tf.cast(tf.maximum(scale, self._least_scale) if self._limits else scale, tf.float32)
+
+    def measure(self, reward: tf.Tensor, discounted_return: tf.Tensor) -> list[Sums]:
+        if self._by == "rewards":
+            sums = [self._moments.measure(reward, weight=reward != 0.0)]
+        else:
+            sums = [self._moments.measure(discounted_return)]
+        if self._limits:
+            sizes = zip((reward, discounted_return), self._limits, strict=True)
+            needed = tf.reduce_max([tf.abs(x) / limit for x, limit in sizes])
+            sums.append(Sums.of(needed[None]))
+        return sums
+
+    def update(self, sums: list[Sums]) -> None:
+        self._moments.update(sums[0])
+        if self._limits:
+            # Replicas can only add. This is the need of one alone, and near the greatest of many.
+            needed = tf.math.divide_no_nan(sums[1].second, sums[1].first)
+            self._least_scale.assign(tf.maximum(self._least_scale, needed))
+
+    def state(self) -> dict[str, tf.Variable]:
+        return self._moments.state() | ({"least_scale": self._least_scale} if self._limits else {})

@@ -1,0 +1,1 @@
+"""The buffer, and the ways of reading from it."""

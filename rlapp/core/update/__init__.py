@@ -1,0 +1,1 @@
+"""The engine that takes gradient steps."""

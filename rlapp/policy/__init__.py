@@ -1,0 +1,1 @@
+"""Runs an agent's `act` on NumPy arrays, with LiteRT or with TensorFlow."""

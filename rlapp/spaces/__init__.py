@@ -1,0 +1,1 @@
+"""Spaces as flat arrays, their checks and their stored form. Needs no TensorFlow."""

@@ -1,0 +1,109 @@
+"""An environment's description as JSON values, and back."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlapp.spaces.description import EnvDescription
+
+_MOST_ELEMENTS = 2**28  # A few bytes of manifest must not ask for all the memory.
+
+
+def encode_description(description: EnvDescription) -> dict[str, Any]:
+    return {
+        "observation": _encode(description.observation_space),
+        "action": _encode(description.action_space),
+        "masked": bool(description.masked),
+        "players": int(description.players),
+        "reading": description.reading,
+        "names_turns": description.names_turns,
+    }
+
+
+def decode_description(stored: dict[str, Any]) -> EnvDescription:
+    return EnvDescription(
+        _decode(stored["observation"]),
+        _decode(stored["action"]),
+        bool(stored["masked"]),
+        int(stored["players"]),
+        int(stored.get("reading", 1)),  # Format 1 had no other.
+        names_turns=bool(stored.get("names_turns")),
+    )
+
+
+def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
+    """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
+    return encode_description(a) == encode_description(b.read_as(a))
+
+
+def describe(description: EnvDescription) -> str:
+    """One line for a message."""
+    text = f"observations {description.observation_space}, actions {description.action_space}"
+    if description.masked:
+        text += ", an action mask"
+    if description.players > 1:
+        text += f", {description.players} players"
+    return " ".join(text.split())
+
+
+def _encode(space: spaces.Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        # Pairs, because the order matters and a key need not be a string.
+        entries = [[_encode_key(key), _encode(child)] for key, child in space.spaces.items()]
+        return {"type": "Dict", "entries": entries}
+    if isinstance(space, spaces.Tuple | spaces.OneOf):
+        kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
+        return {"type": kind, "spaces": [_encode(child) for child in space.spaces]}
+    array = {"shape": [int(side) for side in space.shape or ()], "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Box):
+        return {"type": "Box", **array, "low": _pack(space.low), "high": _pack(space.high)}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", **array, "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        counts = {"nvec": _pack(space.nvec), "start": _pack(space.start)}
+        return {"type": "MultiDiscrete", **array, **counts}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    raise TypeError(f"a {type(space).__name__} space cannot be stored")
+
+
+def _decode(stored: dict[str, Any]) -> spaces.Space:
+    kind = stored["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, _decode(child)) for key, child in stored["entries"]])
+    if kind in ("Tuple", "OneOf"):
+        return getattr(spaces, kind)([_decode(child) for child in stored["spaces"]])
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(stored["n"])
+    shape, dtype = tuple(stored["shape"]), np.dtype(stored["dtype"])
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise ValueError(f"a space of shape {shape} has over {_MOST_ELEMENTS:,} elements")
+
+    def unpack(field: str) -> np.ndarray:
+        return np.broadcast_to(np.asarray(stored[field], dtype), shape).copy()
+
+    if kind == "Box":
+        return spaces.Box(unpack("low"), unpack("high"), shape, dtype.type)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(unpack("nvec"), dtype.type, start=unpack("start"))
+    if kind == "Discrete":
+        # Gymnasium 1.1 has only int64, and no such argument.
+        options: dict[str, Any] = {} if dtype == np.int64 else {"dtype": dtype.type}
+        return spaces.Discrete(stored["n"], start=stored["start"], **options)
+    raise ValueError(f"unknown space type {kind!r}")
+
+
+def _encode_key(key: Any) -> str | int:
+    # Leaves are named by formatting the key, so the text of an unusual key is all that counts.
+    return key if type(key) in (str, int) else f"{key}"
+
+
+def _pack(array: np.ndarray) -> Any:
+    """The least nested list that broadcasts to `array`: one number if all are the same."""
+    for axis in range(array.ndim):
+        first = array[(slice(None),) * axis + (slice(0, 1),)]
+        if (array == first).all():
+            array = first
+    return array.item() if array.size == 1 else array.tolist()
