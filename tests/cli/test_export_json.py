@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from rlapp.cli.main import main
 from rlapp.runs.export import samples
-from tests.runs.test_export import write_random_policy
+from tests.runs.export.test_export import write_random_policy
 
 
 def test_json_is_the_description_and_the_check(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from rlapp.core.agent import make_agent
 from rlapp.core.networks.normalizers import Sums
 from rlapp.spaces.description import EnvDescription
-from tests.core.test_frames import KEY, empty_buffer, part, play
+from tests.core.replay.test_frames import KEY, empty_buffer, part, play
 from tests.learners import make_config
 
 GAMMA, KEPT, WRITTEN = 0.9, 20, 33

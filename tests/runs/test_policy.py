@@ -17,7 +17,7 @@ from rlapp.parts import explain_search
 from rlapp.policy import acting
 from rlapp.runs.policy import Policy
 from tests import toy_envs
-from tests.agents.search_models import TableModel
+from tests.core.search.search_models import TableModel
 from tests.learners import TD3, make_config
 
 

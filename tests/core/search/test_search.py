@@ -11,7 +11,7 @@ from rlapp.core.search.gumbel import Gumbel, halving_schedule
 from rlapp.core.search.loop import draw_search_noise, grow, search
 from rlapp.core.search.puct import Puct
 from rlapp.parts import SearchSettings
-from tests.agents.search_models import TableModel, plain_search
+from tests.core.search.search_models import TableModel, plain_search
 
 KEY = np.array([1, 2], np.int64)
 both_rules = pytest.mark.parametrize("rule", ["puct", "gumbel"])

@@ -218,7 +218,7 @@ def test_muzeros_search_changes_its_moves(checkpoint):
 
 def test_the_manuals_example_plays_without_rlapp_or_tensorflow(checkpoint, tmp_path):
     assert export(checkpoint("discrete"), "onnx", tmp_path / "cartpole.onnx").exit_code == 0
-    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "export.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     script = f"import sys\nsys.modules.update(rlapp=None, tensorflow=None)\n{example}"
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
