@@ -41,6 +41,7 @@ def test_the_example_is_short_and_uses_only_what_is_public():
         "rlapp.parts",
     }
     assert all(getattr(parts, name) for name in parts.__all__)
+    assert all(getattr(rlapp, name) for name in rlapp.__all__)
 
 
 @pytest.mark.slow
