@@ -6,11 +6,13 @@ from typing import Any
 
 from gymnasium.envs.registration import load_env_creator
 
+from rlapp.system.user_imports import split_name
+
 
 def is_as_published(entry_point: str) -> bool:
     """Whether the class, its bases and their modules hold what their source files define."""
     kind: Any = load_env_creator(entry_point)
-    module, _, name = entry_point.partition(":")
+    module, name = split_name(entry_point)
     if not isinstance(kind, type) or (kind.__module__, kind.__name__) != (module, name):
         return False
     package = module.rpartition(".")[0]

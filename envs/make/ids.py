@@ -15,7 +15,7 @@ from rlapp.errors import UsageError, did_you_mean
 from rlapp.system.extras import needs_extra
 from rlapp.system.paths import expanded, is_file
 from rlapp.system.tf_import import import_tensorflow, set_library_defaults
-from rlapp.system.user_imports import import_user_module, import_user_object
+from rlapp.system.user_imports import import_user_module, import_user_object, module_of, split_name
 
 PARALLEL_ENV, AEC_ENV = "parallel_env", "env"
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -26,7 +26,7 @@ def find_spec(env_id: str) -> EnvSpec:
 
     A `.py` file can stand for the module. For `module:Class` and `file.py`, one is made up.
     """
-    module, bare_id = split_id(env_id)
+    module, bare_id = split_name(env_id)
     library = module.partition(".")[0]
     if library in FOREIGN and library != "gym":
         raise UsageError(f"`{env_id}` is not a Gymnasium environment. {FOREIGN[library]}")
@@ -63,12 +63,6 @@ def find_spec(env_id: str) -> EnvSpec:
     raise UsageError(f"There is no environment `{env_id}`. {_suggestion(module, bare_id, loaded)}")
 
 
-def split_id(env_id: str) -> tuple[str, str]:
-    """The module or file, and the id or class in it. Either may be empty."""
-    module, _, bare_id = env_id.rpartition(":")
-    return (env_id, "") if env_id.endswith(".py") else (module, bare_id)
-
-
 def install_hint(spec: EnvSpec) -> str | None:
     """How to install what one of Gymnasium's own environments needs."""
     for package, extra in _EXTRAS.items():
@@ -97,14 +91,14 @@ def _spec_of(kind: Any, env_id: str, module: ModuleType) -> EnvSpec:
     """
     if _is_environment(kind):
         return EnvSpec(re.sub(r"\W", "_", kind.__name__), entry_point=kind)
-    name = split_id(env_id)[1]
+    name = split_name(env_id)[1]
     has_turns = any(adapter_for(each) == IN_TURNS for each in vars(module).values())
     if callable(kind) and (name == PARALLEL_ENV or (name == AEC_ENV and has_turns)):
         return EnvSpec(name, entry_point=kind)
     if name == AEC_ENV and hasattr(module, PARALLEL_ENV):
         raise UsageError(
             f"The agents of `{env_id}` do not take turns. Name their `ParallelEnv`: "
-            f"`{split_id(env_id)[0]}:{PARALLEL_ENV}`."
+            f"`{module_of(env_id)}:{PARALLEL_ENV}`."
         )
     foreign = foreign_interface(kind if isinstance(kind, type) else type(kind))
     raise UsageError(
@@ -126,7 +120,7 @@ def _hides(module: ModuleType, name: str, spec: EnvSpec) -> bool:
     creator = spec.entry_point or spec.vector_entry_point
     if not isinstance(creator, str):
         creator = f"{getattr(creator, '__module__', '')}:{getattr(creator, '__name__', '')}"
-    home, _, made_by = creator.partition(":")
+    home, made_by = split_name(creator)
     theirs, ours = home.split("."), module.__name__.split(".")
     # A package may register its module's class. A sibling's class of that name is another.
     is_siblings = made_by == name and any(a != b for a, b in zip(theirs, ours, strict=False))

@@ -20,6 +20,17 @@ logger = logging.getLogger(__name__)
 imported: dict[str, str] = {}  # The file of each module imported here, by its name.
 
 
+def split_name(name: str) -> tuple[str, str]:
+    """The two parts of `module:name`, `file.py:name`, `file.py` or `name`. Either may be empty."""
+    module, _, attribute = name.rpartition(":")
+    return (name, "") if name.endswith(".py") else (module, attribute)
+
+
+def module_of(name: str) -> str:
+    """The module or file that using `name` would import. Empty if it names none."""
+    return split_name(name)[0]
+
+
 def import_user_module(name: str) -> ModuleType:
     """A `.py` file, or the module `name` from the current folder or the import path."""
     refuse_standard_library(name)
@@ -40,7 +51,7 @@ def import_user_object(path: str, kind: type | None = None) -> Any:
 
     A checkpoint may be a stranger's, so nothing of the standard library can be reached this way.
     """
-    module_name, _, attribute = path.rpartition(":")
+    module_name, attribute = split_name(path)
     if not (module_name and attribute):
         raise UsageError(f"`{path}` does not name an object. Write `module:name`.")
     found: Any = import_user_module(module_name)

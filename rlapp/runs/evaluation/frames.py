@@ -15,6 +15,7 @@ from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.make.not_made import HOW_TO_RENDER
 from rlapp.errors import EnvError, RlappError, UsageError
+from rlapp.system.user_imports import module_of
 
 DEFAULT_FPS = 30.0
 _GL_PROBE = "import mujoco; c = mujoco.GLContext(8, 8); c.make_current(); c.free()"
@@ -35,7 +36,7 @@ def frame_rate(env: gymnasium.Env) -> float:
 
 def prepare_to_render(builder: EnvBuilder) -> None:
     """Call it before the environment is imported: dm_control chooses how to draw right then."""
-    may_use_mujoco = ":" in builder.env or builder.env.endswith(".py") or builder.factory
+    may_use_mujoco = module_of(builder.env) or builder.factory
     if may_use_mujoco and importlib.util.find_spec("mujoco"):
         with contextlib.suppress(UsageError):  # It may not use MuJoCo after all.
             _choose_headless_gl()

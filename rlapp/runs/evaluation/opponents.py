@@ -24,6 +24,7 @@ from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import require_trusted
 from rlapp.spaces.description import Arrays, EnvDescription
 from rlapp.system import paths
+from rlapp.system.user_imports import split_name
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
@@ -92,7 +93,7 @@ def choose_opponent(name: str, env: str, description: EnvDescription) -> _Script
     if kind == "random":
         return RandomOpponent()
     if kind == "perfect":
-        game = env.rpartition(":")[2]
+        game = split_name(env)[1]
         if not (solver := SOLVERS.get(game) or SOLVERS.get(f"{game}-v0")):
             raise UsageError(
                 f"The perfect opponent plays only {', '.join(SOLVERS)}, not {env}. "

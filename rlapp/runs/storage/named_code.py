@@ -5,7 +5,7 @@ from pathlib import Path
 from rlapp.configs.schema import Config
 from rlapp.errors import UsageError
 from rlapp.system import paths
-from rlapp.system.user_imports import files_of, refuse_standard_library
+from rlapp.system.user_imports import files_of, module_of, refuse_standard_library
 
 
 def named_code(config: Config) -> list[str]:
@@ -19,7 +19,7 @@ def named_code(config: Config) -> list[str]:
 def refuse_unsafe_names(config: Config, stored_in: Path) -> None:
     """All that can be told before any import. `stored_in` is its checkpoint or run folder."""
     for name in _modules(config):
-        module = name if name.endswith(".py") else name.rpartition(":")[0]
+        module = module_of(name)
         refuse_standard_library(module, name)
         for file in files_of(module):
             _refuse_inside(stored_in, file, f"`{name}` is code")
@@ -31,7 +31,7 @@ def _modules(config: Config) -> list[str]:
     wrappers = (wrapper.name for wrapper in config.wrappers)
     envs = (config.env, config.eval.env or "", str(config.compiled_env))
     names = (*envs, *wrappers, config.network.encoder, config.agent)
-    return [name for name in dict.fromkeys(names) if ":" in name or name.endswith(".py")]
+    return list(filter(module_of, dict.fromkeys(names)))
 
 
 def opposing_checkpoints(config: Config) -> list[str]:

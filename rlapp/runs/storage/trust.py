@@ -23,7 +23,7 @@ from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import METRICS
 from rlapp.runs.storage.named_code import opposing_checkpoints, refuse_unsafe_names
 from rlapp.system import sources
-from rlapp.system.user_imports import files_of, home_of, import_user_object, unwrapped
+from rlapp.system.user_imports import files_of, home_of, import_user_object, split_name, unwrapped
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def _is_wrapper_class(value: Any) -> bool:
 
 def _record_of(name: str) -> Path:
     """An installed function is known by its name, and any other by its file too."""
-    module, _, attribute = name.rpartition(":")
+    module, attribute = split_name(name)
     own = [file for file in files_of(module)[-1:] if not sources.is_installed(file)]
     key = f"{own[0] if own else module}:{attribute}".encode(errors="backslashreplace")
     return Path(platformdirs.user_data_dir("rlapp"), "trusted", hashlib.sha256(key).hexdigest())
