@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlapp.agents.muzero.actions import Choices, Samples
 from rlapp.agents.muzero.settings import MuZeroSettings
-from rlapp.agents.muzero.targets import Span, bootstrap_states, find_span
+from rlapp.agents.muzero.targets import Span, bootstrap_states
 from rlapp.parts import (
     Buffer,
     Nest,
@@ -44,7 +44,8 @@ def replay(
     terminated, truncated, reward = buffer.gather(
         (fields.terminated, fields.truncated, fields.reward), windows.slots
     )
-    span = find_span(terminated, truncated, windows.written)
+    length = windows.cut_after(terminated | truncated).length
+    span = Span(length, tf.gather(terminated, length - 1, batch_dims=1))
     last_step = span.length[:, None] - 1
 
     def slots_at(steps: tf.Tensor) -> tf.Tensor:

@@ -26,15 +26,6 @@ class Masks(NamedTuple):
     observed: tf.Tensor  # States after 0 whose real observation is known.
 
 
-def find_span(terminated: tf.Tensor, truncated: tf.Tensor, written: tf.Tensor) -> Span:
-    """Cuts `[N, W]` windows at their episode's end, or at the write head."""
-    window = terminated.shape[1]
-    step = tf.range(window)
-    stop = tf.where(written, tf.where(terminated | truncated, step + 1, window), step)
-    length = tf.reduce_min(stop, axis=1)
-    return Span(length, tf.gather(terminated, length - 1, batch_dims=1))
-
-
 def bootstrap_states(span: Span, unroll_steps: int, target_steps: int) -> tf.Tensor:
     """The state `[N, K + 1]` from which each value target bootstraps: n later, or the last."""
     return tf.minimum(tf.range(unroll_steps + 1) + target_steps, span.length[:, None])

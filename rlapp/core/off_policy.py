@@ -10,7 +10,7 @@ from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.environment import Ask
 from rlapp.core.records import Nest
-from rlapp.core.replay.buffer import Buffer, Windows
+from rlapp.core.replay.buffer import Buffer
 from rlapp.core.replay.hindsight import Hindsight, Relabelled
 from rlapp.core.replay.transitions import Batch, n_step_batch
 from rlapp.spaces.description import EnvDescription
@@ -54,7 +54,9 @@ class OffPolicyAgent(Agent):
         windows = buffer.sample_windows(key, count, settings.target_steps)
         extras = buffer.fields.extras
         if isinstance(extras, dict) and "explored" in extras and settings.target_steps > 1:
-            windows = _until_exploration(buffer, windows)
+            # Watkins's cut: what follows a random action says little of the greedy policy.
+            next_explored = buffer.gather(extras["explored"], windows.slots[:, 1:])
+            windows = windows.cut_after(tf.pad(next_explored, [[0, 0], [0, 1]]))
         relabelled: Nest = ()
         if self._hindsight:
             batch, relabelled = self._hindsight.read(buffer, windows, key)
@@ -98,10 +100,3 @@ class OffPolicyAgent(Agent):
         if self.settings.hindsight and self.description.goals:
             return {"Hindsight": "off, as it needs a Python environment with `compute_reward`"}
         return {}
-
-
-def _until_exploration(buffer: Buffer, windows: Windows) -> Windows:
-    """Watkins's cut: what follows a random action says little of the greedy policy."""
-    explored = buffer.gather(buffer.fields.extras["explored"], windows.slots[:, 1:])
-    so_far = tf.pad(tf.cumsum(tf.cast(explored, tf.float32), axis=1), [[0, 0], [1, 0]])
-    return windows._replace(written=windows.written & (so_far == 0))

@@ -22,8 +22,18 @@ class Windows(NamedTuple):
     """`N` runs of `L` consecutive steps, each from one environment."""
 
     slots: tf.Tensor  # [N, L] int64, for `Buffer.gather`
-    written: tf.Tensor  # [N, L] bool: false from the write head on
+    written: tf.Tensor  # [N, L] bool: false from the write head on, and after a cut
     relative_probability: tf.Tensor  # [N] the chance of this start, over that of a uniform draw
+
+    @property
+    def length(self) -> tf.Tensor:
+        """`[N]` int32: how many steps of each count, at least 1."""
+        return tf.reduce_sum(tf.cast(self.written, tf.int32), axis=1)
+
+    def cut_after(self, last: tf.Tensor) -> "Windows":
+        """Ends each window at its first step for which `[N, L]` `last` is true."""
+        earlier = tf.cumsum(tf.cast(last, tf.float32), axis=1, exclusive=True)
+        return self._replace(written=self.written & (earlier == 0))
 
 
 class Buffer:

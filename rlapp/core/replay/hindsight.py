@@ -33,11 +33,11 @@ class Hindsight:
 
     def read(self, buffer: Buffer, windows: Windows, key: tf.Tensor) -> tuple[Batch, Relabelled]:
         """For four samples in five, draws a goal that was achieved later in their episode."""
-        fields, (count, length) = buffer.fields, windows.slots.shape
+        fields, count = buffer.fields, windows.slots.shape[0]
         chosen = tf.random.stateless_uniform([count], subkey(key, "chosen")) < _RELABELLED_SHARE
         # These take one step, since the steps after it were aimed at another goal.
-        written = windows.written & (~chosen[:, None] | (tf.range(length) == 0))
-        batch, last = n_step_batch(buffer, windows._replace(written=written), self._gamma)
+        windows = windows.cut_after(chosen[:, None] & windows.written)
+        batch, last = n_step_batch(buffer, windows, self._gamma)
         later = buffer.sample_later(subkey(key, "later"), windows.slots[:, 0])
         reward, terminated, action = buffer.gather(
             (fields.reward, fields.terminated, fields.action), last

@@ -25,10 +25,9 @@ def n_step_batch(buffer: Buffer, windows: Windows, gamma: float) -> tuple[Batch,
     reward, terminated, truncated = buffer.gather(
         (fields.reward, fields.terminated, fields.truncated), slots
     )
-    earlier_ends = tf.cumsum(tf.cast(terminated | truncated, tf.float32), axis=1, exclusive=True)
-    counts = windows.written & (earlier_ends == 0)  # [N, n]
+    windows = windows.cut_after(terminated | truncated)
+    counts, steps = windows.written, tf.cast(windows.length, tf.int64)
     discounts = gamma ** tf.range(slots.shape[1], dtype=tf.float32)
-    steps = tf.reduce_sum(tf.cast(counts, tf.int64), axis=1)
     last = (slots[:, 0] + (steps - 1) * buffer.num_envs) % buffer.capacity
     is_terminal = tf.reduce_any(counts & terminated, axis=1)
     batch = Batch(
