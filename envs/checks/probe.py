@@ -14,6 +14,7 @@ import numpy as np
 
 from rlapp.envs.adapters.shim import PureShim, declared_description, shim_under, time_limit_of
 from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.checks.random_play import RandomStep, random_episode, random_play
 from rlapp.envs.faults import briefly
 from rlapp.envs.global_randomness import unseeded_generators
 from rlapp.envs.make.builder import EnvBuilder
@@ -22,7 +23,6 @@ from rlapp.envs.make.running_statistics import running_wrappers, why_not_normali
 from rlapp.errors import ContractError, EnvError, RlappError, UsageError
 from rlapp.spaces.description import MASK, Arrays, EnvDescription
 from rlapp.spaces.observations import digest
-from rlapp.spaces.random_actions import random_action
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +126,6 @@ def require_independent(builder: EnvBuilder, first: EnvAdapter, trace: Trace, se
 
     Returns whether it repeats it. `seed` is the one that the first was made with.
     """
-    description = first.description
 
     def repeats_disturbed() -> bool:
         rng, count = np.random.default_rng(0), itertools.count(1)
@@ -136,12 +135,12 @@ def require_independent(builder: EnvBuilder, first: EnvAdapter, trace: Trace, se
             with contextlib.suppress(EnvError):
                 observation = first.reset(number)
                 if number <= _DISTURBING_STEPS:
-                    first.step(random_action(description, description.mask_in(observation), rng))
+                    next(random_episode(first, observation, rng))
 
         return repeats(second, trace, disturb)
 
     try:
-        second = _open(builder, description, seed)
+        second = _open(builder, first.description, seed)
     except RlappError as error:
         raise type(error)(f"A second instance failed. {error}\n{EXCLUSIVE}") from error
     try:
@@ -183,8 +182,15 @@ def repeats(adapter: EnvAdapter, trace: Trace, meanwhile: Callable[[], None] | N
     return True
 
 
-def fingerprint(result: tuple[Arrays, float, bool, bool, float]) -> Any:
+def fingerprint(result: tuple[Any, ...]) -> Any:
+    """Of a step's observation, reward, terminated and truncated."""
     return digest([array[None] for array in result[0].values()], 0), *result[1:4]
+
+
+def recorded(step: RandomStep) -> tuple[int | None, Arrays, Any]:
+    """The step as an entry of a `Trace`."""
+    result = step.next_observation, step.reward, step.terminated, step.truncated
+    return step.seed, step.action, fingerprint(result)
 
 
 def same_observation(first: Arrays, second: Arrays) -> bool:
@@ -212,14 +218,9 @@ def _short_while() -> Callable[[], bool]:
 
 def _play_while_in_doubt(adapter: EnvAdapter, seed: int) -> None:
     """A game of turns refuses partners, which takes it some whole games. One may clear them."""
-    description, rng, has_time = adapter.description, np.random.default_rng(seed), _short_while()
-    is_over = True
+    steps, has_time = random_play(adapter, seed + 1, patient=True), _short_while()
     while getattr(adapter.env.unwrapped, "may_be_partners", False) and has_time():
-        if is_over:
-            seed, observation = adapter.reset_patiently(itertools.count(seed + 1))
-        action = random_action(description, description.mask_in(observation), rng)
-        observation, _, terminated, truncated, _ = adapter.step(action)
-        is_over = terminated or truncated
+        next(steps)
 
 
 def _steady_trace(adapter: EnvAdapter, seed: int) -> Trace:
@@ -254,20 +255,14 @@ def _another_differs(
 
 def _play(adapter: EnvAdapter, first_seed: int, steps: int = _STEPS) -> tuple[Trace, list[float]]:
     """Random steps, and the seconds that each took."""
-    description, rng = adapter.description, np.random.default_rng(first_seed)
     trace: Trace = []
     seconds: list[float] = []
-    seed: int | None = first_seed
-    while len(seconds) < steps and sum(seconds) < _SECONDS:
-        if seed is not None:
-            seed, observation = adapter.reset_patiently(itertools.count(seed))
-        action = random_action(description, description.mask_in(observation), rng)
-        result = adapter.step(action)
+    for step in itertools.islice(random_play(adapter, first_seed, patient=True), steps):
         seconds.append(adapter.step_seconds)
         check_step(adapter)
-        trace.append((seed, action, fingerprint(result)))
-        observation, _, terminated, truncated, _ = result
-        seed = first_seed + len(seconds) if terminated or truncated else None
+        trace.append(recorded(step))
+        if sum(seconds) >= _SECONDS:
+            break
     return trace, seconds
 
 

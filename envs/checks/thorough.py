@@ -18,7 +18,7 @@ from rlapp.envs.checks.probe import (
     repeats,
     why_unfit,
 )
-from rlapp.envs.checks.walk import Walk, Watcher, random_walk
+from rlapp.envs.checks.walk import Stopwatch, Walk, random_walk
 from rlapp.envs.global_randomness import OwnRandomness
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.make.left_out import values_in
@@ -59,9 +59,9 @@ def check_env(
         for part in values_in(env):
             yield Finding(topic, "warning", f"{part} has no fixed size, and is left out.")
         topic = "steps"
-        watcher = Watcher(env)
-        adapter = EnvAdapter(watcher, builder.name, reset_options=builder.reset_options)
-        walk = random_walk(adapter, watcher)
+        stopwatch = Stopwatch(env)
+        adapter = EnvAdapter(stopwatch, builder.name, reset_options=builder.reset_options)
+        walk = random_walk(adapter)
         yield Finding(
             topic, "ok", f"{len(walk.rewards):,} random steps, with no NaN, infinity or exception."
         )
@@ -70,7 +70,7 @@ def check_env(
             return
         yield from _observations(walk)
         if not shim_under(env):  # Training does not step a shim.
-            yield _speed(watcher.seconds / len(walk.rewards), num_envs)
+            yield _speed(stopwatch.seconds / len(walk.rewards), num_envs)
         yield _masks(adapter, walk)
         yield _episodes(env, walk)
         yield _rewards(walk)

@@ -1,5 +1,6 @@
 """Plays an environment at random, and keeps what `rlapp check-env` reports on."""
 
+import itertools
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.envs.adapters.single import EnvAdapter
-from rlapp.envs.checks.probe import Trace, check_step, fingerprint
+from rlapp.envs.checks.probe import Trace, check_step, recorded
+from rlapp.envs.checks.random_play import random_play
 from rlapp.spaces.description import EnvDescription
-from rlapp.spaces.random_actions import random_action
 
 _STEPS = 2000
 _SECONDS = 5.0  # A slow environment is given fewer steps.
@@ -19,19 +20,17 @@ _REPLAYED_STEPS = 300
 _TURN_KEYS = {"to_play", "player", "current_player", "next_player", "player_id", "turn"}
 
 
-class Watcher(gym.Wrapper):
-    """Sees the raw observations, and times the steps, beneath the adapter."""
+class Stopwatch(gym.Wrapper):
+    """Times the steps beneath the adapter."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.seconds = 0.0
-        self.latest: Any = None
 
     def step(self, action: Any) -> Any:
         began = time.perf_counter()
         result = self.env.step(action)
         self.seconds += time.perf_counter() - began
-        self.latest = result
         return result
 
 
@@ -49,32 +48,25 @@ class Walk:
     trace: Trace = field(default_factory=list)
 
 
-def random_walk(adapter: EnvAdapter, watcher: Watcher) -> Walk:
-    walk, description, rng = Walk(), adapter.description, np.random.default_rng(0)
+def random_walk(adapter: EnvAdapter) -> Walk:
+    walk, description = Walk(), adapter.description
     deadline = time.perf_counter() + _SECONDS
     earlier: list[Any] = []
-    length = 0
-    while len(walk.rewards) < _STEPS and (time.perf_counter() < deadline or not walk.rewards):
-        seed = None if length else len(walk.lengths)
-        if seed is not None:
-            observation = adapter.reset(seed)
-        if (mask := description.mask_in(observation)) is not None:
-            walk.legal_counts.append(int(mask.sum()))
-        action = random_action(description, mask, rng)
-        result = adapter.step(action)
+    for step in itertools.islice(random_play(adapter), _STEPS):
         check_step(adapter)
+        if (mask := description.mask_in(step.observation)) is not None:
+            walk.legal_counts.append(int(mask.sum()))
         for key in _TURN_KEYS & adapter.info.keys():
             walk.turns.setdefault(key, set()).add(str(adapter.info[key]))
-        observation, reward, terminated, truncated, _ = result
-        walk.rewards.append(reward)
+        walk.rewards.append(step.reward)
         if len(walk.trace) < _REPLAYED_STEPS:
-            walk.trace.append((seed, action, fingerprint(result)))
-        earlier = _note_raw(walk, description, watcher.latest[0], earlier)
-        length += 1
-        if terminated or truncated:
-            walk.lengths.append(length)
-            walk.truncated += not terminated
-            length = 0
+            walk.trace.append(recorded(step))
+        earlier = _note_raw(walk, description, adapter.observation, earlier)
+        if step.ended:
+            walk.lengths.append(len(walk.rewards) - sum(walk.lengths))
+            walk.truncated += not step.terminated
+        if time.perf_counter() > deadline:
+            break
     return walk
 
 

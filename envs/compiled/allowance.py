@@ -1,9 +1,10 @@
 """How long a comparison may take, so that a slow original does not hold up training."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 _ORIGINAL_SECONDS, _SECONDS = 10.0, 30.0
 
 
@@ -17,8 +18,12 @@ class Allowance:
     def is_spent(self) -> bool:
         return self._left < 0 or time.monotonic() > self._deadline
 
-    def call(self, method: Callable[[Any], Any], argument: Any) -> Any:
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
         began = time.monotonic()
-        result = method(argument)
+        result = function(*arguments)
         self._left -= time.monotonic() - began
         return result
+
+    def timed(self, steps: Iterator[T]) -> Iterator[T]:
+        while (step := self.call(next, steps, None)) is not None:
+            yield step

@@ -7,6 +7,7 @@ state, and the original's result must lie among its results.
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from rlapp.core.compilation import traced
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest
 from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.checks.random_play import RandomStep, random_episode
 from rlapp.envs.compiled.allowance import Allowance
 from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.environment import defines
@@ -24,11 +26,10 @@ from rlapp.envs.compiled.random_play import as_rows
 from rlapp.envs.make.ids import find_spec
 from rlapp.errors import EnvError
 from rlapp.spaces.description import MASK, Arrays
-from rlapp.spaces.random_actions import random_action
 from rlapp.system.tracebacks import user_traceback
 
 _STEPS = 1000
-_REPEATS = 0.9  # In every second episode, the share of actions that are the last one again.
+_STICKY = 0.9  # In every second episode, the share of actions that are the last one again.
 _TRIES = 256
 _MORE_BATCHES = 512  # Before a result is called impossible: it may only be rare.
 _TOLERANCE = 1e-4  # Relative and absolute, for float32 against float64.
@@ -85,36 +86,37 @@ class _Comparison:
 
     def run(self) -> int:
         """Returns how many steps agreed, or raises."""
-        rng, description = np.random.default_rng(0), self._rules.description
-        allowance, episode, steps, elapsed = Allowance(), -1, 0, 0
-        while steps < _STEPS and not allowance.is_spent:
-            if not elapsed:
-                episode += 1
-                seen = allowance.call(self._original.reset, episode)
-                state = self._start(seen, f"At the start of the episode with seed {episode}")
-            mask = description.mask_in(seen)
+        rng, allowance, episode, steps = np.random.default_rng(0), Allowance(), 0, 0
+        while True:
+            seen = allowance.call(self._original.reset, episode)
+            state = self._start(seen, f"At the start of the episode with seed {episode}")
             # Holding an action reaches states that changing it at every step seldom does.
-            if not (elapsed and episode % 2 and mask is None and rng.random() < _REPEATS):
-                action = random_action(description, mask, rng)
-            steps, elapsed = steps + 1, elapsed + 1
-            place = f"At step {elapsed} of the episode with seed {episode}, after {_spell(action)}"
-            seen, reward, terminated, truncated, _ = allowance.call(self._original.step, action)
-            real: dict[str, Any] = {**seen, "reward": reward, "terminated": terminated}
-            if terminated or truncated:
-                real.pop(MASK, None)
-            elif description.players == 2:
-                real["moves again"] = self._original.moves_again
-            if truncated and self._copy.time_limit is None and elapsed == self._own_limit:
-                self._copy.time_limit = elapsed
-            if not terminated and elapsed != self._copy.time_limit:
-                real["truncated"] = truncated
-            state = self._advance(state, action, real, place)
-            if terminated or truncated:
-                elapsed = 0
-            elif (known := self._known_state(seen, place)) is not None:
-                state = known
-        self._require_same_odds(steps)
-        return steps
+            played = random_episode(self._original, seen, rng, sticky=_STICKY * (episode % 2))
+            for elapsed, step in enumerate(allowance.timed(played), 1):
+                state = self._follow(state, step, episode, elapsed)
+                steps += 1
+                if steps == _STEPS or allowance.is_spent:
+                    self._require_same_odds(steps)
+                    return steps
+            episode += 1
+
+    def _follow(self, state: Nest, step: RandomStep, episode: int, elapsed: int) -> Nest:
+        """The copy's state after the original's `step`."""
+        place = f"At step {elapsed} of the episode with seed {episode}, after {_spell(step.action)}"
+        real: dict[str, Any] = {**step.next_observation, "reward": step.reward}
+        real["terminated"] = step.terminated
+        if step.ended:
+            real.pop(MASK, None)
+        elif self._rules.description.players == 2:
+            real["moves again"] = self._original.moves_again
+        if step.truncated and self._copy.time_limit is None and elapsed == self._own_limit:
+            self._copy.time_limit = elapsed
+        if not step.terminated and elapsed != self._copy.time_limit:
+            real["truncated"] = step.truncated
+        states, found = self._require_among(real, partial(self._step, state, step.action), place)
+        state = self._likeliest(real, states, found)
+        known = None if step.ended else self._known_state(step.next_observation, place)
+        return state if known is None else known
 
     def _start(self, seen: Arrays, place: str) -> Nest:
         states, found = self._require_among(seen, self._reset, place, "first ")
@@ -122,10 +124,6 @@ class _Comparison:
         if known is None and not _matching(seen, found).any():
             raise _UnknownStateError
         return self._likeliest(seen, states, found) if known is None else known
-
-    def _advance(self, state: Nest, action: Arrays, real: Arrays, place: str) -> Nest:
-        states, found = self._require_among(real, lambda key: self._step(state, action, key), place)
-        return self._likeliest(real, states, found)
 
     def _likeliest(self, real: Arrays, states: Nest, found: Arrays) -> Nest:
         if not (self._is_told or self._shows_state):

@@ -4,6 +4,7 @@ Both play random episodes. Half of the copy's episodes teach a nearest-neighbour
 step leads to. If the copy is true, the model errs alike on the other half and on the original.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from rlapp.core.compilation import traced
 from rlapp.core.randomness import make_key
 from rlapp.core.records import where_rows
 from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.checks.random_play import RandomStep, random_episode
 from rlapp.envs.compiled.allowance import Allowance
 from rlapp.envs.compiled.random_play import as_rows, random_actions, squared_distances
 from rlapp.envs.compiled.rules import Rules
@@ -67,15 +69,9 @@ class _Player:
         episodes: list[Steps] = []
         allowance, steps = Allowance(), 0
         while len(episodes) < _EPISODES and steps < _ORIGINAL_STEPS and not allowance.is_spent:
-            rows: list[Steps] = []
-            seen, ended = _batched(allowance.call(original.reset, len(episodes))), False
-            while not ended and len(rows) < self._longest:
-                action = random_actions(self._rules.description, seen, self._rng)
-                after, reward, terminated, truncated, _ = allowance.call(
-                    original.step, {name: x[0] for name, x in action.items()}
-                )
-                rows.append(self._row(seen, action, [reward], [terminated], _batched(after)))
-                seen, ended = _batched(after), terminated or truncated
+            first = allowance.call(original.reset, len(episodes))
+            played = allowance.timed(random_episode(original, first, self._rng))
+            rows = [self._original_row(step) for step in itertools.islice(played, self._longest)]
             episodes.append(Steps(*map(np.concatenate, zip(*rows, strict=True))))
             steps += len(rows)
         return episodes
@@ -99,6 +95,10 @@ class _Player:
             seen = _arrays(observe(state))
         fields = [np.stack(field, axis=1) for field in zip(*rows, strict=True)]
         return [Steps(*(x[row, :length] for x in fields)) for row, length in enumerate(lengths)]
+
+    def _original_row(self, step: RandomStep) -> Steps:
+        seen, action, after = map(_batched, (step.observation, step.action, step.next_observation))
+        return self._row(seen, action, [step.reward], [step.terminated], after)
 
     def _row(
         self, seen: Arrays, action: Arrays, reward: Any, terminated: Any, after: Arrays

@@ -1,5 +1,6 @@
 """The observations on which an export is checked."""
 
+import itertools
 import logging
 import time
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlapp.envs.checks.probe import opened
+from rlapp.envs.checks.random_play import random_play
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import RlappError, UsageError
 from rlapp.policy.simulations import simulations_of
@@ -43,22 +45,17 @@ def gather(policy: Policy) -> Samples:
 
 
 def _played(builder: EnvBuilder, description: EnvDescription, count: int) -> list[list[Arrays]]:
-    rng = np.random.default_rng(0)
     episodes: list[list[Arrays]] = []
     with opened(builder) as adapter:
         if adapter.description != description:
             raise UsageError(f"{builder.name} no longer has the checkpoint's spaces.")
-        deadline, ended = time.monotonic() + _SECONDS, True
-        for _ in range(count):
-            if ended or len(episodes[-1]) == _LONGEST_EPISODE:
+        deadline = time.monotonic() + _SECONDS
+        for step in itertools.islice(random_play(adapter, 1, _LONGEST_EPISODE), count):
+            if step.seed is not None:
                 episodes.append([])
-                observation, ended = adapter.reset(seed=len(episodes)), False
-            episodes[-1].append(observation)
+            episodes[-1].append(step.observation)
             if time.monotonic() > deadline:
                 break
-            action = random_action(description, adapter.description.mask_in(observation), rng)
-            observation, _, terminated, truncated, _ = adapter.step(action)
-            ended = terminated or truncated
     return episodes
 
 
