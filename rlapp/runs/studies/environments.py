@@ -4,13 +4,11 @@ The user's code may print, and stdout is for results, so each question sends tha
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 from rlapp.configs.agent_lookup import DEFAULT_AGENT
-from rlapp.configs.agent_settings import Traits
-from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
 from rlapp.envs.make.ids import find_spec
 from rlapp.envs.vector.instances import Instances
@@ -18,12 +16,18 @@ from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.runs.studies.releases import Release, releases
 from rlapp.runs.studies.request import Request
 from rlapp.runs.training.fit import (
-    agent_chooser,
     check_env,
     check_fit,
-    traits_finder,
+    find_traits,
+    resolve_for_training,
     with_whole_batches,
 )
+
+
+@contextmanager
+def opened_instances() -> Iterator[Instances]:
+    with redirect_stdout(sys.stderr), Instances() as instances:
+        yield instances
 
 
 def reward_threshold(config: Config) -> float | None:
@@ -35,23 +39,16 @@ def reward_threshold(config: Config) -> float | None:
 def default_agent(target: str, overrides: Mapping[str, Any]) -> str:
     """The agent that `rlapp train` would use."""
     try:
-        with redirect_stdout(sys.stderr), Instances() as instances:
-            choose = agent_chooser(None, instances)
-            return resolve(target, overrides=overrides, default_agent=choose).agent
+        with opened_instances() as instances:
+            return resolve_for_training(target, overrides, None, instances).agent
     except EnvError:
         return DEFAULT_AGENT  # The fault may lie in one variant alone, whose runs will report it.
-
-
-@contextmanager
-def env_traits() -> Iterator[Callable[[Config], Traits | None]]:
-    with redirect_stdout(sys.stderr), Instances() as instances:
-        yield traits_finder(None, instances)
 
 
 def as_trained(configs: Sequence[Config]) -> list[Config]:
     """Each with the `num_envs` that its run will have. A fault is left for that run to report."""
     settled = list(configs)
-    with redirect_stdout(sys.stderr), Instances() as instances:
+    with opened_instances() as instances:
         for index, config in enumerate(configs):
             with suppress(RlappError):
                 found = check_env(config, None, instances)
@@ -64,9 +61,9 @@ def as_released(
 ) -> list[tuple[Release, list[Config]]]:
     """For each release that took them all, its configs of requests that today give these."""
     found: list[tuple[Release, list[Config]]] = [(release, []) for release in releases()]
-    with redirect_stdout(sys.stderr), Instances() as instances:
+    with opened_instances() as instances:
         for request, today in asked:
-            traits, probe = traits_finder(None, instances)(today), None
+            traits, probe = find_traits(today, None, instances), None
             with suppress(RlappError):
                 probe = check_env(today, None, instances)
             players = probe.description.players if probe else 1
@@ -79,13 +76,8 @@ def as_released(
 
 def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
     """The config of `rlapp train`, or the refusal that it would give."""
-    with redirect_stdout(sys.stderr), Instances() as instances:
-        config = resolve(
-            target,
-            overrides=overrides,
-            default_agent=agent_chooser(None, instances),
-            traits=traits_finder(None, instances),
-        )
+    with opened_instances() as instances:
+        config = resolve_for_training(target, overrides, None, instances)
         found = check_env(config, None, instances)
         if found.unfit:
             raise UsageError(found.unfit)

@@ -15,10 +15,16 @@ from rlapp.configs.documents import parse_value
 from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
 from rlapp.runs.storage.trust import require_trusted_target
-from rlapp.runs.studies.environments import as_trained, default_agent, env_traits, reward_threshold
+from rlapp.runs.studies.environments import (
+    as_trained,
+    default_agent,
+    opened_instances,
+    reward_threshold,
+)
 from rlapp.runs.studies.names import describe, digest
 from rlapp.runs.studies.pool import on_one_core
 from rlapp.runs.studies.request import Request
+from rlapp.runs.training.fit import resolve_for_training
 
 MAX_RUNS = 10_000
 
@@ -80,25 +86,21 @@ def plan_variants(
         raise UsageError(f"A sweep holds at most {MAX_RUNS:,} runs. Make the grid smaller.")
     found: dict[str, tuple[Config, dict[str, Any], Request]] = {}
     stops: dict[str, list[float]] = {}
-    require_trusted_target(target, {**overrides, **dict(zip(grid, points[0], strict=True))}, trust)
+    first = {**overrides, **dict(zip(grid, points[0], strict=True))}
+    require_trusted_target(target, first, trust)
     are_named = bool(agents)
     with _each_message_once():
         if not agents:
-            first = _for_agent(
-                {**overrides, **dict(zip(grid, points[0], strict=True))}, "", list(BUILT_IN)
-            )
-            agents = [default_agent(target, first)]
+            agents = [default_agent(target, _for_agent(first, "", list(BUILT_IN)))]
         agents = list(map(agent_name, agents))
         for key in grid:
             if _section(key) in set(BUILT_IN) - set(map(section_of, agents)):
                 raise UsageError(f"--grid {key} changes nothing. Add --agent {_section(key)}.")
-    with _each_message_once(), env_traits() as traits:
+    with _each_message_once(), opened_instances() as instances:
         for agent, point in itertools.product(agents, points):
             settings = _for_agent(dict(zip(grid, point, strict=True)), agent, agents)
             flags = {**_for_agent(overrides, agent, agents), **settings, "agent": agent}
-            config = on_one_core(
-                loader.resolve(target, overrides=flags, traits=traits, other_agents=agents)
-            )
+            config = on_one_core(resolve_for_training(target, flags, None, instances, agents))
             given = {key: x for key, x in flags.items() if key != "agent" or are_named}
             request = Request.of(target, given, agents)
             found.setdefault(loader.to_toml(config), (config, settings, request))

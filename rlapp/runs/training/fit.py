@@ -2,11 +2,13 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agents
 from rlapp.configs.agent_settings import AgentSettings, Traits
-from rlapp.configs.loader import with_overrides
+from rlapp.configs.loader import resolve, with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.envs.checks.probe import Probe
 from rlapp.envs.make.builder import EnvBuilder
@@ -72,34 +74,39 @@ def with_whole_batches(config: Config, factory: EnvFactory | None, found: Probe)
     return with_overrides(config, {"num_envs": count})
 
 
-def agent_chooser(factory: EnvFactory | None, instances: Instances) -> Callable[[Config], str]:
-    """For a config that names no agent: the first built-in one that fits."""
+def resolve_for_training(
+    target: str | Path,
+    overrides: Mapping[str, Any],
+    factory: EnvFactory | None,
+    instances: Instances,
+    other_agents: Sequence[str] = (),
+) -> Config:
+    """A new run's config. Unless an agent is named, it gets the first built-in one that fits."""
 
-    def choose(config: Config) -> str:
+    def default_agent(config: Config) -> str:
         description = check_env(config, factory, instances).description
         return next(iter(fitting_agents(description)), DEFAULT_AGENT)
 
-    return choose
+    return resolve(
+        target,
+        overrides=overrides,
+        default_agent=default_agent,
+        traits=lambda config: find_traits(config, factory, instances),
+        other_agents=other_agents,
+    )
 
 
-def traits_finder(
-    factory: EnvFactory | None, instances: Instances
-) -> Callable[[Config], Traits | None]:
+def find_traits(config: Config, factory: EnvFactory | None, instances: Instances) -> Traits | None:
     """For an agent whose defaults depend on the environment. A fault is left for the run."""
-
-    def find(config: Config) -> Traits | None:
-        try:
-            description = check_env(config, factory, instances).description
-        except RlappError:
-            return None
-        images = convolved_images(description, config).values()
-        return Traits(
-            description.is_one_choice,
-            any(image.large for image in images),
-            all(leaf.observation_dtype == "int64" for leaf in description.observations.leaves),
-        )
-
-    return find
+    try:
+        description = check_env(config, factory, instances).description
+    except RlappError:
+        return None
+    return Traits(
+        description.is_one_choice,
+        any(image.large for image in convolved_images(description, config).values()),
+        all(leaf.observation_dtype == "int64" for leaf in description.observations.leaves),
+    )
 
 
 def evaluation_builder(config: Config, factory: EnvFactory | None) -> EnvBuilder:

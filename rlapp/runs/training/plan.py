@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlapp.configs.loader import differences, resolve, with_overrides
+from rlapp.configs.loader import differences, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.envs.make.builder import FACTORY_ENV
 from rlapp.envs.vector.instances import Instances
@@ -18,7 +18,7 @@ from rlapp.runs.storage.metrics import METRICS, read_metrics
 from rlapp.runs.storage.run_folder import RunFolder, read_run_config
 from rlapp.runs.storage.trust import require_trusted_run, require_trusted_target
 from rlapp.runs.training.callbacks import TrainResult
-from rlapp.runs.training.fit import agent_chooser, traits_finder
+from rlapp.runs.training.fit import resolve_for_training
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
 from rlapp.system import sources
@@ -61,18 +61,13 @@ class Plan:
 
 
 def requested_config(request: Request, instances: Instances) -> Config:
-    """Unless an agent is named, a new run gets the first built-in one that fits."""
+    """That of a new or a resumed run, with the request's overrides."""
     if request.resume:
         require_trusted_run(request.resume, request.overrides, request.trust)
         return with_overrides(read_run_config(request.resume), request.overrides)
     target = request.target if isinstance(request.target, str | Path) else FACTORY_ENV
     require_trusted_target(target, request.overrides, request.trust)
-    return resolve(
-        target,
-        overrides=request.overrides,
-        default_agent=agent_chooser(request.factory, instances),
-        traits=traits_finder(request.factory, instances),
-    )
+    return resolve_for_training(target, request.overrides, request.factory, instances)
 
 
 def plan_new_run(request: Request, instances: Instances, is_chief: bool) -> Plan:
