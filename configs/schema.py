@@ -164,6 +164,16 @@ class EvalSettings(Section):
         return self.metric == "mean_return" and not self.minimize
 
     @property
+    def is_training_task(self) -> bool:
+        """Whether evaluation plays the very task that training does."""
+        return not (self.env or self.env_kwargs or self.reset_options or self.max_episode_steps)
+
+    @property
+    def is_count(self) -> bool:
+        """Whether silence means 0: many environments mention a success or a cost only if any."""
+        return self.metric == "success_rate" or self.metric.startswith("info_sum/")
+
+    @property
     def adds_up(self) -> bool:
         """Whether the results of several matches make one score."""
         return self.metric in EVEN_MATCH and not self.minimize

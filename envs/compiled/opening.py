@@ -13,7 +13,7 @@ from rlapp.envs.compiled.rules import Rules
 from rlapp.envs.faults import CompileError
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import UsageError
-from rlapp.spaces.stored import describe, same_spaces
+from rlapp.spaces.stored import same_spaces, side_by_side
 
 
 class NeedsJaxError(CompileError):
@@ -46,9 +46,8 @@ def open_copy(config: Config, original: EnvBuilder, found: Probe) -> CompiledBat
         own = env.declared or EnvAdapter(env, name).description
         if not same_spaces(own, found.description):
             raise UsageError(
-                f"{name} is no copy of {original.name}: their spaces or masks differ.\n"
-                f"  original: {describe(found.description)}\n"
-                f"  copy:     {describe(own)}"
+                f"{name} is no copy of {original.name}: their spaces or masks differ."
+                + side_by_side(original=found.description, copy=own)
             )
         batch = _batch_of(env, name, config, found, found.time_limit)
     batch.summary = f"compiled, as {name}"

@@ -38,6 +38,12 @@ def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     return encode_description(a) == encode_description(b.read_as(a))
 
 
+def side_by_side(**descriptions: EnvDescription) -> str:
+    """A line for each, under its label, to end a message."""
+    width = max(map(len, descriptions)) + 2
+    return "".join(f"\n  {label + ':':<{width}}{describe(x)}" for label, x in descriptions.items())
+
+
 def describe(description: EnvDescription) -> str:
     """One line for a message."""
     text = f"observations {description.observation_space}, actions {description.action_space}"

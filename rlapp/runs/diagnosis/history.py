@@ -10,9 +10,9 @@ from rlapp.configs.schema import Config, section_of
 from rlapp.core.metrics.rollout_tags import ENV_CHANGES, REWARD_MAX, Returns
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
-from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, open_all
+from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, ask_for_one_run, open_all
 from rlapp.runs.storage.manifest import MANIFEST
-from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.runs.storage.metrics import METRICS, logged_rows
 from rlapp.spaces.description import EnvDescription
 from rlapp.system import paths
 
@@ -89,7 +89,7 @@ def read_history(path: str | Path) -> History:
         config = read_config(folder / CONFIG, import_agent=False)
         # The checkpoints come first, so that the log of a live run is never behind them.
         checkpoints, _ = open_all(folder / CHECKPOINTS)
-        logged = read_metrics(folder) if (folder / METRICS).exists() else []
+        logged = logged_rows(folder)
     rows = [row for row in map(_numbers, logged) if row.get("step", -1) >= 0]
     description, status = None, None
     if checkpoints:
@@ -120,8 +120,4 @@ def _run_folder(path: Path) -> Path:
         raise UsageError(
             f"{path} is a checkpoint outside its run, and holds no logs. Give the run's folder."
         )
-    runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
-    mend = (
-        f"Give one run, such as {paths.quoted(runs[-1])}." if runs else "Give the folder of a run."
-    )
-    raise UsageError(f"{path} is not a run folder. {mend}")
+    raise UsageError(f"{path} is not a run folder. {ask_for_one_run(path)}")

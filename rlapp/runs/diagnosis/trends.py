@@ -77,7 +77,7 @@ def score_curve(run: History) -> Curve:
         return Curve(settings.metric.replace("_", " "), points, sign)
     if settings.metric.endswith("_return"):  # Of these, a release logged only the mean.
         start = _random_returns(run)
-        is_comparable = start and sign > 0 and _evaluates_on_its_own_task(run)
+        is_comparable = start and sign > 0 and run.config.eval.is_training_task
         points = [_evaluation(row, count) for row in rows]
         return Curve(
             "evaluation return", points, sign, start.mean if start and is_comparable else None
@@ -107,7 +107,7 @@ def since_the_start(run: History) -> Curve:
     first, latest = Returns.logged(run.rows, "untrained"), training_curve(run, parts=10).points[-2:]
     if run.starts_at_random or first.episodes < 2:
         return Curve("training return", [])
-    if _evaluates_on_its_own_task(run) and latest:
+    if run.config.eval.is_training_task and latest:
         # Exploring lowers the training return, and leaves the greedy policy as good as it was.
         halfway = (first.mean + latest[-1].value) / 2
         if any(x > halfway for x in run.values(_EVAL_RETURN)[-1:]):
@@ -129,7 +129,7 @@ def against_random(run: History) -> Comparison | None:
     now = Point(run.steps, latest.mean, latest.std / math.sqrt(latest.episodes))
     curve = Curve("", [])
     is_better = curve.clear_gain(random, now, errors=2)
-    if _evaluates_on_its_own_task(run):  # Exploring may hide what the greedy policy can do.
+    if run.config.eval.is_training_task:  # Exploring may hide what the greedy policy can do.
         count = max(run.config.eval.episodes, 1)
         for row in [row for row in run.rows if _EVAL_RETURN in row][-3:]:
             # Greedy play is no worse for being steady, so its luck is taken as random play's.
@@ -174,12 +174,6 @@ def _old_returns(run: History, row: dict[str, float]) -> Returns:
     """The mean of the last 100 episodes, with the spread of the evaluations."""
     episodes = min(100, max(1, row["step"] // max(row.get("rollout/ep_len_mean", 1), 1)))
     return Returns(episodes, row[RETURN], min(run.values(_SPREAD), default=0.0))
-
-
-def _evaluates_on_its_own_task(run: History) -> bool:
-    settings = run.config.eval
-    own = (settings.env, settings.env_kwargs, settings.reset_options, settings.max_episode_steps)
-    return not any(own)
 
 
 def _evaluation(row: dict[str, float], count: int) -> Point:

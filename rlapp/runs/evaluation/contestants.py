@@ -21,7 +21,7 @@ from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CHECKPOINTS, find_checkpoint
 from rlapp.runs.storage.manifest import MANIFEST
 from rlapp.runs.storage.trust import grant
-from rlapp.spaces.stored import describe, same_spaces
+from rlapp.spaces.stored import same_spaces, side_by_side
 from rlapp.system import paths
 
 logger = logging.getLogger(__name__)
@@ -108,9 +108,8 @@ def open_rival(
         found = instances.check(its_builder).description
     if not same_spaces(rival.description, found):
         raise CheckpointError(
-            f"{title_of(source)} is for other spaces than those of {builder.name}.\n"
-            f"  policy:      {describe(rival.description)}\n"
-            f"  environment: {describe(found)}"
+            f"{title_of(source)} is for other spaces than those of {builder.name}."
+            + side_by_side(policy=rival.description, environment=found)
         )
     return rival, its_builder
 

@@ -11,7 +11,7 @@ from rlapp.errors import EnvError, UsageError
 
 AGAINST = "eval/against/"  # Before an opponent's name, the tag of the win rate against it.
 # Equal differences have an interval of no width. By the sign test, so many of them are not luck.
-_FEWEST_WITHOUT_SPREAD = 6
+FEWEST_WITHOUT_SPREAD = 6
 _OPTIONAL = ("success_rate", "wins", "draws", "losses", "dropped")
 _NEEDS = {
     "success_rate": "an environment that reports `success` or `is_success` in its info",
@@ -153,7 +153,7 @@ class Comparison:
         if self._has_too_few:
             return (
                 f"These episodes are too few to tell it from {self.policy}. "
-                f"Play at least {_FEWEST_WITHOUT_SPREAD}."
+                f"Play at least {FEWEST_WITHOUT_SPREAD}."
             )
         if not self.significant:
             return f"The difference from {self.policy} may be noise. More episodes would narrow it."
@@ -162,7 +162,7 @@ class Comparison:
 
     @property
     def _has_too_few(self) -> bool:
-        return len(set(self.differences)) == 1 and len(self.differences) < _FEWEST_WITHOUT_SPREAD
+        return len(set(self.differences)) == 1 and len(self.differences) < FEWEST_WITHOUT_SPREAD
 
     def to_dict(self) -> dict[str, Any]:
         names = ("policy", "difference", "ci95", "significant", "verdict", "differences")

@@ -35,9 +35,9 @@ from rlapp.runs.storage.named_code import refuse_unsafe_names
 from rlapp.spaces.description import Arrays, EnvDescription
 from rlapp.spaces.stored import (
     decode_description,
-    describe,
     encode_description,
     same_spaces,
+    side_by_side,
 )
 from rlapp.system import paths, sources
 from rlapp.version import __version__
@@ -166,9 +166,8 @@ class Checkpoint:
         if not same_spaces(description, self.description):
             raise CheckpointError(
                 f"The checkpoint {self.path} is for other spaces than this environment's. "
-                f"Use it with an environment like {self.unchecked_config.env}.\n"
-                f"  checkpoint:  {describe(self.description)}\n"
-                f"  environment: {describe(description)}"
+                f"Use it with an environment like {self.unchecked_config.env}."
+                + side_by_side(checkpoint=self.description, environment=description)
             )
 
     @cached_property

@@ -58,9 +58,13 @@ def set_aside(path: Path) -> Path:
 
 def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
     """Those of `stem`, `stem-2`, `stem-3` and so on that are free."""
-    numbers = itertools.chain([""], map("-{}".format, itertools.count(2)))
-    names = (Path(f"{stem}{number}{suffix}") for number in numbers)
+    names = (Path(name + suffix) for name in numbered_names(stem))
     return itertools.filterfalse(os.path.lexists, names)
+
+
+def numbered_names(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}-{number}" for number in itertools.count(2))
 
 
 def remove_folder(path: Path) -> None:

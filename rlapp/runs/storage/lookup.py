@@ -56,9 +56,9 @@ def _choose(path: Path, folder: Path, last: bool) -> Checkpoint:
                 f"The run {path} has no checkpoint yet. Wait for its first, or continue it with "
                 f"`rlapp train --resume {paths.quoted(path)}`."
             )
-        runs = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
-        mend = f"Give one run, such as {runs[-1]}." if runs else "Give the folder of a run."
-        raise UsageError(f"{path} is neither a run folder nor a checkpoint. {mend}")
+        raise UsageError(
+            f"{path} is neither a run folder nor a checkpoint. {ask_for_one_run(path)}"
+        )
     if not last:
         checkpoints, errors = open_all(folder)
         if errors and not all(error.folder.exists() for error in errors):
@@ -68,6 +68,13 @@ def _choose(path: Path, folder: Path, last: bool) -> Checkpoint:
                 logger.warning("Passing over %s: %s.", error.folder, error.fault)
             return best
     return open_checkpoint(steps[-1])
+
+
+def ask_for_one_run(folder: Path) -> str:
+    """Advice for a folder that is no run, and may hold some."""
+    if runs := sorted(config.parent for config in folder.glob(f"*/{CONFIG}")):
+        return f"Give one run, such as {paths.quoted(runs[-1])}."
+    return "Give the folder of a run."
 
 
 def step_paths(folder: Path) -> list[Path]:

@@ -84,6 +84,11 @@ def read_metrics(run_dir: str | Path) -> list[dict[str, Any]]:
         ) from None
 
 
+def logged_rows(run_dir: Path) -> list[dict[str, Any]]:
+    """As `read_metrics`, for a run that may have no log yet."""
+    return read_metrics(run_dir) if (run_dir / METRICS).exists() else []
+
+
 def _drop_rows_after(path: Path, step: int) -> None:
     rows, content = list(_rows(path)), path.read_bytes()
     kept = b"".join(line + b"\n" for line, row in rows if row["step"] <= step)

@@ -97,9 +97,16 @@ def require_trusted_run(run_dir: Path, overrides: Mapping[str, Any], trust: bool
 
 def require_trusted_target(target: str | Path, overrides: Mapping[str, Any], trust: bool) -> None:
     """A new run may start from a stored run's config.toml. Any other target is the user's own."""
+    if run_dir := run_behind(target):
+        require_trusted_run(run_dir, overrides, trust)
+
+
+def run_behind(target: str | Path) -> Path | None:
+    """The run whose config.toml `target` is, if any."""
     file = target_file(target)
     if file and file.name == CONFIG and any((file.parent / x).exists() for x in _OF_A_RUN):
-        require_trusted_run(file.parent, overrides, trust)
+        return file.parent
+    return None
 
 
 def _is_trusted(name: str) -> bool:

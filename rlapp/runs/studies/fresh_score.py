@@ -32,8 +32,7 @@ def note_fresh_score(run: Path) -> None:
             "Its score is that of the evaluation that stopped it. Others failed: %s", error
         )
         return
-    # Many environments mention a success or a cost only when there is one.
-    row = {tag: 0.0} if metric == "success_rate" or metric.startswith("info_sum/") else {}
+    row = {tag: 0.0} if config.eval.is_count else {}
     with suppress(UsageError):
         row[tag] = report.metric(metric)
     update_notes(run, **{FRESH: report.scalars() | row | {"step": last.steps}})

@@ -14,7 +14,7 @@ from rlapp.errors import UsageError
 from rlapp.runs.storage import files
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG, open_all, step_paths
-from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.runs.storage.metrics import METRICS, logged_rows
 from rlapp.runs.storage.named_code import named_code
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.storage.trust import remember
@@ -77,7 +77,7 @@ class Job:
 
     def metrics(self) -> list[dict[str, Any]]:
         """Its log, in which the evaluations have `eval.metric` under that metric's own name."""
-        rows = _rows_in(self.folder)
+        rows = logged_rows(self.folder)
         evaluations = [row for row in rows if EVAL_RETURN in row]
         if not (evaluations and self.config.eval.episodes):
             return rows
@@ -118,7 +118,7 @@ class Job:
         return [int(last[tag]) for tag in GAME_TAGS] if GAME_TAGS[0] in last else None
 
     def share_done(self) -> float:
-        rows = _rows_in(self.folder)
+        rows = logged_rows(self.folder)
         return min(rows[-1]["step"] / self.config.steps, 1.0) if rows else 0.0
 
     def other_settings(self) -> list[str]:
@@ -179,7 +179,7 @@ class Job:
 
 def has_trained(run: Path) -> bool:
     checkpoints = step_paths(run / CHECKPOINTS)
-    return bool(_rows_in(run)) or any(int(x.name.removeprefix("step-")) for x in checkpoints)
+    return bool(logged_rows(run)) or any(int(x.name.removeprefix("step-")) for x in checkpoints)
 
 
 def trained_runs(folder: Path, pattern: str) -> list[Path]:
@@ -204,10 +204,6 @@ def _result_in(run: Path) -> dict[str, Any] | None:
     except (OSError, ValueError, RecursionError):
         return None
     return result if isinstance(result, dict) and "status" in result else None
-
-
-def _rows_in(run: Path) -> list[dict[str, Any]]:
-    return read_metrics(run) if (run / METRICS).exists() else []
 
 
 def missing_score(job: Job) -> str:

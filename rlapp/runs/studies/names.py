@@ -1,9 +1,8 @@
 """Names for settings and for the folders of studies."""
 
 import hashlib
-import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +32,3 @@ def default_folder(kind: str, env: str, identity: str) -> Path:
 def default_folders(kind: str) -> list[Path]:
     """Those that exist."""
     return sorted(path for path in Path("runs").glob(f"{kind}-*") if path.is_dir())
-
-
-def numbered(name: str) -> Iterator[str]:
-    yield name
-    yield from (f"{name}-{number}" for number in itertools.count(2))

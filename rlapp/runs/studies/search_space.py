@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlapp.agents import BUILT_IN
@@ -13,9 +12,7 @@ from rlapp.configs.keys import flatten, plain
 from rlapp.configs.loader import target_file, with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
-from rlapp.runs.storage.lookup import CHECKPOINTS, CONFIG
-from rlapp.runs.storage.metrics import METRICS
-from rlapp.runs.storage.trust import function_names, require_trusted
+from rlapp.runs.storage.trust import function_names, require_trusted, run_behind
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -67,12 +64,11 @@ def stored_space(table: Any, today: SearchSpace) -> SearchSpace | None:
 
 def require_trusted_choices(target: str, config: Config, space: SearchSpace, trust: bool) -> None:
     """A `[tune]` table may name functions too, and that of a run's config may be a stranger's."""
-    path = target_file(target)
-    if not trust and path and path.name == CONFIG and _is_run(path.parent):
+    if not trust and (run_dir := run_behind(target)):
         lists = ((key, values) for key, values in space.items() if isinstance(values, list))
         for choice in (with_overrides(config, {key: x}) for key, values in lists for x in values):
             added = set(function_names(choice)) - set(function_names(config))
-            require_trusted(choice, added, path.parent)
+            require_trusted(choice, added, run_dir)
 
 
 def suggest(trial: "Trial", space: SearchSpace) -> None:
@@ -96,10 +92,6 @@ def settings_of(params: Mapping[str, Any], space: SearchSpace) -> dict[str, Any]
         else:
             settings[key] = min(max(float(f"{params[key]:.4g}"), values.low), values.high)
     return settings
-
-
-def _is_run(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (CHECKPOINTS, METRICS))
 
 
 def _stored(choice: Any) -> Any:

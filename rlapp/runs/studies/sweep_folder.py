@@ -9,10 +9,11 @@ from typing import Any
 from rlapp.agents import BUILT_IN
 from rlapp.configs.loader import to_toml, with_overrides
 from rlapp.errors import UsageError
+from rlapp.runs.storage.files import numbered_names
 from rlapp.runs.studies import code_versions
 from rlapp.runs.studies.environments import as_released
 from rlapp.runs.studies.jobs import Job, code_of, trained_runs
-from rlapp.runs.studies.names import default_folder, default_folders, digest, numbered
+from rlapp.runs.studies.names import default_folder, default_folders, digest
 from rlapp.runs.studies.own_files import noted, read_notes, update_notes
 from rlapp.runs.studies.pool import on_one_core
 from rlapp.runs.studies.releases import Release
@@ -65,7 +66,7 @@ def _default_places(today: Variants) -> Iterator[tuple[Path, Variants]]:
         if (folder := default_folder("sweep", variants[0].config.env, identity)) in existing:
             yield folder, variants
     identity = "".join(sorted(to_toml(variant.config) for variant in today))
-    for name in numbered(str(default_folder("sweep", today[0].config.env, identity))):
+    for name in numbered_names(str(default_folder("sweep", today[0].config.env, identity))):
         yield Path(name), today
 
 

@@ -15,10 +15,11 @@ from rlapp.configs.loader import to_toml
 from rlapp.configs.schema import METRICS, Config
 from rlapp.errors import UsageError
 from rlapp.runs.storage import files
+from rlapp.runs.storage.files import numbered_names
 from rlapp.runs.studies import code_versions, tune_storage
 from rlapp.runs.studies.environments import as_released
 from rlapp.runs.studies.jobs import code_of, make_study_folder, objective, trained_runs
-from rlapp.runs.studies.names import default_folder, default_folders, digest, numbered
+from rlapp.runs.studies.names import default_folder, default_folders, digest
 from rlapp.runs.studies.own_files import file_lock, noted, read_notes, update_notes
 from rlapp.runs.studies.request import Request, announce, kept_defaults, stored_config
 from rlapp.runs.studies.search_space import SearchSpace, default_space, space_table, stored_space
@@ -156,7 +157,7 @@ class _Finder:
                 folder = self._default_folder(search)
                 if search.name in shared if self._shared else folder in existing:
                     yield search, folder
-        for name in numbered(self._today.name):
+        for name in numbered_names(self._today.name):
             search = replace(self._today, name=name)
             yield search, self._default_folder(search)
 

@@ -44,13 +44,7 @@ class Evaluator:
         self._has_warned = False
         self._info_tags: set[str] = set()
         # Whether training's returns tell how sampling would score.
-        settings = self._settings
-        self._is_like_training = settings.is_mean_return and not (
-            settings.env
-            or settings.env_kwargs
-            or settings.reset_options
-            or settings.max_episode_steps
-        )
+        self._is_like_training = self._settings.is_mean_return and self._settings.is_training_task
         is_game = run.policy.description.players == 2
         self._ladder = Ladder(run.policy, is_compiled) if is_game else None
 
@@ -125,9 +119,7 @@ class Evaluator:
             return report.metric(metric)
         if ("rollout/success_rate" if is_success else metric) in self._run.metrics:
             state.seen_metric = metric
-        # Many environments mention a success or a cost only when there is one.
-        counts = is_success or metric.startswith("info_sum/")
-        return 0.0 if counts and state.seen_metric == metric else None
+        return 0.0 if self._settings.is_count and state.seen_metric == metric else None
 
     def _not_reported(self) -> str:
         metric = self._settings.metric

@@ -22,7 +22,7 @@ from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.training.memory import check_memory
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
-from rlapp.spaces.stored import describe, same_spaces
+from rlapp.spaces.stored import same_spaces, side_by_side
 from rlapp.system.gpus import device_kind, split_cpu
 from rlapp.system.tf_import import if_imported
 
@@ -122,9 +122,8 @@ def check_held_out(config: Config, factory: EnvFactory | None, instances: Instan
         own, held_out = check_env(config, factory, instances), instances.check(builder)
         if not same_spaces(own.description, held_out.description):
             raise UsageError(
-                f"With eval.{' and eval.'.join(given)}, there are other spaces than in training.\n"
-                f"  training:   {describe(own.description)}\n"
-                f"  evaluation: {describe(held_out.description)}"
+                f"With eval.{' and eval.'.join(given)}, there are other spaces than in training."
+                + side_by_side(training=own.description, evaluation=held_out.description)
             )
 
 

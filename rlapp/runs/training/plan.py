@@ -14,7 +14,7 @@ from rlapp.errors import CheckpointError, UsageError
 from rlapp.runs.datasets.demonstrations import Demonstrations
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
-from rlapp.runs.storage.metrics import METRICS, read_metrics
+from rlapp.runs.storage.metrics import logged_rows
 from rlapp.runs.storage.run_folder import RunFolder, read_run_config
 from rlapp.runs.storage.trust import require_trusted_run, require_trusted_target
 from rlapp.runs.training.callbacks import TrainResult
@@ -98,7 +98,7 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
             f"from these weights with `rlapp train TARGET --init-from {quoted(folder.path)}`."
         )
     if checkpoint is None:
-        if (folder.path / METRICS).exists() and (rows := read_metrics(folder.path)):
+        if rows := logged_rows(folder.path):
             raise CheckpointError(
                 f"{folder.path} has logs up to step {rows[-1]['step']:,} but no checkpoint, so "
                 "resuming would start again and erase them. Put its `checkpoints` folder back, or "

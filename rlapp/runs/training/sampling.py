@@ -10,9 +10,8 @@ import numpy as np
 
 from rlapp.configs.schema import EvalSettings
 from rlapp.core.metrics.rollout_tags import Returns
-from rlapp.runs.evaluation.report import EvalReport, confidence_interval
+from rlapp.runs.evaluation.report import FEWEST_WITHOUT_SPREAD, EvalReport, confidence_interval
 
-_FEWEST = 6  # Equal gains have an interval of no width. By the sign test, so many are not luck.
 _ROUNDS = 8
 
 Gain = Callable[[EvalReport, EvalReport], float]  # Of the second report over the first.
@@ -47,4 +46,4 @@ def is_clearly_better(
 def _is_clear(gains: Sequence[float]) -> bool:
     """By twice the 95% margin, since a run asks at each of its evaluations."""
     low, high = confidence_interval(gains)
-    return len(gains) >= _FEWEST and float(np.mean(gains)) > high - low
+    return len(gains) >= FEWEST_WITHOUT_SPREAD and float(np.mean(gains)) > high - low
