@@ -64,7 +64,7 @@ def _notes(run: History) -> list[str]:
     notes = []
     if not run.status:
         notes.append(f"The run has not ended. It is at step {run.steps:,} of {run.config.steps:,}.")
-    if run.is_old:
+    if run.lacks_rollout_tags:
         notes.append("An earlier release began this run, and logged too little for some checks.")
     if against_random(run) is None:
         command = f"rlapp eval {quoted(run.folder)} --against random"

@@ -47,8 +47,8 @@ class History:
         return bool(self.values("eval/win_rate"))
 
     @property
-    def is_old(self) -> bool:
-        """Whether it began under a release that did not log the tags of `rollout_tags.py`."""
+    def lacks_rollout_tags(self) -> bool:
+        """Whether its first row lacks the tags of `rollout_tags.py`, as in an early release."""
         return any(REWARD_MAX not in row for row in self.part(0)[:1])
 
     @property

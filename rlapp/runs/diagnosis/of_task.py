@@ -131,14 +131,14 @@ def slow_environment(run: History) -> Finding | None:
 def _only_reward(run: History) -> float | None:
     """What every step paid, if all paid the same."""
     seen = {*run.values(REWARD_MIN), *run.values(REWARD_MAX)}
-    return seen.pop() if len(seen) == 1 and not run.is_old else None
+    return seen.pop() if len(seen) == 1 and not run.lacks_rollout_tags else None
 
 
 def _only_return(run: History) -> float | None:
     """What every episode returned. Self-play's sum may well be the same in every game."""
     if run.is_self_play:
         return None
-    if run.is_old:
+    if run.lacks_rollout_tags:
         means = run.values(RETURN)
         is_flat = len(means) >= 5 and len({*means, *run.values("eval/mean_reward")}) == 1
         return means[0] if is_flat else None

@@ -153,10 +153,10 @@ def _games_against_random(run: History) -> Comparison | None:
 
 
 def _random_returns(run: History) -> Returns | None:
-    """Those of the untrained policy. An old run has only its first row, if that came early."""
+    """Those of the untrained policy. Without their tags, the first row serves if it is early."""
     if not run.starts_at_random or run.task_changed:
         return None
-    if not run.is_old:
+    if not run.lacks_rollout_tags:
         found = Returns.logged(run.rows, "untrained")
         return found if found.episodes else None
     early = [row for row in run.part(0, 0.05) if RETURN in row]

@@ -30,7 +30,7 @@ from rlapp.runs.storage.manifest import (
     read_manifest,
     reading,
 )
-from rlapp.runs.storage.migrations import training_of_format_1
+from rlapp.runs.storage.migrations import config_of_format_1, training_of_format_1
 from rlapp.runs.storage.named_code import refuse_unsafe_names
 from rlapp.spaces.description import Arrays, EnvDescription
 from rlapp.spaces.stored import (
@@ -138,6 +138,10 @@ class Checkpoint:
         if self.format_version == 1:
             return training_of_format_1(arrays, self.weights(), self.config, self.description)
         return arrays
+
+    def migrated(self, config: Config) -> Config:
+        """The run's `config`, as it must be to go on from this checkpoint."""
+        return config_of_format_1(config, self.description) if self.format_version == 1 else config
 
     def verify(self) -> None:
         """Checks every checksum, without holding the training state in memory."""

@@ -1,4 +1,4 @@
-"""Brings the training state of an earlier format up to today's."""
+"""Brings the config and the training state of an earlier format up to today's."""
 
 import math
 import re
@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.spaces.description import Arrays, EnvDescription
 from rlapp.spaces.packing import Packing
@@ -14,6 +15,11 @@ _RENAMED_SINCE_1 = {
     r"^engine/(steps_taken|steps_skipped|skipped_in_a_row|loss_scale)$": r"engine/stages/0/\1",
     r"^(replicas/\d+/collector)/memory$": r"\1/carry",
 }
+
+
+def config_of_format_1(config: Config, description: EnvDescription) -> Config:
+    """A game's scores are against one opponent, and those to come are ranked with them."""
+    return with_overrides(config, {"eval.opponents": []}) if description.players == 2 else config
 
 
 def training_of_format_1(

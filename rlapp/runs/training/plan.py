@@ -83,12 +83,10 @@ def plan_new_run(request: Request, instances: Instances, is_chief: bool) -> Plan
 
 def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
     """Applies `overrides`, and any edits of the run's config.toml, where a run can take them."""
-    stored = folder.config()
+    before = stored = folder.config()
     checkpoint = folder.newest_intact()
-    before = checkpoint.config if checkpoint else stored
-    if checkpoint and checkpoint.format_version == 1 and checkpoint.description.players == 2:
-        # Its scores are against one opponent, and those to come are ranked with them.
-        before, stored = (with_overrides(x, {"eval.opponents": []}) for x in (before, stored))
+    if checkpoint:
+        before, stored = checkpoint.migrated(checkpoint.config), checkpoint.migrated(stored)
     config = with_overrides(stored, overrides)
     changed = differences(before, config)
     fixed = [key for key in changed if not _is_within(key, _RESUMABLE)]
