@@ -77,6 +77,7 @@ def test_the_compiled_page_leads_to_a_copy_that_agrees_and_learns(tmp_path, monk
     assert rlapp.evaluate("run", 1, env_kwargs={"current": 0}).mean == pytest.approx(0.4)
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path, monkeypatch, capsys):
     environment, explain, run_the_model = blocks("tutorial.md", "python")
     (tmp_path / "room.py").write_text(environment)

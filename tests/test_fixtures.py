@@ -15,6 +15,7 @@ from rlapp.runs.storage.migrations import training_of_format_1
 from tests.toy_envs import ManyKeys
 
 FIXTURES = Path(__file__).parent / "fixtures"
+FORMAT_2 = ["sac", "dqn", "alphazero", "td3", "muzero", "ppo"]
 
 
 def recorded(stored):
@@ -43,8 +44,8 @@ def test_format_1(agent, tmp_path):
     assert newest.config.eval.opponents == (() if agent == "muzero" else None)
 
 
-@pytest.mark.parametrize("agent", ["sac", "dqn", "alphazero", "td3", "muzero", "ppo"])
-def test_format_2(agent, tmp_path):
+@pytest.mark.parametrize("agent", FORMAT_2)
+def test_format_2_acts_as_it_did(agent):
     """They also hold stacked frames, priorities, sampled actions, a memory and an overlap."""
     stored = FIXTURES / "format-2" / agent
     policy = rlapp.load(stored)
@@ -54,7 +55,11 @@ def test_format_2(agent, tmp_path):
         value = policy.explain(step["observation"], step["mask"]).value
         assert value == pytest.approx(step["value"], rel=1e-3, abs=1e-4)
 
-    run_dir = shutil.copytree(stored, tmp_path / "run")
+
+@pytest.mark.slow_except("dqn", "ppo")
+@pytest.mark.parametrize("agent", FORMAT_2)
+def test_format_2_resumes(agent, tmp_path):
+    run_dir = shutil.copytree(FIXTURES / "format-2" / agent, tmp_path / "run")
     assert rlapp.train(resume=run_dir, steps=1344).steps == 1344
     *_, before, after = read_metrics(run_dir)
     assert (before["step"], after["step"]) == (1280, 1344)

@@ -192,6 +192,7 @@ class Stateful(td3.TD3):
         return parts.Loss(total, {f"m{index}": tf.ones_like(total) * index for index in range(100)})
 
 
+@pytest.mark.slow
 def test_any_carry_any_state_and_any_number_of_metrics(tmp_path):
     class Stop(rlapp.Callback):
         def on_update(self, run):

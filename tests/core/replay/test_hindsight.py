@@ -106,6 +106,7 @@ def test_it_turns_itself_on_and_solves_what_cannot_be_solved_without(
     assert least <= rlapp.evaluate(result.run_dir, env=BitFlip, episodes=50).success_rate <= most
 
 
+@pytest.mark.slow
 def test_a_vector_environment_is_asked_too(climb):
     class Ladders(gym.vector.SyncVectorEnv):
         compute_reward = Ladder().compute_reward
@@ -116,6 +117,7 @@ def test_a_vector_environment_is_asked_too(climb):
     np.testing.assert_allclose(batch.reward[goal != 99], (goal - after)[goal != 99])
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_scales_the_reward_scales_that_of_new_goals(climb):
     _, batch = climb(lambda: gym.wrappers.TransformReward(Ladder(), lambda reward: -3 * reward))
     goal, after = batch.observation[DESIRED][:, 1], batch.next_observation[ACHIEVED][:, 1]

@@ -118,8 +118,6 @@ class OwnRandomness(td3.TD3):
     "NeverCalled",
     "MeanLoss",
     "TrainsNothing",
-    "CutOff",
-    "UsesTheBatch",
 )
 @pytest.mark.parametrize(
     ("agent", "fault"),

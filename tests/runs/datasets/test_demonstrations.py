@@ -58,7 +58,7 @@ def test_twenty_episodes_of_a_rule_and_1k_steps_score_450(recorded, tmp_path):
     assert clone["step"] == 0 and clone["eval/mean_reward"] >= 450
 
 
-@pytest.mark.slow_except("ppo", "dqn")
+@pytest.mark.slow_except("dqn")
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name != "reinforce"])
 def test_each_agent_acts_as_the_rule_did_and_learns_on(agent, recorded):
     task = task_for(agent)

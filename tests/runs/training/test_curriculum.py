@@ -37,6 +37,7 @@ class Curriculum(rlapp.Callback):
         self.last_levels = run.call_env("level")
 
 
+@pytest.mark.slow
 def test_a_resumed_curriculum_ends_with_the_same_weights(train):
     settings = {"target": LEVELS, "steps": 256, "checkpoint__every": 128}
     settings["env_kwargs"] = {"lengths": [10, 40]}

@@ -32,7 +32,7 @@ def learning_curve(run_dir):
     return [(row["step"], row.get("rollout/ep_rew_mean")) for row in read_metrics(run_dir)]
 
 
-@pytest.mark.slow_except("dqn", "ppo-False")
+@pytest.mark.slow_except("ppo-False")
 @pytest.mark.parametrize(
     ("agent", "compiled", "number"),
     [

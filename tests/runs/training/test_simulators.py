@@ -84,6 +84,7 @@ def test_the_weights_are_saved_before_an_evaluation_that_fails(train, tmp_path):
     assert find_checkpoint(tmp_path / "run").steps == 640
 
 
+@pytest.mark.slow
 def test_a_number_in_info_on_held_out_data_chooses_the_best(train, tmp_path):
     result = train(
         target=toys.env_id(toys.Meter),

@@ -31,7 +31,7 @@ def learn(tmp_path, target, steps, agent="ppo", **settings):
     return rlapp.train(target, agent=agent, steps=steps, run_dir=tmp_path, settings=settings)
 
 
-@pytest.mark.slow_except("NestedObservation", "DictAction", "ppo-MaskedGrid")
+@pytest.mark.slow_except("NestedObservation")
 @pytest.mark.parametrize(("agent", "toy", "steps"), CASES)
 def test_it_is_learned(tmp_path, agent, toy, steps):
     memory = {"network.recurrent": toy in toys.MEMORY}
@@ -56,6 +56,7 @@ def test_frame_stacking_gives_a_memory_and_is_saved(tmp_path):
     assert rlapp.evaluate(tmp_path, 30).mean == toys.Recall.best_return
 
 
+@pytest.mark.slow
 def test_a_reused_array_gives_the_weights_of_its_copying_twin(train):
     reused, copied = (train(target=t, name=t.__name__) for t in (toys.ReusedArray, toys.Cue))
     assert reused.weights_sha256 == copied.weights_sha256
