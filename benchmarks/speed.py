@@ -121,13 +121,13 @@ def cartpole_64(folder: Path) -> None:
 def own_cartpole(folder: Path) -> None:
     settings = EQUAL | {"num_envs": 8, "log.every": 2**14}
     kinds = {
-        "twin": "CartPole-v1",
+        "built-in": "CartPole-v1",
         "a user's, in TensorFlow": "examples/environments/cartpole_tensorflow.py",
         "phys2d/CartPole-v1, in JAX": "phys2d/CartPole-v1",
     }
     found = in_turns(**{name: ours(x, folder, settings, 2**15, 2**21) for name, x in kinds.items()})
     for name in list(kinds)[1:]:
-        compare(f"PPO CartPole: {name}", found[name], "our twin", found["twin"], "steps/s")
+        compare(f"PPO CartPole: {name}", found[name], "built-in", found["built-in"], "steps/s")
 
 
 def minatar(folder: Path, envs: int = 8) -> None:

@@ -17,11 +17,11 @@ def _copy(value: Any, made: dict[int, Any]) -> Any:
     if id(value) in made:
         return made[id(value)]
     if isinstance(value, dict | list):
-        twin = made[id(value)] = copy.copy(value)
+        clone = made[id(value)] = copy.copy(value)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if (own := _copy(item, made)) is not item:
-                twin[key] = own
-        return twin
+                clone[key] = own
+        return clone
     if type(value) is tuple:
         return tuple(_copy(item, made) for item in value)
     is_small_array = type(value) is np.ndarray and value.nbytes <= _LARGEST_COPIED

@@ -13,7 +13,7 @@ from rlapp.envs.checks.probe import Probe, opened
 from rlapp.envs.compiled.batch import CompiledBatch
 from rlapp.envs.compiled.comparison import DifferenceError, compare
 from rlapp.envs.compiled.opening import NeedsJaxError, open_copy, open_own
-from rlapp.envs.compiled.registry import find_twin
+from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.vector.batch_pool import BatchPool, trains_as_batch
 from rlapp.envs.vector.bridge import HostedEnv
@@ -63,7 +63,7 @@ def _open_for_training(
     config, found = instances.config, instances.check(builder)
     plans, is_copy = config.agent_settings.needs_rules, isinstance(config.compiled_env, str)
     require_no_options(config, builder, found)
-    if builder.reset_options:  # A twin starts its episodes as without them.
+    if builder.reset_options:  # A built-in copy starts its episodes as without them.
         return None
     try:
         batch = open_compiled(config, builder, found, was_hosted)
@@ -125,7 +125,7 @@ def open_compiled(
     return (
         None
         if builder.factory
-        else find_twin(builder.env, dict(builder.env_kwargs), config.num_envs)
+        else find_builtin_copy(builder.env, dict(builder.env_kwargs), config.num_envs)
     )
 
 

@@ -12,7 +12,7 @@ from rlapp.core.environment import Environment, Outcome
 from rlapp.core.loop.learner import Learner
 from rlapp.core.loop.overlap import OverlappedLearner
 from rlapp.core.loop.replica_group import ReplicaGroup
-from rlapp.envs.compiled.registry import find_twin
+from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.spaces.description import EnvDescription
 
 TD3 = "examples.td3:TD3"
@@ -71,7 +71,9 @@ def make_config(agent="ppo", **more):
 
 def make_learner(config, env=None, group=None):
     group = group or ReplicaGroup(["/CPU:0"])
-    envs = [env or find_twin(task_for(config.agent), {}, config.num_envs) for _ in group.devices]
+    envs = [
+        env or find_builtin_copy(task_for(config.agent), {}, config.num_envs) for _ in group.devices
+    ]
     kind = OverlappedLearner if config.overlap else Learner
     return kind(lambda: make_agent(envs[0].description, config), envs, group)
 

@@ -66,7 +66,7 @@ def test_format_2_resumes(agent, tmp_path):
     assert after["train/n_updates"] > before["train/n_updates"]  # It waits for no new replay.
 
 
-def test_format_1_keeps_its_reading_of_many_keys_and_uneven_choices(tmp_path):
+def test_format_1_keeps_its_encoding_of_many_keys_and_uneven_choices(tmp_path):
     stored, env = FIXTURES / "format-1-spaces" / "reinforce", ManyKeys()
     policy, (observation, _) = rlapp.load(stored), env.reset(seed=0)
     for expected in recorded(stored):
@@ -86,11 +86,11 @@ def test_format_1_keeps_its_reading_of_many_keys_and_uneven_choices(tmp_path):
     np.testing.assert_array_equal(
         after["replicas/0/buffer/fields/action/continuous"][kept], np.hstack(samples[::2])[kept]
     )
-    assert rlapp.load(run_dir, last=True).description.reading == 1
+    assert rlapp.load(run_dir, last=True).description.encoding == 1
 
     settings = {"init_from": str(stored), "steps": 16}
     started = rlapp.train(run_dir / "config.toml", run_dir=tmp_path / "new", settings=settings)
-    assert rlapp.load(started.run_dir).description.reading == 1
+    assert rlapp.load(started.run_dir).description.encoding == 1
 
 
 def test_format_1s_search_values_come_back_in_the_rewards_own_units():

@@ -77,7 +77,7 @@ class TwoPlayerGame(gym.Env):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Layer by layer: PettingZoo's games pickle as their arguments, and lose their boards."""
-        twin, layers = copy.copy(self), [self._env]
+        clone, layers = copy.copy(self), [self._env]
         while "env" in vars(layers[-1]) and layers[-1] is not self._env.unwrapped:
             layers.append(layers[-1].env)
         memo |= {id(layer): object.__new__(type(layer)) for layer in layers}
@@ -85,8 +85,8 @@ class TwoPlayerGame(gym.Env):
             kept = (x for x in vars(layer).values() if type(x).__module__.startswith("pygame"))
             memo |= {id(part): part for part in kept}
             vars(memo[id(layer)]).update(copy.deepcopy(vars(layer), memo))
-        twin._env = memo[id(self._env)]
-        return twin
+        clone._env = memo[id(self._env)]
+        return clone
 
     def _refuse_partners(self, is_over: bool) -> None:
         paid = np.array([self._env.rewards.get(agent, 0) for agent in self._agents], float).ravel()

@@ -68,10 +68,10 @@ class EnvAdapter:
         arrays = [np.zeros((1, *shape), dtype) for shape, dtype in fields]
         self._rows = ObservationRows(self.description, arrays)
 
-    def around(self, twin: gym.Env) -> "EnvAdapter":
+    def around(self, clone: gym.Env) -> "EnvAdapter":
         """An adapter for a copy of this instance, at less than the cost of a new one."""
         other = copy.copy(self)
-        other.env, other._mask_method = twin, _find_mask_method(twin)
+        other.env, other._mask_method = clone, _find_mask_method(clone)
         other.totals, other._episode_sums, other._watched_steps = InfoTotals(), {}, 0
         other.randomness = copy.copy(self.randomness)
         return other

@@ -1,4 +1,4 @@
-"""What the twins with joints share."""
+"""What the compiled tasks with joints share."""
 
 import math
 

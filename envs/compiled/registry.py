@@ -1,4 +1,4 @@
-"""Finds the compiled twin of a Gymnasium environment, where it is the very same task."""
+"""Finds rlapp's compiled copy of a Gymnasium environment, where it is the very same task."""
 
 import dataclasses
 import math
@@ -24,7 +24,7 @@ from rlapp.spaces.description import EnvDescription
 
 # Each is a dataclass whose fields are the env kwargs that it implements. Its `entry_point` is the
 # Gymnasium class that it repeats. A state is one array: in a compiled loop each further one costs.
-_TWINS: dict[str, Any] = {
+_COPIES: dict[str, Any] = {
     "Acrobot-v1": Acrobot,
     "CartPole-v1": CartPole,
     "MountainCar-v0": MountainCar,
@@ -36,14 +36,16 @@ _TWINS: dict[str, Any] = {
 }
 
 
-def find_twin(env_id: str, env_kwargs: dict[str, Any], num_envs: int) -> CompiledBatch | None:
-    """The twin of `gymnasium.make(env_id, **env_kwargs)`, or None.
+def find_builtin_copy(
+    env_id: str, env_kwargs: dict[str, Any], num_envs: int
+) -> CompiledBatch | None:
+    """The copy of `gymnasium.make(env_id, **env_kwargs)`, or None.
 
-    Values that a twin cannot take also give None, so that the real environment judges them.
+    Values that a copy cannot take also give None, so that the real environment judges them.
     """
     # Any other `module:` prefix runs the user's code, which may change what the id means.
     env_id = env_id.removeprefix(f"{games.__name__}:")
-    rules, spec = _TWINS.get(env_id), gymnasium.registry.get(env_id)
+    rules, spec = _COPIES.get(env_id), gymnasium.registry.get(env_id)
     if rules is None or spec is None:
         return None
     if spec.entry_point != rules.entry_point or spec.additional_wrappers:
@@ -64,11 +66,11 @@ def find_twin(env_id: str, env_kwargs: dict[str, Any], num_envs: int) -> Compile
     if not is_as_published(rules.entry_point):
         return None
 
-    twin = rules(**kwargs)
+    copy = rules(**kwargs)
     with gymnasium.make(spec, **kwargs) as real:
-        masked, players = defines(twin, "action_mask"), real.metadata.get("players", 1)
+        masked, players = defines(copy, "action_mask"), real.metadata.get("players", 1)
         description = EnvDescription(real.observation_space, real.action_space, masked, players)
-    batch = CompiledBatch(Rules(twin, description, env_id), num_envs, time_limit)
+    batch = CompiledBatch(Rules(copy, description, env_id), num_envs, time_limit)
     batch.may_hide_state = False
     return batch
 

@@ -61,9 +61,9 @@ class BoardGameEnv(RenderedEnv, ABC):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Searching opponents copy the game at every node, and only the board is ever written."""
-        twin = copy.copy(self)
-        twin.board = self.board.copy()
-        return twin
+        clone = copy.copy(self)
+        clone.board = self.board.copy()
+        return clone
 
     def _clear(self) -> None:
         self.board = np.full((self.rows, self.columns), EMPTY, np.int8)

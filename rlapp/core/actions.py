@@ -49,7 +49,7 @@ def from_env(description: EnvDescription, leaves: Sequence[np.ndarray]) -> Array
     discrete, continuous = [], []
     for leaf, values in zip(description.actions.leaves, leaves, strict=True):
         if leaf.choices is None:
-            bounds = Bounds.of([leaf], description.reading)
+            bounds = Bounds.of([leaf], description.encoding)
             centre, scale = _centre_and_scale(bounds)
             inside = np.clip(values.reshape(-1, leaf.size), bounds.low, bounds.high)
             continuous.append(((inside - centre) / np.where(scale, scale, 1)).astype(np.float32))
@@ -99,7 +99,7 @@ def _continuous_leaves(description: EnvDescription) -> list[Leaf]:
 
 
 def _bounds(description: EnvDescription) -> Bounds:
-    return Bounds.of(_continuous_leaves(description), description.reading)
+    return Bounds.of(_continuous_leaves(description), description.encoding)
 
 
 def _centre_and_scale(bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:

@@ -57,7 +57,7 @@ class Agent(ABC):
         self.networks: dict[str, SubNetwork] = {}
         self.observation_normalizer = ObservationNormalizer(description, config)
         self.reward_normalizer = RewardNormalizer(
-            self.normalizes_rewards_by if config.normalize.rewards else None, description.reading
+            self.normalizes_rewards_by if config.normalize.rewards else None, description.encoding
         )
 
     # What an agent builds with.

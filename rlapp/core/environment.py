@@ -91,7 +91,7 @@ class Environment(ABC):
         """
         raise UsageError(
             f"A callback cannot reach `{call.name}`, as training runs on a compiled environment. "
-            "If that is the twin or the copy of a Python one, set `compiled_env=false` to train on "
+            "If that is the copy of a Python one, set `compiled_env=false` to train on "
             "the original. If it has no original, keep what is to change in its state."
         )
 

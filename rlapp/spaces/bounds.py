@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlapp.spaces.description import READING, Leaf
+from rlapp.spaces.description import ENCODING, Leaf
 
 _NO_BOUND = 1e18  # From here on lie the stand-ins for infinity: int64's and float32's maximum.
 _LIMITS_OF_32_BITS = (2.0**31, 2.0**32)
-_ORDINARY = 1e6  # Until reading 3, all that was larger was taken for no bound.
+_ORDINARY = 1e6  # Before encoding 3, all that was larger was taken for no bound.
 
 
 class Bounds(NamedTuple):
@@ -22,12 +22,12 @@ class Bounds(NamedTuple):
     has_both: np.ndarray
 
     @classmethod
-    def of(cls, leaves: Sequence[Leaf], reading: int = READING) -> "Bounds":
+    def of(cls, leaves: Sequence[Leaf], encoding: int = ENCODING) -> "Bounds":
         largest = float(np.finfo(np.float32).max)
         sides = np.hstack([np.reshape(leaf.bounds, (2, -1)).astype(np.float64) for leaf in leaves])
         low, high = sides = np.clip(sides, -largest, largest)
         size = np.abs(sides)
-        if reading < 3:
+        if encoding < 3:
             has_low, has_high = size <= _ORDINARY
             return cls(low, high, has_low, has_high, high - low <= _ORDINARY)
         is_real = size.astype(np.float32) < np.float32(_NO_BOUND)

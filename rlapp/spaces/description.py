@@ -14,7 +14,7 @@ Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 TO_PLAY = "to_play"  # The entry of a game's `info` that says whose turn it is.
-READING = 3  # See `EnvDescription.reading`.
+ENCODING = 3  # The latest. See `EnvDescription.encoding`.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {
     "Text": "encode it as a fixed-length MultiDiscrete of character codes",
@@ -152,19 +152,19 @@ class EnvDescription:
     action_space: spaces.Space
     masked: bool = False
     players: int = 1
-    # How networks read the spaces. A policy keeps the reading with which it was trained.
+    # The version of how networks are given the spaces. A policy keeps the one it was trained with.
     # In 1, every one-hot of a leaf is as wide as its widest, no leaves are packed, a mask inside
-    # the observation is only an input, and images are told by an earlier rule (`vision.py`).
-    # Until 3, wide bounds count as none (`bounds.py`), and the normalisers neither magnify faint
+    # the observation is only an input, and images are told by an earlier rule (`images.py`).
+    # Before 3, wide bounds count as none (`bounds.py`), and the normalisers neither magnify faint
     # inputs nor keep rewards within an agent's bins (`normalizers.py`).
-    reading: int = field(default=READING, compare=False)
+    encoding: int = field(default=ENCODING, compare=False)
     computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
     # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.
     names_turns: bool = field(default=False, compare=False)
 
-    def read_as(self, other: "EnvDescription") -> "EnvDescription":
+    def encoded_as(self, other: "EnvDescription") -> "EnvDescription":
         """The same spaces, for a policy that was trained on `other`."""
-        return replace(self, reading=other.reading, names_turns=other.names_turns)
+        return replace(self, encoding=other.encoding, names_turns=other.names_turns)
 
     @cached_property
     def observations(self) -> Layout:
@@ -209,7 +209,7 @@ class EnvDescription:
     def mask_leaves(self) -> tuple[Leaf, ...]:
         """The observation's own `action_mask`, if it fits and no other mask is given."""
         leaves = tuple(leaf for leaf in self.observations.leaves if MASK in leaf.name.split("."))
-        if self.masked or self.reading == 1 or not (leaves and self.mask_size):
+        if self.masked or self.encoding == 1 or not (leaves and self.mask_size):
             return ()
         size = sum(leaf.size for leaf in leaves)
         is_stacked = {leaf.shape[:1] for leaf in leaves} == {(size / self.mask_size,)}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gymnasium import spaces
 
 from rlapp.configs.schema import Config
-from rlapp.spaces.description import READING, EnvDescription, Leaf
+from rlapp.spaces.description import ENCODING, EnvDescription, Leaf
 
 _LARGE_SIDE = 36  # The least that the Atari network's strides can take.
 _NEARLY_SQUARE = 4 / 3
@@ -23,7 +23,7 @@ class ImageForm(NamedTuple):
         return min(self.rows, self.columns) >= _LARGE_SIDE
 
 
-def image_form(leaf: Leaf, layout: str = "auto", reading: int = READING) -> ImageForm | None:
+def image_form(leaf: Leaf, layout: str = "auto", encoding: int = ENCODING) -> ImageForm | None:
     """Reads `[H, W]` bytes, `[H, W, C]`, `[C, H, W]` and stacks of those as images."""
     shape = leaf.shape
     if not isinstance(leaf.space, spaces.Box | spaces.MultiBinary) or not 2 <= len(shape) <= 4:
@@ -31,7 +31,7 @@ def image_form(leaf: Leaf, layout: str = "auto", reading: int = READING) -> Imag
     if len(shape) == 2:
         is_picture = leaf.observation_dtype == "uint8" and min(shape) >= 5
         return ImageForm(0, *shape) if is_picture else None
-    is_first = _has_channels_first(shape[-3:], reading) if layout == "auto" else "first" in layout
+    is_first = _has_channels_first(shape[-3:], encoding) if layout == "auto" else "first" in layout
     row_axis = len(shape) - (2 if is_first else 3)
     form = ImageForm(row_axis, *shape[row_axis : row_axis + 2])
     return form if min(form.rows, form.columns) >= 3 else None
@@ -49,7 +49,7 @@ def convolved_images(description: EnvDescription, config: Config) -> dict[str, I
 def normalized_as_images(description: EnvDescription, config: Config) -> set[str]:
     """The leaves whose elements share one statistic, or are pixels that need none."""
     images = _images(description, config)
-    if config.network.encoder == "dense" and description.reading > 1:
+    if config.network.encoder == "dense" and description.encoding > 1:
         fields = description.observation_fields
         return {name for name in images if fields[name][1] == "uint8"}
     return set(images)
@@ -57,15 +57,15 @@ def normalized_as_images(description: EnvDescription, config: Config) -> set[str
 
 def _images(description: EnvDescription, config: Config) -> dict[str, ImageForm]:
     layout, leaves = config.network.image_layout, description.observations.leaves
-    forms = {leaf.name: image_form(leaf, layout, description.reading) for leaf in leaves}
+    forms = {leaf.name: image_form(leaf, layout, description.encoding) for leaf in leaves}
     return {name: form for name, form in forms.items() if form is not None}
 
 
-def _has_channels_first(sides: tuple[int, ...], reading: int) -> bool:
+def _has_channels_first(sides: tuple[int, ...], encoding: int) -> bool:
     """Boards are nearly square, and may have more planes than rows. Pictures have few channels."""
     first, middle, last = sides
     front, back = (max(a, b) / min(a, b) for a, b in ((first, middle), (middle, last)))
     squarer = (first, middle) if front <= back else (middle, last)
-    if reading > 1 and front != back and min(front, back) <= _NEARLY_SQUARE and min(squarer) >= 3:
+    if encoding > 1 and front != back and min(front, back) <= _NEARLY_SQUARE and min(squarer) >= 3:
         return back < front
     return first != middle and (middle == last or first < last)

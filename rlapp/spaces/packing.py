@@ -32,7 +32,7 @@ class Packing:
     def __init__(self, description: EnvDescription) -> None:
         leaves = description.observations.leaves
         alike, goals = defaultdict(list), {leaf.name for x in description.goals for leaf in x}
-        for leaf in leaves if len(leaves) > _MOST_APART and description.reading > 1 else ():
+        for leaf in leaves if len(leaves) > _MOST_APART and description.encoding > 1 else ():
             if not may_be_an_image(leaf) and leaf.name not in goals:
                 # Bytes are scaled by their leaf's largest value, so only like ones are joined.
                 top = leaf.bounds[1].max() if leaf.observation_dtype == "uint8" else 0

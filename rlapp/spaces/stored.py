@@ -17,7 +17,7 @@ def encode_description(description: EnvDescription) -> dict[str, Any]:
         "action": _encode(description.action_space),
         "masked": bool(description.masked),
         "players": int(description.players),
-        "reading": description.reading,
+        "reading": description.encoding,
         "names_turns": description.names_turns,
     }
 
@@ -35,7 +35,7 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
 
 def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
-    return encode_description(a) == encode_description(b.read_as(a))
+    return encode_description(a) == encode_description(b.encoded_as(a))
 
 
 def side_by_side(**descriptions: EnvDescription) -> str:

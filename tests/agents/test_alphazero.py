@@ -11,14 +11,14 @@ from rlapp.agents.alphazero.targets import mirrored
 from rlapp.cli.main import main
 from rlapp.core.randomness import make_key
 from rlapp.envs.compiled.connect4 import Connect4
-from rlapp.envs.compiled.registry import find_twin
+from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.envs.games import register_games
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import EnvError, UsageError
 from rlapp.runs.export.exporter import export
 from rlapp.runs.storage.lookup import find_checkpoint, open_all
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.runs.training.ladder import Ladder
+from rlapp.runs.training.self_play import SelfPlayScorer
 from tests.envs.kinds import training_env
 from tests.learners import make_config, make_learner, small_settings
 from tests.runs.evaluation.fakes import FakePolicy
@@ -66,17 +66,21 @@ def test_its_saved_model_holds_the_search(run_dir, tmp_path):
 
 def test_the_best_checkpoint_is_chosen_by_all_opponents(run_dir):
     rows = [row for row in read_metrics(run_dir) if "eval/score" in row]
-    best_score, best_lead, best_step = -np.inf, 0, None
+    best_score, best_margin, best_step = -np.inf, 0, None
     for row in rows:  # A mean return is twice a win rate, less 1.
         random, minimax, earlier = (
             2 * row[f"eval/against/{name}"] - 1 for name in ("random", "minimax", "earlier")
         )
         assert random == pytest.approx(row["eval/mean_reward"], abs=1e-6)
         assert row["eval/score"] == pytest.approx(
-            (random + minimax) / 2 + best_lead + earlier, abs=1e-6
+            (random + minimax) / 2 + best_margin + earlier, abs=1e-6
         )
         if row["eval/score"] >= best_score:
-            best_score, best_lead, best_step = row["eval/score"], best_lead + earlier, row["step"]
+            best_score, best_margin, best_step = (
+                row["eval/score"],
+                best_margin + earlier,
+                row["step"],
+            )
     assert len(rows) == 4 and len(open_all(run_dir / "checkpoints")[0]) > 4
     assert find_checkpoint(run_dir).steps == best_step
 
@@ -144,7 +148,7 @@ def test_the_first_opponent_cannot_be_an_earlier_checkpoint(tmp_path):
 @pytest.mark.parametrize(("copy", "minimax"), [(True, True), (f"{turns.__name__}:Compiled", False)])
 def test_minimax_joins_unasked_only_if_the_game_that_is_played_is_compiled(copy, minimax):
     policy = FakePolicy(turns.Again, compiled_env=copy, eval={"opponents": None})
-    assert ("minimax" in Ladder(policy, is_compiled=True)._names) == minimax
+    assert ("minimax" in SelfPlayScorer(policy, is_compiled=True)._names) == minimax
 
 
 @pytest.mark.parametrize("moves_twice", [False, True])
@@ -180,8 +184,8 @@ def test_value_targets_match_a_step_by_step_version(moves_twice):
 )
 def test_each_symmetry_is_the_game_played_with_mirrored_moves(env, count):
     game, rng = EnvBuilder(env).make(), np.random.default_rng(0)
-    twin = find_twin(env, {}, 1)
-    symmetries = (twin.rules.env if twin else game.compiled()).symmetries()
+    copy = find_builtin_copy(env, {}, 1)
+    symmetries = (copy.rules.env if copy else game.compiled()).symmetries()
     assert len({tuple(each.action) for each in symmetries}) == count
 
     def after(moves):
@@ -195,7 +199,7 @@ def test_each_symmetry_is_the_game_played_with_mirrored_moves(env, count):
 
 
 def test_a_sample_is_mirrored_with_its_policy_and_mask():
-    rules = find_twin("rlapp/Connect4-v0", {}, 1).known_rules()
+    rules = find_builtin_copy("rlapp/Connect4-v0", {}, 1).known_rules()
     board = np.random.default_rng(0).integers(2, size=(40, 6, 7, 2)).astype(np.uint8)
     column = board[:, 0, :, 0]
     observation = {"observation": tf.constant(board), "action_mask": tf.constant(column > 0)}
@@ -210,4 +214,4 @@ def test_a_sample_is_mirrored_with_its_policy_and_mask():
 def test_a_symmetry_that_reorders_nothing_is_refused(monkeypatch):
     monkeypatch.setattr(Connect4, "symmetries", lambda _: [rlapp.Symmetry(range(84), [0] * 7)])
     with pytest.raises(EnvError, match="List every index once"):
-        find_twin("rlapp/Connect4-v0", {}, 1).known_rules()
+        find_builtin_copy("rlapp/Connect4-v0", {}, 1).known_rules()

@@ -12,7 +12,7 @@ from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.configs.agent_settings import Traits
 from rlapp.configs.loader import resolve
 from rlapp.core.randomness import make_key
-from rlapp.envs.compiled.registry import find_twin
+from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.errors import UsageError
 from rlapp.parts import Expansion, Root, search
 from rlapp.spaces.description import EnvDescription
@@ -64,7 +64,7 @@ def test_samples_follow_the_density_that_the_loss_uses():
 @pytest.mark.slow
 def test_reanalysis_draws_its_actions_from_the_policy():
     more = {"muzero__reanalyse": 1.0, "muzero__batch_size": 64, "muzero__search": "gumbel"}
-    learner = make_learner(make_config("muzero", **more), find_twin("Pendulum-v1", {}, 4))
+    learner = make_learner(make_config("muzero", **more), find_builtin_copy("Pendulum-v1", {}, 4))
     learner.advance(1)
     agent = learner.agent
     samples = agent.targets(agent.read(learner.replicas[0].buffer, KEY)).samples

@@ -12,7 +12,7 @@ LARGEST = float(np.finfo(np.float32).max)
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "dtype", "reading", "expected"),
+    ("low", "high", "dtype", "encoding", "expected"),
     [
         (0, 5e6, "f4", 3, [0, 2.5e6, 5e6]),
         (1e12, 3e12, "f8", 3, [1e12, 2e12, 3e12]),
@@ -28,8 +28,8 @@ LARGEST = float(np.finfo(np.float32).max)
         (-1e9, 1e9, "f4", 1, [-1, 0, 1]),
     ],
 )
-def test_real_bounds_are_spanned_and_stand_ins_are_not(low, high, dtype, reading, expected):
+def test_real_bounds_are_spanned_and_stand_ins_are_not(low, high, dtype, encoding, expected):
     space = spaces.Box(low, high, (1,), np.dtype(dtype).type)
-    description = EnvDescription(spaces.Discrete(2), space, reading=reading)
+    description = EnvDescription(spaces.Discrete(2), space, encoding=encoding)
     action = to_env(description, {"continuous": tf.constant([[-1.0], [0.0], [1.0]])})["action"]
     np.testing.assert_allclose(action[:, 0], expected, rtol=1e-6)

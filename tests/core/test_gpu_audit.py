@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from rlapp.core.gpu_audit import can_audit, gpu_faults
-from rlapp.envs.compiled.registry import find_twin
+from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.envs.games import register_games
 from tests.learners import TD3, make_config, make_learner
 
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.skipif(not can_audit(), reason="this TensorFlow has no 
 def test_every_agent_passes_with_masks_bytes_and_priorities(agent, env, settings):
     register_games()
     config = make_config(agent, xla="always", network__blocks=0, **settings)  # As on a GPU.
-    assert gpu_faults(make_learner(config, find_twin(env, {}, 4)).iterate) == []
+    assert gpu_faults(make_learner(config, find_builtin_copy(env, {}, 4)).iterate) == []
 
 
 @pytest.mark.parametrize(

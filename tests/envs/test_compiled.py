@@ -1,4 +1,4 @@
-"""Each compiled twin against the Gymnasium environment that it stands for."""
+"""Each compiled copy against the Gymnasium environment that it stands for."""
 
 import dataclasses
 from collections import Counter
@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium.envs.registration import WrapperSpec
 from scipy import stats
 
-from rlapp.envs.compiled.registry import find_twin
+from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.spaces.description import MASK
 
 KEY = tf.constant([3, 4], tf.int64)
@@ -24,7 +24,7 @@ CLASSICS = [
 
 
 def true_state(env):
-    """The real environment's state, as its twin stores it."""
+    """The real environment's state, as its copy stores it."""
     real = env.unwrapped
     if hasattr(real, "ball_row"):
         return [real.ball_row, real.ball_column, real.paddle_column]
@@ -64,20 +64,20 @@ def play(env_id, kwargs, steps, choose):
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def assert_twin_repeats(env_id, kwargs, real):
-    """Gives the twin every real step at once, since rounding would part two long trajectories."""
-    twin = find_twin(env_id, kwargs, len(real["task"]))
+def assert_copy_repeats(env_id, kwargs, real):
+    """Gives the copy every real step at once, since rounding would part two long trajectories."""
+    copy = find_builtin_copy(env_id, kwargs, len(real["task"]))
     state = {"task": tf.constant(real["task"]), "elapsed": tf.constant(real["elapsed"])}
     ended = real["terminated"] | real["truncated"]
     fresh = np.where(ended[:, None], real["next_task"], np.float32(np.nan))
-    step = tf.function(twin.step, jit_compile=True, autograph=False)
+    step = tf.function(copy.step, jit_compile=True, autograph=False)
     after, outcome = step(state, {"action": real["action"]}, {"fresh": fresh, "key": KEY})
 
     for ours, theirs in [
-        (twin.observe(state)["observation"], "before"),
+        (copy.observe(state)["observation"], "before"),
         (outcome.final_observation["observation"], "final"),
         (outcome.observation["observation"], "after"),
-        (twin.observe(after)["observation"], "after"),
+        (copy.observe(after)["observation"], "after"),
         (outcome.reward, "reward"),
         (outcome.success, "success"),
     ]:
@@ -99,14 +99,14 @@ def assert_twin_repeats(env_id, kwargs, real):
         ("Pendulum-v1", {"g": 3, "max_episode_steps": 30}),
     ],
 )
-def test_classic_twin_steps_like_gymnasium(env_id, kwargs):
+def test_classic_copy_steps_like_gymnasium(env_id, kwargs):
     def choose(env, seen, info, episode):
         return env.action_space.sample() if episode % 2 else skilled_action(env_id, seen)
 
     real = play(env_id, kwargs, 2500, choose)
     assert real["truncated"].any()
     assert real["terminated"].any() == (env_id != "Pendulum-v1")
-    assert_twin_repeats(env_id, kwargs, real)
+    assert_copy_repeats(env_id, kwargs, real)
 
 
 def test_cartpole_also_ends_at_the_edge_of_the_track():
@@ -116,22 +116,22 @@ def test_cartpole_also_ends_at_the_edge_of_the_track():
     real = play("CartPole-v1", {}, 600, drift)
     last_positions = real["final"][real["terminated"], 0]
     assert last_positions.min() < -2.4 < 2.4 < last_positions.max()
-    assert_twin_repeats("CartPole-v1", {}, real)
+    assert_copy_repeats("CartPole-v1", {}, real)
 
 
-def test_catch_twin_steps_like_the_game():
+def test_catch_copy_steps_like_the_game():
     real = play("rlapp/Catch-v0", {}, 900, lambda env, *_: env.action_space.sample())
     assert set(real["reward"]) == {-1, 0, 1}
-    assert_twin_repeats("rlapp/Catch-v0", {}, real)
+    assert_copy_repeats("rlapp/Catch-v0", {}, real)
 
 
 @pytest.mark.parametrize("env_id", ["rlapp/TicTacToe-v0", "rlapp/Connect4-v0"])
-def test_board_twin_plays_whole_games_like_the_game(env_id):
+def test_board_copy_plays_whole_games_like_the_game(env_id):
     envs = [gymnasium.make(env_id) for _ in range(32)]
-    twin = find_twin(env_id, {}, len(envs))
-    assert twin.description.masked and twin.description.players == 2
-    step = tf.function(twin.step, jit_compile=True, autograph=False)
-    state, drawn = twin.reset(KEY), {"fresh": twin.draw(KEY, 1)["fresh"][0], "key": KEY}
+    copy = find_builtin_copy(env_id, {}, len(envs))
+    assert copy.description.masked and copy.description.players == 2
+    step = tf.function(copy.step, jit_compile=True, autograph=False)
+    state, drawn = copy.reset(KEY), {"fresh": copy.draw(KEY, 1)["fresh"][0], "key": KEY}
     rng, results = np.random.default_rng(0), Counter()
 
     def assert_sees(ours, real):
@@ -142,7 +142,7 @@ def test_board_twin_plays_whole_games_like_the_game(env_id):
     # The first Connect Four game is a draw, which random play almost never reaches.
     script = [int(move) for move in "010101101010232323323232454545545454666666"]
     current = [env.reset() for env in envs]
-    assert_sees(twin.observe(state), current)
+    assert_sees(copy.observe(state), current)
     for turn in range(200):
         actions = np.array([rng.choice(np.flatnonzero(info["action_mask"])) for _, info in current])
         if env_id == "rlapp/Connect4-v0" and turn < len(script):
@@ -163,18 +163,18 @@ def test_board_twin_plays_whole_games_like_the_game(env_id):
 
 @pytest.mark.parametrize("env_id", [*CLASSICS, "rlapp/Catch-v0"])
 def test_first_states_are_distributed_like_gymnasiums(env_id):
-    env, twin = gymnasium.make(env_id), find_twin(env_id, {}, 100)
+    env, copy = gymnasium.make(env_id), find_builtin_copy(env_id, {}, 100)
     real = np.float32([(env.reset(seed=seed), true_state(env))[1] for seed in range(1000)])
-    drawn = twin.draw(KEY, 10)["fresh"].numpy()
+    drawn = copy.draw(KEY, 10)["fresh"].numpy()
     assert drawn.shape == (10, 100, real.shape[1])
     for ours, theirs in zip(drawn.reshape(1000, -1).T, real.T, strict=True):
         assert stats.ks_2samp(ours, theirs, method="asymp").pvalue > 0.001
         assert np.ptp(ours) == pytest.approx(np.ptp(theirs), rel=0.02)
-    np.testing.assert_array_equal(twin.draw(KEY, 10)["fresh"], drawn)
-    assert not np.array_equal(twin.draw(KEY + 1, 10)["fresh"], drawn)
-    assert tf.int32 not in {tensor.dtype for tensor in twin.reset(KEY).values()}
-    assert twin.description.observation_space == env.observation_space
-    assert twin.description.action_space == env.action_space
+    np.testing.assert_array_equal(copy.draw(KEY, 10)["fresh"], drawn)
+    assert not np.array_equal(copy.draw(KEY + 1, 10)["fresh"], drawn)
+    assert tf.int32 not in {tensor.dtype for tensor in copy.reset(KEY).values()}
+    assert copy.description.observation_space == env.observation_space
+    assert copy.description.action_space == env.action_space
 
 
 @pytest.mark.parametrize(
@@ -191,23 +191,23 @@ def test_first_states_are_distributed_like_gymnasiums(env_id):
         ("Pendulum-v1", {"g": float("nan")}),
     ],
 )
-def test_no_twin_for_another_task(env_id, kwargs):
-    assert find_twin(env_id, kwargs, 1) is None
+def test_no_copy_for_another_task(env_id, kwargs):
+    assert find_builtin_copy(env_id, kwargs, 1) is None
 
 
 def test_time_limit_can_be_lifted_and_games_can_be_named_by_module():
-    assert find_twin("CartPole-v1", {"max_episode_steps": -1}, 1).time_limit is None
-    assert find_twin("rlapp.envs.games:rlapp/Catch-v0", {}, 1) is not None
+    assert find_builtin_copy("CartPole-v1", {"max_episode_steps": -1}, 1).time_limit is None
+    assert find_builtin_copy("rlapp.envs.games:rlapp/Catch-v0", {}, 1) is not None
 
 
-def test_twin_follows_a_reregistered_id(monkeypatch):
+def test_copy_follows_a_reregistered_id(monkeypatch):
     spec = gymnasium.spec("Pendulum-v1")
 
-    def twin_of(**changes):
+    def copy_of(**changes):
         monkeypatch.setitem(gymnasium.registry, spec.id, dataclasses.replace(spec, **changes))
-        return find_twin(spec.id, {}, 1)
+        return find_builtin_copy(spec.id, {}, 1)
 
-    assert twin_of(entry_point="my_module:Pendulum") is None
-    assert twin_of(additional_wrappers=(WrapperSpec("Mine", "my_module:Mine", {}),)) is None
-    assert twin_of(max_episode_steps=7).time_limit == 7
-    assert twin_of(kwargs={"g": 1.6}).rules.env.g == 1.6
+    assert copy_of(entry_point="my_module:Pendulum") is None
+    assert copy_of(additional_wrappers=(WrapperSpec("Mine", "my_module:Mine", {}),)) is None
+    assert copy_of(max_episode_steps=7).time_limit == 7
+    assert copy_of(kwargs={"g": 1.6}).rules.env.g == 1.6

@@ -143,8 +143,8 @@ class BlindPendulum(rlapp.CompiledEnv):
     def __init__(self):
         from rlapp.envs.compiled.pendulum import Pendulum
 
-        twin = Pendulum()
-        self.reset, self.step, self.observe = twin.reset, twin.step, twin.observe
+        pendulum = Pendulum()
+        self.reset, self.step, self.observe = pendulum.reset, pendulum.step, pendulum.observe
 
     reset = step = None
 

@@ -45,7 +45,7 @@ def test_every_kind_steps_and_is_restored(toy):
         assert_same(run(other, 8), run(pool, 8))
 
 
-def test_a_reused_array_gives_what_its_copying_twin_gives():
+def test_a_reused_array_gives_what_a_copied_one_gives():
     for depth in (1, 3):
         with (
             open_pool(toy_builder(toys.ReusedArray, frame_stack=depth)) as reusing,

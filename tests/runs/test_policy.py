@@ -11,7 +11,7 @@ import rlapp
 from rlapp.configs.search_settings import SearchSettings
 from rlapp.core.agent import make_agent
 from rlapp.envs.adapters.single import EnvAdapter
-from rlapp.envs.compiled.registry import find_twin
+from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.envs.games.tictactoe import TicTacToeEnv
 from rlapp.parts import explain_search
 from rlapp.policy import acting
@@ -153,7 +153,7 @@ def test_alphazero_shows_the_win_that_it_sees():
         "alphazero", alphazero__simulations=300, alphazero__search="puct", xla="auto"
     )
     agent = make_agent(EnvAdapter(env, "game").description, config)
-    agent.rules = find_twin("rlapp/TicTacToe-v0", {}, 1).known_rules()
+    agent.rules = find_builtin_copy("rlapp/TicTacToe-v0", {}, 1).known_rules()
     env.reset()
     for move in (0, 8, 2, 1):  # Taking 6 threatens 3 and 4 at once.
         observation, _, _, _, info = env.step(move)

@@ -31,15 +31,15 @@ def test_convolutions_slide_over_the_board(shape, expected):
     assert form(shape) == expected
 
 
-def test_a_setting_overrides_the_reading_and_a_stored_policy_keeps_its_own():
+def test_a_setting_overrides_the_layout_and_a_stored_policy_keeps_its_own():
     assert form((6, 7, 17), layout="channels_first") == (1, 7, 17)
     assert form((3, 64, 64), layout="channels_last") == (0, 3, 64)
-    assert form((6, 7, 17), reading=1) == (1, 7, 17)
+    assert form((6, 7, 17), encoding=1) == (1, 7, 17)
 
 
-@pytest.mark.parametrize(("reading", "statistics"), [(1, ()), (2, (4, 10, 5))])
-def test_a_stacked_table_is_standardised_as_numbers_by_the_dense_encoder(reading, statistics):
+@pytest.mark.parametrize(("encoding", "statistics"), [(1, ()), (2, (4, 10, 5))])
+def test_a_stacked_table_is_standardised_as_numbers_by_the_dense_encoder(encoding, statistics):
     table = spaces.Box(-np.inf, np.inf, (4, 10, 5))
-    description = EnvDescription(table, spaces.Discrete(2), reading=reading)
+    description = EnvDescription(table, spaces.Discrete(2), encoding=encoding)
     normalizer = ObservationNormalizer(description, make_config(network__encoder="dense"))
     assert normalizer.state()["observation"]["mean"].shape == statistics

@@ -52,7 +52,7 @@ def test_packing_only_reorders_the_features():
     batch = batch_of(description, 30)
     for normalize in (False, True):
         packed, apart = (
-            features(replace(description, reading=n), batch, normalize__observations=normalize)
+            features(replace(description, encoding=n), batch, normalize__observations=normalize)
             for n in (2, 1)
         )
         assert sorted(packed.T.tolist()) == sorted(apart.T.tolist())
@@ -68,11 +68,11 @@ def test_a_users_encoder_still_gets_each_leaf_by_name():
     np.testing.assert_array_equal(found, batch["observation.k015"].reshape(3, 2))
 
 
-def test_one_hots_are_as_gymnasium_flattens_them_and_were_padded_in_the_first_reading():
+def test_one_hots_are_as_gymnasium_flattens_them_and_were_padded_in_the_first_encoding():
     space = spaces.MultiDiscrete([2, 9, 3], start=[0, 4, -1], seed=0)
     description = EnvDescription(space, spaces.Discrete(2))
     batch = batch_of(description)
     expected = [spaces.flatten(space, row) for row in batch["observation"]]
     np.testing.assert_array_equal(features(description, batch), expected)
     padded = np.eye(9)[batch["observation"] - space.start].reshape(3, 27)
-    np.testing.assert_array_equal(features(replace(description, reading=1), batch), padded)
+    np.testing.assert_array_equal(features(replace(description, encoding=1), batch), padded)

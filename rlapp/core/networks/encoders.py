@@ -92,7 +92,7 @@ class MapEncoder:
 def _inputs(
     observation: Tensors, description: EnvDescription, forms: dict[str, ImageForm]
 ) -> Tensors:
-    padded, leaves = description.reading == 1, Packing(description).leaves
+    padded, leaves = description.encoding == 1, Packing(description).leaves
     floats = {leaf.name: _as_floats(observation[leaf.name], leaf, padded) for leaf in leaves}
     # Axes move after the cast, as oneDNN transposes floats faster than TensorFlow does bytes.
     return floats | {name: _channels_last(floats[name], form) for name, form in forms.items()}
@@ -156,7 +156,7 @@ def _unpacked(observation: Tensors, packing: Packing) -> Tensors:
 
 
 def _users_inputs(observation: Tensors, description: EnvDescription) -> Tensors | tf.Tensor:
-    """Always in the first reading, on whose shapes the user's code may count."""
+    """Each one-hot is as wide as its leaf's widest, a shape on which the user's code may count."""
     leaves = description.observations.leaves
     inputs = {leaf.name: _as_floats(observation[leaf.name], leaf, padded=True) for leaf in leaves}
     return inputs.get("observation", inputs)

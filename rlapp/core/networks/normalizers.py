@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rlapp.configs.schema import Config
 from rlapp.core.records import Tensors
-from rlapp.spaces.description import MASK, READING, EnvDescription
+from rlapp.spaces.description import ENCODING, MASK, EnvDescription
 from rlapp.spaces.images import normalized_as_images
 from rlapp.spaces.packing import Packing
 
@@ -111,7 +111,7 @@ class ObservationNormalizer:
             if leaf.observation_dtype != "int64" and not is_binary and not (is_image and is_bytes):
                 # One statistic serves a whole image, as one filter does.
                 shape = () if is_image else leaf.shape
-                self._leaves[leaf.name] = _Standardizer(shape, description.reading >= 3)
+                self._leaves[leaf.name] = _Standardizer(shape, description.encoding >= 3)
 
     def __call__(self, observation: Tensors) -> Tensors:
         return {
@@ -152,9 +152,9 @@ class RewardNormalizer:
     and leaves rewards of 1 as they are.
     """
 
-    def __init__(self, by: str | None, reading: int = READING) -> None:
+    def __init__(self, by: str | None, encoding: int = ENCODING) -> None:
         self._by = by
-        self._takes_limits = by is not None and reading >= 3  # Older weights have no place for it.
+        self._takes_limits = by is not None and encoding >= 3  # Older weights have no place for it.
         self._moments = RunningMoments(())
         self._limits: tuple[float, float] | None = None
 

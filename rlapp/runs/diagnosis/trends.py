@@ -65,7 +65,7 @@ def score_curve(run: History) -> Curve:
     count, sign = max(settings.episodes, 1), -1 if settings.minimize else 1
     tag = f"eval/{settings.metric}"
     if run.is_self_play and not settings.metric.startswith("info"):
-        # `eval/score` adds up its leads, and so its luck.
+        # `eval/score` adds up its margins, and so its luck.
         rates = [(row["step"], fmean(found)) for row in rows if (found := _win_rates(row))]
         return Curve("win rate against fixed opponents", [_rate(*x, count) for x in rates])
     is_logged = settings.metric != "mean_return" and all(_METRIC in row for row in rows)

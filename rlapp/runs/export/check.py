@@ -69,7 +69,7 @@ def _count_matches(signature: Signature, outputs: Arrays, expected: list[list]) 
         )
         continuous = leaf.space.dtype.kind == "f"
         if continuous:
-            low, high, *_, has_both = Bounds.of([leaf], signature.description.reading)
+            low, high, *_, has_both = Bounds.of([leaf], signature.description.encoding)
             scale = np.where(has_both, (high - low) / 2, 1).reshape(leaf.shape)
             tolerance = max(_TOLERANCE, float(np.finfo(leaf.space.dtype).eps))
             close = np.abs(ours - theirs) <= tolerance * (scale + np.abs(theirs))

@@ -103,7 +103,7 @@ def _build_learner(
     if source:
         source.require_spaces(description)
     trained_on = encode_description(source.description if source else description)
-    description = description.read_as(decode_description(group.from_chief(trained_on)))
+    description = description.encoded_as(decode_description(group.from_chief(trained_on)))
     training = plan.resumed.training() if plan.resumed else {}
     was_hosted = group.from_chief(has_hosted_episodes(training))
     # Other replicas, or an update, would be left halfway.

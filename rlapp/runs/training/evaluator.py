@@ -15,9 +15,9 @@ from rlapp.runs.storage import files
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import RunState
-from rlapp.runs.training.ladder import Ladder, Standing
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.sampling import is_clearly_better, training_did_better
+from rlapp.runs.training.self_play import SelfPlayScorer, Standing
 from rlapp.runs.training.signals import StopSignals
 from rlapp.system.paths import quoted
 
@@ -46,7 +46,7 @@ class Evaluator:
         # Whether training's returns tell how sampling would score.
         self._is_like_training = self._settings.is_mean_return and self._settings.is_training_task
         is_game = run.policy.description.players == 2
-        self._ladder = Ladder(run.policy, is_compiled) if is_game else None
+        self._self_play = SelfPlayScorer(run.policy, is_compiled) if is_game else None
 
     def evaluate(
         self, state: TrainerState, folder: RunFolder | None, ending: bool
@@ -55,11 +55,11 @@ class Evaluator:
 
         Every worker plays, so that none sits waiting long enough to take the chief for dead.
         """
-        best = folder.best() if folder and self._ladder else None
+        best = folder.best() if folder and self._self_play else None
         own, standing = self.judge(state, best, is_thorough=ending and not self._is_like_training)
         report = EvalReport(**self._group.from_chief(dataclasses.asdict(own)))
         standing = Standing(*self._group.from_chief(standing))
-        state.note_standing(report, standing.lead)
+        state.note_standing(report, standing.margin)
         self._run.policy.stochastic = state.stochastic
         return report, standing
 
@@ -69,8 +69,8 @@ class Evaluator:
         """This worker's alone. Unless `is_thorough`, sampling is tried only where it promises."""
         episodes = Episodes(self._settings.episodes, self._seed, dropped=state.dropped_episodes)
         report, standing = self._play(episodes, PlayOptions()), Standing(None, 0.0, {})
-        if self._ladder:
-            standing = self._ladder.place(report, partial(self._play, episodes), best)
+        if self._self_play:
+            standing = self._self_play.score(report, partial(self._play, episodes), best)
         elif is_thorough or state.stochastic or training_did_better(report, self._run.metrics):
             report = self._better_way(report, episodes, state)
         scalars = standing.scalars | {"eval/stochastic": float(report.mode == "stochastic")}
@@ -80,7 +80,7 @@ class Evaluator:
             self._has_warned = True
             logger.warning("%s so far, so there is no score yet.", self._not_reported())
         score = metric if standing.score is None else standing.score
-        return report, Standing(score, standing.lead, scalars)
+        return report, Standing(score, standing.margin, scalars)
 
     def require_metric(self, state: TrainerState) -> None:
         """At the end. A key of `info` that never came is a slip, whereas success may be hard."""

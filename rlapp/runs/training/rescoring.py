@@ -28,8 +28,8 @@ def score_again(
         checkpoint.score, checkpoint.minimizes = None, settings.minimize
         if was_evaluated and settings.episodes and _load(checkpoint, policy):
             report, standing = evaluator.judge(state, best_of(checkpoints[:index]), True)
-            state.note_standing(report, standing.lead)
-            checkpoint.progress["lead"] = standing.lead
+            state.note_standing(report, standing.margin)
+            checkpoint.progress["lead"] = standing.margin
             if may_be_best(policy.config, checkpoint.steps):
                 checkpoint.score = standing.score
             checkpoint.stochastic = state.stochastic

@@ -47,7 +47,7 @@ class TrainerState:
     best_score: float | None = None
     stochastic: bool = False  # Whether the latest evaluation found sampling clearly better.
     seen_metric: str | None = None  # `eval.metric`, once the environment has reported it.
-    lead: float = 0.0  # In self-play, that of the latest evaluation: see `ladder.py`.
+    lead: float = 0.0  # The latest margin of `self_play.py`, under its stored name.
     stale_evaluations: int = 0
     rollbacks: int = 0
     env_restarts: int = 0
@@ -69,8 +69,8 @@ class TrainerState:
             run_dir, status, steps, self.seconds, speed, self.eval_return, weights_sha256
         )
 
-    def note_standing(self, report: EvalReport, lead: float) -> None:
-        self.eval_return, self.lead = report.mean, lead
+    def note_standing(self, report: EvalReport, margin: float) -> None:
+        self.eval_return, self.lead = report.mean, margin
         self.stochastic = report.mode == "stochastic"
 
     def note_score(self, score: float, minimize: bool) -> None:
@@ -108,7 +108,7 @@ def may_be_best(config: Config, steps: int) -> bool:
 
 
 def evaluates_compiled(config: Config, trains_compiled: bool) -> bool:
-    """Whether evaluation plays compiled code or a twin's original, which neither crash nor hang."""
+    """Whether evaluation plays compiled code or a built-in task, which neither crash nor hang."""
     return trains_compiled and not config.eval.env and not isinstance(config.compiled_env, str)
 
 

@@ -75,10 +75,10 @@ def test_which_shapes_are_images(shape, form):
     assert image_form(Leaf("observation", spaces.Box(0, 255, shape, np.uint8))) == form
 
 
-def standardized(values, reading=3):
+def standardized(values, encoding=3):
     """`[N, E]` values, by their own statistics."""
     space = spaces.Box(-np.inf, np.inf, values.shape[1:])
-    description = EnvDescription(space, spaces.Discrete(2), reading=reading)
+    description = EnvDescription(space, spaces.Discrete(2), encoding=encoding)
     normalizer = ObservationNormalizer(description, make_config())
     batch = {"observation": tf.constant(values, tf.float32)}
     normalizer.update(normalizer.measure(batch))
@@ -103,5 +103,5 @@ def test_constants_and_their_rounding_are_not_magnified():
 
 def test_ordinary_inputs_and_stored_runs_keep_their_arithmetic():
     ordinary = np.random.default_rng(0).normal(size=(64, 3)) * [2e-3, 1, 1e4]
-    np.testing.assert_array_equal(standardized(ordinary), standardized(ordinary, reading=2))
-    np.testing.assert_allclose(standardized(1e-9 * SIGNS, reading=2), 1e-5 * SIGNS, rtol=1e-4)
+    np.testing.assert_array_equal(standardized(ordinary), standardized(ordinary, encoding=2))
+    np.testing.assert_allclose(standardized(1e-9 * SIGNS, encoding=2), 1e-5 * SIGNS, rtol=1e-4)

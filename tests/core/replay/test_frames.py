@@ -92,7 +92,7 @@ def test_a_replay_of_format_1_comes_back_whole_and_goes_on(written, depth):
         "reinforce", reinforce__rollout_steps=4, frame_stack=depth, normalize__rewards=False
     )
     box = spaces.Box(0, 255, steps.observation["observation"].shape[2:], np.uint8)
-    description = EnvDescription(box, spaces.Discrete(2), masked=True, reading=1)
+    description = EnvDescription(box, spaces.Discrete(2), masked=True, encoding=1)
     buffer = empty_buffer(steps, length, depth)
     buffer.restore(
         under(training_of_format_1(arrays, {}, config, description), "replicas/0/buffer")

@@ -57,7 +57,7 @@ def test_frame_stacking_gives_a_memory_and_is_saved(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_reused_array_gives_the_weights_of_its_copying_twin(train):
+def test_a_reused_array_gives_the_weights_of_a_copied_one(train):
     reused, copied = (train(target=t, name=t.__name__) for t in (toys.ReusedArray, toys.Cue))
     assert reused.weights_sha256 == copied.weights_sha256
     with pytest.raises(rlapp.UsageError, match="must be given again"):

@@ -1,7 +1,7 @@
 """Judges a self-play run against fixed opponents, and against its own best checkpoint so far.
 
-A score is the mean result against the fixed opponents, plus a lead. The lead is the result against
-the best checkpoint, added to that checkpoint's own lead, so it goes on rising once they are beaten.
+A score is the mean result against the fixed opponents, plus a margin. That is the result against
+the best checkpoint, added to that checkpoint's own margin, so it still rises once they are beaten.
 """
 
 from collections.abc import Callable
@@ -25,11 +25,11 @@ from rlapp.runs.training.rules import evaluates_compiled
 
 class Standing(NamedTuple):
     score: float | None  # None if `eval.metric` is not one that adds up.
-    lead: float
+    margin: float
     scalars: dict[str, float]
 
 
-class Ladder:
+class SelfPlayScorer:
     def __init__(self, policy: Policy, is_compiled: bool) -> None:
         self._policy = policy
         self._settings = settings = policy.config.eval
@@ -41,7 +41,7 @@ class Ladder:
             names = (*fixed * is_numbered, EARLIER)
         self._names = [name for name in dict.fromkeys(names) if name != settings.opponent]
 
-    def place(
+    def score(
         self, first: EvalReport, play: Callable[[PlayOptions], EvalReport], best: Checkpoint | None
     ) -> Standing:
         """`first` is the match against `eval.opponent`. Only the chief knows the `best`."""
@@ -49,18 +49,18 @@ class Ladder:
         reports |= {x: play(PlayOptions(opponent=x)) for x in self._names if x != EARLIER}
         adds_up = self._settings.adds_up
         score = fmean(report.metric(metric) for report in reports.values()) if adds_up else None
-        lead = 0.0
+        margin = 0.0
         if EARLIER in self._names:
             if best:
                 assign_variables(self._rival.agent.variables, best.weights())
-                lead = best.progress.get("lead", 0.0)
+                margin = best.progress.get("lead", 0.0)
             # Two greedy players would repeat the same two games.
             reports[EARLIER] = play(PlayOptions(stochastic=True, opponent=self._rival))
-            lead += reports[EARLIER].metric(metric) - EVEN_MATCH[metric] if adds_up else 0.0
+            margin += reports[EARLIER].metric(metric) - EVEN_MATCH[metric] if adds_up else 0.0
         scalars = {AGAINST + Path(name).name: x.metric("win_rate") for name, x in reports.items()}
         if score is None:
-            return Standing(None, lead, scalars)
-        return Standing(score + lead, lead, scalars | {"eval/score": score + lead})
+            return Standing(None, margin, scalars)
+        return Standing(score + margin, margin, scalars | {"eval/score": score + margin})
 
     @cached_property
     def _rival(self) -> Policy:
