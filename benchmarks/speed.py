@@ -12,12 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 
+import rlapp
 from benchmarks.harness import ONLY_AT_THE_END, Run, evaluate, print_heading, print_row, train
 from benchmarks.peer_envs import peer_python, run_peer
 
@@ -145,10 +148,19 @@ def minatar_64(folder: Path) -> None:
     minatar(folder, envs=64)
 
 
+def python_cartpole(folder: Path) -> None:
+    settings = EQUAL | {"num_envs": 16, "compiled_env": False}
+    found = in_turns(
+        ours=ours("cartpole", folder, settings, 2**17, 2**20),
+        sb3=quickest_sb3("CartPole-v1", 16, 2**17, [(1, False), (CORES, False)]),
+    )
+    compare("PPO CartPole as Python, 16 envs", found["ours"], "SB3", found["sb3"], "steps/s")
+
+
 def lunarlander(folder: Path) -> None:
     settings, work = EQUAL | {"num_envs": 16}, "PPO LunarLander-v3, 16 envs"
     found = in_turns(
-        ours=ours("lunarlander", folder, settings, 2**12, 2**18),
+        ours=ours("lunarlander", folder, settings, 2**15, 2**19),
         sb3=quickest_sb3("LunarLander-v3", 16, 2**16, [(1, False), (CORES, False), (1, True)]),
     )
     compare(work, found["ours"], "SB3", found["sb3"], "steps/s")
@@ -225,6 +237,22 @@ def start_up(folder: Path) -> None:
         compare(f"`rlapp {work}`", found[name], "importing TensorFlow", found["bare"], "s")
 
 
+def act(folder: Path) -> None:
+    policy = rlapp.load(fresh_run("cartpole", folder, {"steps": 2048}).result["run_dir"])
+    env = gymnasium.make("CartPole-v1").unwrapped
+    observation, _ = env.reset(seed=0)
+
+    def step() -> None:
+        env.state = observation  # So that the pole never falls.
+        env.step(0)
+
+    def microseconds(call: Callable[[], object]) -> Measure:
+        return lambda: min(timeit.repeat(call, number=1000, repeat=10)) * 1e3
+
+    found = in_turns(act=microseconds(lambda: policy.act(observation)), step=microseconds(step))
+    compare("`policy.act`, 64 x 64", found["act"], "a bare CartPole step", found["step"], "us")
+
+
 def whole_process(folder: Path) -> None:
     cache, scores = folder / "cache", []
 
@@ -262,12 +290,14 @@ if __name__ == "__main__":
         own_cartpole,
         minatar,
         minatar_64,
+        python_cartpole,
         lunarlander,
         pong,
         overlap,
         sac,
         dqn,
         start_up,
+        act,
         whole_process,
     )
     parts = {function.__name__: function for function in functions}

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlapp.errors import ContractError, EnvError
+from rlapp.errors import ContractError, EnvError, UsageError
 from rlapp.system.tracebacks import user_traceback
 
 OLD_API = (
@@ -15,6 +15,7 @@ OLD_API = (
     "`reset(self, *, seed=None, options=None)` return `(observation, info)`, and `step` return "
     "`(observation, reward, terminated, truncated, info)`."
 )
+EXCLUSIVE = "If only one instance can be open at a time, add `--set exclusive=true`."
 _AS_A_GAME = (
     "Wrap it in a `gymnasium.Env`; one with two players who take turns sets "
     '`metadata["players"] = 2`.'
@@ -63,6 +64,13 @@ def briefly(fault: object) -> str:
     """For a warning: a fault's message without the middle of its traceback."""
     first, *rest = str(fault).splitlines()
     return " ".join([first, *rest[-1:]])
+
+
+def same_instance_twice(name: str) -> UsageError:
+    return UsageError(
+        f"{name} gave the same environment twice. Make a new one in each call, as in "
+        f"`lambda: MyEnv()`. {EXCLUSIVE}"
+    )
 
 
 def not_a_dict(info: object, method: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,7 +51,8 @@ def unseeded_generators() -> Iterator[list[str]]:
     entropy, seed = getattr(numpy, "randbits", None), python.seed
 
     def noted_entropy(bits: int) -> int:
-        made.append("numpy")
+        # A copy is made without a seed too, and then given its original's state.
+        made.extend(["numpy"] * (sys._getframe(1).f_globals["__name__"] != "numpy.random._pickle"))
         return random.SystemRandom().getrandbits(bits)
 
     def noted_seed(self: random.Random, a: Any = None, version: int = 2) -> None:

@@ -1,8 +1,6 @@
 """Opens a run's environments as the kind that steps them fastest."""
 
 import logging
-from collections.abc import Callable
-from functools import partial
 
 from rlapp.configs.agent_lookup import agent_title, built_in_agents
 from rlapp.configs.schema import Config
@@ -15,10 +13,7 @@ from rlapp.envs.compiled.comparison import DifferenceError, compare
 from rlapp.envs.compiled.opening import NeedsJaxError, open_copy, open_own
 from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.envs.vector.batch_pool import BatchPool, trains_as_batch
-from rlapp.envs.vector.bridge import HostedEnv
 from rlapp.envs.vector.instances import Instances
-from rlapp.envs.vector.pool_protocol import Pool
 from rlapp.errors import EnvError, UsageError
 
 logger = logging.getLogger(__name__)
@@ -32,32 +27,26 @@ def open_environment(
     *,
     stream: int,
     cores: int,
-    before_step: Callable[[], None] = lambda: None,
-    was_hosted: bool = False,
+    actors_act: bool = False,
+    may_compile: bool = True,
 ) -> Environment:
     """One replica's batch, which stays open as long as `instances`.
 
-    `before_step` may raise to abandon a rollout, where that is slow enough to be worth it. A run
-    that `was_hosted` stays so, as its episodes were saved in that form.
+    If `actors_act`, each actor of a Python environment will have its own copy of the policy.
     """
     config, found = instances.config, instances.check(builder)
-    if compiled := _open_for_training(builder, instances, stream == 0, was_hosted):
+    if compiled := _open_for_training(builder, instances, stream == 0, may_compile):
         return compiled
     if config.agent_settings.needs_rules:
         raise no_rules(config, builder)
-    pool: Pool
-    if trains_as_batch(builder, found):
-        pool = instances.open_as(BatchPool, builder, stream)
-    else:
-        pool = instances.open_pool(builder, stream, cores)
-    env = HostedEnv(pool, before_step, partial(instances.take_back, pool))
+    pool = instances.open_pool(builder, stream, cores, actors_act)
     if found.trains_as and builder.changes:
-        env.summary += f", stepped one by one because of {builder.changes[0]}"
-    return env
+        pool.summary += f", stepped one by one because of {builder.changes[0]}"
+    return pool
 
 
 def _open_for_training(
-    builder: EnvBuilder, instances: Instances, is_first: bool, was_hosted: bool
+    builder: EnvBuilder, instances: Instances, is_first: bool, may_compile: bool
 ) -> CompiledBatch | None:
     """The compiled form, if it is the user's own task."""
     config, found = instances.config, instances.check(builder)
@@ -66,7 +55,7 @@ def _open_for_training(
     if builder.reset_options:  # A built-in copy starts its episodes as without them.
         return None
     try:
-        batch = open_compiled(config, builder, found, was_hosted)
+        batch = open_compiled(config, builder, found) if may_compile else None
     except NeedsJaxError as cause:
         if plans or is_copy:
             raise
@@ -113,12 +102,10 @@ def _require_true_copy(copy: CompiledBatch, builder: EnvBuilder, instances: Inst
             raise
 
 
-def open_compiled(
-    config: Config, builder: EnvBuilder, found: Probe, was_hosted: bool = False
-) -> CompiledBatch | None:
+def open_compiled(config: Config, builder: EnvBuilder, found: Probe) -> CompiledBatch | None:
     if isinstance(config.compiled_env, str):
         return open_copy(config, builder, found)
-    if not config.compiled_env or builder.changes or was_hosted:
+    if not config.compiled_env or builder.changes:
         return None
     if found.trains_as == "compiled":
         return open_own(config, builder, found)

@@ -7,11 +7,15 @@ from contextlib import closing
 import numpy as np
 
 from rlapp.configs.schema import Config
-from rlapp.envs.checks.probe import Probe, opened
+from rlapp.core.environment import PolicyForActors, collect_side_by_side
+from rlapp.envs.checks.probe import Probe, opened, trains_as_batch
 from rlapp.envs.checks.thorough import Finding
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.envs.vector.batch_pool import BatchPool, trains_as_batch
+from rlapp.envs.placement import Placement
+from rlapp.envs.vector.actor import Seeds
 from rlapp.envs.vector.instances import Instances
+from rlapp.envs.vector.pool import ActorPool
+from rlapp.envs.vector.restarts import Restarts
 from rlapp.errors import RlappError
 from rlapp.spaces.random_actions import random_action
 from rlapp.system.tf_import import import_tensorflow
@@ -39,14 +43,20 @@ def _batch(config: Config, builder: EnvBuilder, found: Probe) -> Finding:
     description, rng = found.description, np.random.default_rng(0)
     rows = found.rows * max(1, min(config.num_envs, 16) // found.rows)
     deadline, steps = time.monotonic() + _SECONDS, 0
-    with closing(BatchPool(builder, found, rows, seed=0)) as pool:
+
+    def act(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        seen = dict(zip(description.observation_fields, inputs, strict=True))
+        masks = (description.mask_in({k: x[row] for k, x in seen.items()}) for row in range(rows))
+        actions = [random_action(description, mask, rng).values() for mask in masks]
+        return [np.array(column) for column in zip(*actions, strict=True)]
+
+    pool = ActorPool(builder, found, Seeds(0, 0), (1, rows), Placement(0, True), 0, Restarts())
+    with closing(pool):
+        pool.use_policy(PolicyForActors(act))
         while steps < _BATCH_STEPS and time.monotonic() < deadline:
-            by_row = zip(*pool.observe(), strict=True)
-            seen = (dict(zip(description.observation_fields, row, strict=True)) for row in by_row)
-            actions = [random_action(description, description.mask_in(x), rng) for x in seen]
-            pool.step([np.array([action[name] for action in actions]) for name in actions[0]])
+            collect_side_by_side([pool])
             steps += 1
-    return Finding("batch", "ok", f"It trains as {pool.summary}; {rows} rows took {steps} steps.")
+    return Finding("batch", "ok", f"It trains as {pool.kind}; {rows} rows took {steps} steps.")
 
 
 def _compiled(config: Config, builder: EnvBuilder, found: Probe) -> Iterator[Finding]:

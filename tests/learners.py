@@ -8,10 +8,10 @@ from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_lookup import settings_class
 from rlapp.configs.loader import resolve
 from rlapp.core.agent import make_agent
-from rlapp.core.environment import Environment, Outcome
-from rlapp.core.loop.learner import Learner
-from rlapp.core.loop.overlap import OverlappedLearner
+from rlapp.core.environment import CompiledEnvironment, Outcome
+from rlapp.core.loop.overlap import OverlappedLoop
 from rlapp.core.loop.replica_group import ReplicaGroup
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.spaces.description import EnvDescription
 
@@ -69,13 +69,23 @@ def make_config(agent="ppo", **more):
     return resolve("Untuned-v0", overrides=small_settings(agent, **more))
 
 
+class LoopAndLearner:
+    """Has the attributes of both."""
+
+    def __init__(self, loop):
+        self.loop = loop
+
+    def __getattr__(self, name):
+        return getattr(self.loop if hasattr(self.loop, name) else self.loop.learner, name)
+
+
 def make_learner(config, env=None, group=None):
     group = group or ReplicaGroup(["/CPU:0"])
     envs = [
         env or find_builtin_copy(task_for(config.agent), {}, config.num_envs) for _ in group.devices
     ]
-    kind = OverlappedLearner if config.overlap else Learner
-    return kind(lambda: make_agent(envs[0].description, config), envs, group)
+    kind = OverlappedLoop if config.overlap else TrainingLoop
+    return LoopAndLearner(kind(lambda: make_agent(envs[0].description, config), envs, group))
 
 
 def two_replicas():
@@ -83,13 +93,11 @@ def two_replicas():
     return ReplicaGroup(devices, tf.distribute.MirroredStrategy(devices))
 
 
-class Corridor(Environment):
+class Corridor(CompiledEnvironment):
     """A compiled environment that pays 1 a step and ends after `length` steps, whatever is done.
 
     If it terminates, it shows the step as a one-hot. If it is truncated, it always looks the same.
     """
-
-    compiled = True
 
     def __init__(self, num_envs, length, terminates):
         self.num_envs, self.length, self.terminates = num_envs, length, terminates

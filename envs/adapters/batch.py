@@ -23,8 +23,6 @@ class Batch(ABC):
     `step` is followed by `go_on`, after which at least one row is `active`.
     """
 
-    kind: str  # In a word or two, for the user.
-
     def __init__(self, env: Any, observations: gym.Space, actions: gym.Space, rows: int) -> None:
         self.env = env
         self.rows = rows
@@ -79,15 +77,8 @@ class Batch(ABC):
         masked = masked and bool(self.description.mask_size)
         self.description = description = replace(self.description, masked=masked)
         self._offsets = element_offsets(description)
-        fields = description.observation_fields.values()
         # What each row acts on next, and what its latest action led to.
-        self.current, self.final = (
-            ObservationRows(description, [np.zeros((self.rows, *x), dtype) for x, dtype in fields])
-            for _ in range(2)
-        )
-        for row in range(self.rows):
-            self.current.blank(row)
-            self.final.blank(row)
+        self.current, self.final = (ObservationRows(description, self.rows) for _ in range(2))
 
     def _check(self, observations: ObservationRows, acts: np.ndarray) -> None:
         """Only the rows that will act on their observation need a legal action."""

@@ -28,7 +28,6 @@ class Team(Batch):
             self._shared(name, x, getattr(env, f"{x}_space")) for x in ("observation", "action")
         )
         super().__init__(env, observations, actions, len(self.agents))
-        self.kind = f"{self.rows} agents to an instance"
         self.steps = 0  # In this episode.
         self.paid = np.zeros(self.rows)  # In the latest step, also to those that did not act.
         self.said = np.full(self.rows, np.nan)  # Each one's last word on success in this episode.

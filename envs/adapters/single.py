@@ -13,21 +13,23 @@ import gymnasium as gym
 import numpy as np
 
 from rlapp.core.metrics.info_numbers import EpisodeSums, InfoTotals, success_in
-from rlapp.envs.adapters.shim import declared_description
+from rlapp.envs.adapters.rows import LIFE_LOST, OUTCOME, Rows, pack_outcome
+from rlapp.envs.adapters.shim import ALL_ROWS, declared_description, shim_under
 from rlapp.envs.arguments import own_copy
 from rlapp.envs.faults import OLD_API, ResetError, explain, not_a_dict, not_one_reward
 from rlapp.envs.global_randomness import OwnRandomness
 from rlapp.errors import ContractError, EnvError, UsageError
 from rlapp.spaces.description import MASK, TO_PLAY, Arrays, EnvDescription
 from rlapp.spaces.masks import MISSING_MASK, read_mask
-from rlapp.spaces.observations import ObservationRows, spell
+from rlapp.spaces.observations import spell
 
 logger = logging.getLogger(__name__)
 
-_WATCHED_STEPS = 16  # An instance that has not used the global generators by then is left alone.
+WATCHED_STEPS = 16  # An instance that has not used the global generators by then is left alone.
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 RESET_TRIES = 8  # A `reset` that fails this often in a row does not fail by chance.
 _RESET_SECONDS = 2.0  # A slow one is tried less often.
+_OUTCOME_BYTES = OUTCOME.itemsize
 FAILURES = (Exception, SystemExit)  # An environment that calls `sys.exit` has failed too.
 
 
@@ -58,15 +60,18 @@ class EnvAdapter:
         self.step_seconds = 0.0  # Of the latest watched step, without the cost of watching.
         self._episode_sums: EpisodeSums = {}
         self.randomness = OwnRandomness()
-        self._watched_steps = _WATCHED_STEPS
+        self._watched_steps = WATCHED_STEPS
         self._action_space = env.action_space
         self._seed: int | None = None
         self._steps = 0  # In this episode.
         self._mask_method = _find_mask_method(env)
         self.description = description or self._describe(seed)
-        fields = self.description.observation_fields.values()
-        arrays = [np.zeros((1, *shape), dtype) for shape, dtype in fields]
-        self._rows = ObservationRows(self.description, arrays)
+        self._rows = Rows(self.description, 1)
+        self._is_game = self.description.players == 2
+
+    @property
+    def envs(self) -> list[gym.Env]:
+        return [self.env]
 
     def around(self, clone: gym.Env) -> "EnvAdapter":
         """An adapter for a copy of this instance, at less than the cost of a new one."""
@@ -89,8 +94,15 @@ class EnvAdapter:
         """Observation, reward, terminated, truncated, and success (NaN if not reported)."""
         layout = self.description.actions
         value = layout.unflatten([action[leaf.name] for leaf in layout.leaves])
-        outcome = self.step_into(self._rows, 0, value)
-        return self._checked_observation(), *outcome
+        self.steer(action)
+        self.step_into(self._rows, 0, value)
+        reward, success, terminated, truncated, *_ = self._rows.outcomes[0].item()
+        return self._checked_observation(), reward, terminated, truncated, success
+
+    def steer(self, action: Mapping[str, Any]) -> None:
+        """Before a step: passes on what the action says of the other rows of a vector."""
+        if ALL_ROWS in action and (shim := shim_under(self.env)):
+            shim.steer(action[ALL_ROWS])
 
     def ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -109,7 +121,7 @@ class EnvAdapter:
             logger.warning("%s failed to close: %s: %s", self.name, type(error).__name__, error)
         return error is None
 
-    def reset_into(self, rows: ObservationRows, row: int, seed: int | None) -> None:
+    def reset_into(self, rows: Rows, row: int, seed: int | None) -> None:
         """As `reset`, into one row of a batch. The caller checks the batch's values."""
         try:
             rows.write(row, self._reset(seed))
@@ -120,10 +132,12 @@ class EnvAdapter:
         except FAILURES as error:
             raise self.fault(explain(error)) from error
 
-    def step_into(
-        self, rows: ObservationRows, row: int, action: Any
-    ) -> tuple[float, bool, bool, float]:
-        """As `step`, with an action of the environment's own space, into one row of a batch."""
+    def autoreset_into(self, rows: Rows, row: int, seed: int) -> None:
+        self.end_episode()
+        self.reset_into(rows, row, seed)
+
+    def step_into(self, rows: Rows, row: int, action: Any) -> bool:
+        """As `step`, with an action of the environment's own space. Returns whether it ended."""
         self._steps += 1
         try:
             if self._watched_steps or self.randomness.is_used:
@@ -157,12 +171,24 @@ class EnvAdapter:
                 rows.masks[row] = True if terminated else self._mask(needed=not truncated)
                 if truncated:
                     rows.open_mask_if_empty(row)
-            if self.description.players == 2:
-                self._note_turn(is_over=terminated or truncated)
-            if not info:
-                return reward, terminated, truncated, math.nan
-            self.totals.add_step(info, self._episode_sums)
-            return reward, terminated, truncated, _success(info)
+            ended, success, life_lost = terminated or truncated, math.nan, False
+            if self._is_game:
+                self._note_turn(is_over=ended)
+            if info:
+                self.totals.add_step(info, self._episode_sums)
+                success, life_lost = _success(info), not ended and info.get(LIFE_LOST) is True
+            pack_outcome(
+                rows.outcome_bytes,
+                row * _OUTCOME_BYTES,
+                reward,
+                success,
+                terminated,
+                truncated,
+                self.moves_again,
+                life_lost,
+                False,
+            )
+            return ended
         except FAILURES as error:
             raise self.fault(explain(error)) from error
 
@@ -279,13 +305,6 @@ class EnvAdapter:
             raise self.fault(fault[1])
         fields = zip(self.description.observation_fields, self._rows.arrays, strict=True)
         return {name: array[0, ...].copy() for name, array in fields}
-
-
-def close_adapters(adapters: dict[int, EnvAdapter]) -> None:
-    """Empties the dict, and warns only of the first that fails."""
-    warn = True
-    while adapters:
-        warn &= adapters.popitem()[1].close(warn)
 
 
 def close_quietly(env: gym.Env) -> BaseException | None:

@@ -36,8 +36,6 @@ class VectorBatch(Batch):
     Otherwise it is idle until all have ended, and then the whole vector is reset.
     """
 
-    kind = "a vector"
-
     def __init__(self, env: Any, name: str) -> None:
         observations, actions = (
             require_space(env, f"single_{x}_space", name) for x in ("observation", "action")

@@ -15,12 +15,12 @@ import numpy as np
 from rlapp.envs.adapters.shim import PureShim, declared_description, shim_under, time_limit_of
 from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.checks.random_play import RandomStep, random_episode, random_play
-from rlapp.envs.faults import briefly
+from rlapp.envs.faults import EXCLUSIVE, briefly, same_instance_twice
 from rlapp.envs.global_randomness import unseeded_generators
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.make.left_out import values_in, why_not_left_out
 from rlapp.envs.make.running_statistics import running_wrappers, why_not_normalized
-from rlapp.errors import ContractError, EnvError, RlappError, UsageError
+from rlapp.errors import ContractError, EnvError, RlappError
 from rlapp.spaces.description import MASK, Arrays, EnvDescription
 from rlapp.spaces.observations import digest
 
@@ -40,7 +40,6 @@ IGNORES_SEED = (
     "Call `super().reset(seed=seed)`, draw all randomness from `self.np_random`, "
     "and keep nothing from one episode to the next."
 )
-EXCLUSIVE = "If only one instance can be open at a time, add `--set exclusive=true`."
 
 # Each step's seed if it began an episode, its action, and a fingerprint of its result.
 Trace = list[tuple[int | None, Arrays, Any]]
@@ -56,6 +55,7 @@ class Probe:
     time_limit: int | None = None
     trains_as: str | None = None  # These two are those of its `Shim`, if it has one.
     rows: int = 1
+    agents: int = 0  # Of a team.
     instances_differ: bool = False  # Whether two give other episodes for one seed and actions.
     unfit: str | None = None  # Why no new run may train on it, though a stored one goes on.
 
@@ -84,15 +84,18 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
             logger.warning("The quick check tried another episode, as %s", briefly(fault))
         shim = shim_under(env)
         is_pure = isinstance(shim, PureShim)
+        # A team steps only after its last agent's turn.
+        typical = max if shim and shim.agents else statistics.median
         found = Probe(
             adapter.description,
-            0.0 if is_pure else statistics.median(seconds),  # Workers would each compile it again.
+            0.0 if is_pure else typical(seconds),  # Workers would each compile it again.
             repeatable,
             "rgb_array" in env.metadata.get("render_modes", ()),
             tuple(values_in(env)),
             time_limit_of(env),
             shim.trains_as if shim else None,
             shim.rows if shim else 1,
+            len(shim.agents) if shim else 0,
             unfit=why_unfit(env, builder.name),
         )
     finally:
@@ -100,6 +103,11 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
     if compared and _another_differs(builder, found.description, compared, start):
         return replace(found, instances_differ=True)
     return found
+
+
+def trains_as_batch(builder: EnvBuilder, found: Probe) -> bool:
+    """Wrappers take one environment, so under them each row is a vector of its own."""
+    return found.trains_as == "batch" and not builder.changes
 
 
 def why_unfit(env: gym.Env, name: str) -> str | None:
@@ -145,7 +153,7 @@ def require_independent(builder: EnvBuilder, first: EnvAdapter, trace: Trace, se
         raise type(error)(f"A second instance failed. {error}\n{EXCLUSIVE}") from error
     try:
         if second.env.unwrapped is first.env.unwrapped:
-            raise same_instance_twice(builder)
+            raise same_instance_twice(builder.name)
         if repeats_disturbed():
             return True
         # One that takes its data in turn may repeat it once, by chance.
@@ -158,13 +166,6 @@ def require_independent(builder: EnvBuilder, first: EnvAdapter, trace: Trace, se
         return False
     finally:
         second.close(warn=False)
-
-
-def same_instance_twice(builder: EnvBuilder) -> UsageError:
-    return UsageError(
-        f"{builder.name} gave the same environment twice. Make a new one in each call, as in "
-        f"`lambda: MyEnv()`. {EXCLUSIVE}"
-    )
 
 
 def repeats(adapter: EnvAdapter, trace: Trace, meanwhile: Callable[[], None] | None = None) -> bool:

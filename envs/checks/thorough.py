@@ -119,8 +119,11 @@ def _observations(walk: Walk) -> Iterator[Finding]:
         yield Finding("observations", "ok", "They fit their space, and no array is reused.")
 
 
+_ROLLOUT_STEPS = 32  # Of a usual agent.
+
+
 def _speed(step_seconds: float, num_envs: int) -> Finding:
-    workers, local = plan_processes(step_seconds, num_envs, available_cores())
+    workers, local, *_ = plan_processes(step_seconds, num_envs, available_cores(), _ROLLOUT_STEPS)
     places = ["this process"] * local + [f"{workers} worker{'s' * (workers > 1)}"] * bool(workers)
     text = (
         f"{1 / step_seconds:,.0f} steps a second; {num_envs} would run in {' and '.join(places)}."

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from rlapp.core.actions import action_spec, to_env
 from rlapp.core.compilation import traced
-from rlapp.core.environment import Environment, Outcome
+from rlapp.core.environment import CompiledEnvironment, Outcome
 from rlapp.core.known_rules import KnownRules
 from rlapp.core.metrics.info_numbers import InfoTotals
 from rlapp.core.randomness import subkey
@@ -23,10 +23,8 @@ KEY = tf.TensorSpec([2], tf.int64)
 _MOST_BYTES_DRAWN = 2**25
 
 
-class CompiledBatch(Environment):
-    compiled = True
+class CompiledBatch(CompiledEnvironment):
     may_hide_state = True  # Finding out takes about a second.
-    summary = "compiled"
 
     def __init__(self, rules: Rules, num_envs: int, time_limit: int | None) -> None:
         self.rules = rules

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
-LIFE_LOST = "life_lost"  # In `info`: the agent learns as if the episode had terminated here.
+from rlapp.envs.adapters.rows import LIFE_LOST
 
 
 def skip_rom_reloads(env: gym.Env) -> None:
@@ -97,7 +97,7 @@ class TerminalOnLifeLoss(_Lives):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        info = info | {LIFE_LOST: self._has_lost_a_life()}
+        info = info | {LIFE_LOST: bool(self._has_lost_a_life())}
         return observation, reward, terminated, truncated, info
 
 

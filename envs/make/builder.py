@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlapp.envs.adapters.batches import BatchAdapter
 from rlapp.envs.adapters.foreign import (
     IN_TURNS,
     PARALLEL,
@@ -206,6 +207,16 @@ class EnvBuilder:
             raise
         adapter.drew_when_made = randomness.is_used
         return adapter
+
+    def open_batches(self, rows: int, seed: int) -> BatchAdapter:
+        """Makes vectors or a team that fill `rows`, without their Gymnasium interface."""
+
+        def make(free: int) -> Any:
+            shim: Any = self.make(num_envs=free).unwrapped
+            shim.batch.reset_options = self.reset_options
+            return shim
+
+        return BatchAdapter(make, self.name, rows, seed)
 
     def _from_id(self, render_mode: str | None, num_envs: int) -> gym.Env:
         # The adapter checks all that Gymnasium's checker and order enforcer would.

@@ -1,18 +1,21 @@
 """The instances on which one process plays whole episodes, as evaluation and videos do."""
 
-import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rlapp.core.metrics.info_numbers import InfoTotals
-from rlapp.envs.adapters.shim import ALL_ROWS, Turn, shim_under, time_limit_of
-from rlapp.envs.adapters.single import EnvAdapter, close_adapters, close_quietly
-from rlapp.envs.checks.probe import Trace, fingerprint, repeats, same_instance_twice
-from rlapp.envs.global_randomness import OwnRandomness, unseeded_generators
+from rlapp.envs.adapters.shim import Turn, shim_under, time_limit_of
+from rlapp.envs.adapters.single import EnvAdapter
+from rlapp.envs.checks.probe import Trace, fingerprint, repeats
+from rlapp.envs.global_randomness import unseeded_generators
 from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector.vector import Vector
 from rlapp.errors import CheckpointError, EnvError
 from rlapp.spaces.description import Arrays, EnvDescription
 from rlapp.spaces.stored import describe, same_spaces
@@ -20,6 +23,7 @@ from rlapp.spaces.stored import describe, same_spaces
 # Or else an environment's `pygame.init()` makes this process ignore SIGTERM.
 os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
 
+MOST_AT_ONCE = 16
 _TRACED_STEPS = 256
 _LONGEST_ARGUMENT = 200
 
@@ -42,13 +46,6 @@ class Opened(NamedTuple):
     agents: tuple[str, ...]  # Of a team.
 
 
-class _Steerable(EnvAdapter):
-    def step(self, action: Mapping[str, Any]) -> tuple[Arrays, float, bool, bool, float]:
-        if ALL_ROWS in action and (shim := shim_under(self.env)):
-            shim.steer(action[ALL_ROWS])
-        return super().step(action)
-
-
 class EpisodeEnvs:
     """One instance for each numbered slot, made when it is first needed and then reused."""
 
@@ -58,13 +55,15 @@ class EpisodeEnvs:
         wanted: EnvDescription,
         render_mode: str | None,
         on_progress: Callable[[], None],
-        lent: dict[int, EnvAdapter] | None = None,
     ) -> None:
         self._builder = builder
         self._wanted = wanted
         self._render_mode = render_mode
-        self._on_progress = on_progress
-        self._adapters = {} if lent is None else lent
+        self.vector = Vector(wanted, MOST_AT_ONCE, on_progress=on_progress)
+        self._actions = [
+            np.zeros((MOST_AT_ONCE, *leaf.shape), leaf.action_dtype)
+            for leaf in wanted.actions.leaves
+        ]
         self._traces: dict[int, Trace] = {}
         self._seeds: dict[int, int | None] = {}
         self._made_with: dict[int, int] = {}
@@ -76,11 +75,11 @@ class EpisodeEnvs:
         """
         # Without the low bits, which choose a row or a side. Training and its checks stay below.
         seed, began, drew = 2**32 + (seed >> 16), time.perf_counter(), False
-        if renew and slot in self._adapters and self._made_with.get(slot, seed) != seed:
-            self._adapters.pop(slot).close()
-        if is_new := slot not in self._adapters:
+        if renew and slot in self.vector.instances and self._made_with.get(slot, seed) != seed:
+            self.vector.instances.pop(slot).close()
+        if is_new := slot not in self.vector.instances:
             drew = self._make(slot, seed, num_envs)
-        shim = shim_under(self._adapters[slot].env)
+        shim = shim_under(self.vector.instances[slot].env)
         agents = shim.agents if shim else ()
         seconds = time.perf_counter() - began if is_new else 0.0
         return Opened(seconds, drew, shim.rows if shim and not agents else 1, agents)
@@ -88,70 +87,70 @@ class EpisodeEnvs:
     def start(self, slot: int, seed: int, num_envs: int, renew: bool) -> tuple[Arrays, bool]:
         """The first observation, and whether the environment has a time limit."""
         self.open(slot, seed, num_envs, renew)
-        adapter = self._adapters[slot]
+        adapter = self.vector.instances[slot]
         adapter.totals, self._traces[slot], self._seeds[slot] = InfoTotals(), [], seed
-        with self._dropped_on_failure(slot):
-            observation = adapter.reset(seed)
+        self.vector.reset(slot, seed)
+        self._raise_faults()
         if adapter.gives_masks() and not self._wanted.masked:  # Only a reset shows this.
             self._require_wanted(adapter, masked=True)
-        return observation, time_limit_of(adapter.env) is not None
+        return self._observation(slot), time_limit_of(adapter.env) is not None
 
     def step(self, actions: Mapping[int, Arrays]) -> dict[int, StepResult]:
+        for slot, action in actions.items():
+            self.vector.instances[slot].steer(action)
+            for array, leaf in zip(self._actions, self._wanted.actions.leaves, strict=True):
+                array[slot] = action[leaf.name]
+        self.vector.step(self._actions, actions)
+        self._raise_faults()
+        outcomes: list[Any] = self.vector.rows.outcomes.tolist()
         results = {}
         for slot, action in actions.items():
-            with self._dropped_on_failure(slot):
-                result = self._adapters[slot].step(action)
-            results[slot] = (*result, self._adapters[slot].moves_again)
+            reward, success, terminated, truncated, moves_again, *_ = outcomes[slot]
+            result = (self._observation(slot), reward, terminated, truncated, success)
+            results[slot] = (*result, moves_again)
             if len(trace := self._traces[slot]) < _TRACED_STEPS:
                 trace.append((None if trace else self._seeds[slot], action, fingerprint(result)))
-            self._on_progress()
         return results
 
     def turn(self, slot: int) -> Turn | None:
         """None, unless it has several agents."""
-        shim = shim_under(self._adapters[slot].env)
+        shim = shim_under(self.vector.instances[slot].env)
         return shim.turn() if shim else None
 
     def end(self, slot: int) -> InfoTotals:
         """What `info` said in the episode."""
-        self._adapters[slot].end_episode()
-        return self._adapters[slot].totals
+        self.vector.instances[slot].end_episode()
+        return self.vector.instances[slot].totals
 
     def repeats(self, slot: int) -> bool:
         """Plays the first steps of the slot's episode again. If they repeat, it is back there."""
-        adapter = self._adapters[slot]
+        adapter = self.vector.instances[slot]
         adapter.totals = InfoTotals()  # The first count may have been handed out.
-        return repeats(adapter, self._traces[slot], self._on_progress)
+        return repeats(adapter, self._traces[slot], self.vector.on_progress)
 
     def apply(self, slot: int, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls `function` with the slot's `EnvAdapter`, in the process that holds it."""
-        return function(self._adapters[slot], *arguments)
+        return function(self.vector.instances[slot], *arguments)
 
     def arguments(self) -> dict[str, Any]:
         """The builder's, as JSON values. An id can register anything, such as a table of prices."""
         return {name: _as_json(value) for name, value in self._builder.arguments().items()}
 
-    def close(self) -> None:
-        close_adapters(self._adapters)
-
     def _make(self, slot: int, seed: int, num_envs: int) -> bool:
         """Returns whether the constructor drew random numbers."""
-        builder, randomness = self._builder, OwnRandomness()
-        with self._dropped_on_failure(slot):
-            with randomness.seeded(seed), unseeded_generators() as unseeded:
-                env = builder.make(self._render_mode, num_envs)
-            try:
-                adapter = _Steerable(env, builder.name, self._wanted, builder.reset_options)
-            except BaseException:
-                close_quietly(env)
-                raise
-        if any(env.unwrapped is other.env.unwrapped for other in self._adapters.values()):
-            raise same_instance_twice(builder)
-        self._adapters[slot], self._made_with[slot] = adapter, seed
-        if shim := shim_under(env):
+        make = partial(self._builder.open, self._wanted, seed, self._render_mode, num_envs)
+        with unseeded_generators() as unseeded:
+            self.vector.open(slot, make)
+        self._raise_faults()
+        adapter, self._made_with[slot] = self.vector.instances[slot], seed
+        if shim := shim_under(adapter.env):
             shim.serve_scoring()
         self._require_wanted(adapter, self._wanted.masked)
-        return randomness.is_used or bool(unseeded)
+        return adapter.drew_when_made or bool(unseeded)
+
+    def _observation(self, slot: int) -> Arrays:
+        fields = zip(self._wanted.observation_fields, self.vector.rows.arrays, strict=True)
+        return {name: array[slot, ...].copy() for name, array in fields}
 
     def _require_wanted(self, adapter: EnvAdapter, masked: bool) -> None:
         env = adapter.env
@@ -165,15 +164,14 @@ class EpisodeEnvs:
                 f"  environment: {describe(found)}"
             )
 
-    @contextlib.contextmanager
-    def _dropped_on_failure(self, slot: int) -> Iterator[None]:
-        try:
-            yield
-        except EnvError as cause:
-            if slot in self._adapters:
-                self._adapters.pop(slot).close(warn=False)
+    def _raise_faults(self) -> None:
+        self.vector.check()
+        faults, self.vector.faults = self.vector.faults, {}
+        for slot in faults:
+            self.vector.discard(slot)
+        for cause in faults.values():
             error = SlotError(str(cause))
-            error.slots = [slot]
+            error.slots = list(faults)
             raise error from cause.__cause__
 
 

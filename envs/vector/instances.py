@@ -7,22 +7,19 @@ processes of this machine waiting.
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Self, TypeVar
-
-import numpy as np
+from collections.abc import Iterator
+from typing import Self
 
 from rlapp.configs.schema import Config
 from rlapp.envs.checks.probe import IGNORES_SEED, INSTANCES_DIFFER, Probe
 from rlapp.envs.faults import ResetError, briefly
 from rlapp.envs.global_randomness import OwnRandomness
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.envs.placement import plan_processes
+from rlapp.envs.placement import Placement, plan_processes
+from rlapp.envs.vector.actor import Seeds
 from rlapp.envs.vector.exclusive import hold_exclusively
 from rlapp.envs.vector.handles import Handle, LocalHandle, WorkerHandle, close_all
-from rlapp.envs.vector.pool import EnvPool
-from rlapp.envs.vector.pool_protocol import Pool
+from rlapp.envs.vector.pool import ActorPool, rows_of_instance
 from rlapp.envs.vector.restarts import Restarts
 from rlapp.envs.vector.slots import Slots
 from rlapp.errors import EnvError, UsageError
@@ -33,7 +30,6 @@ logger = logging.getLogger(__name__)
 
 _MOST_CHECKS = 5  # Of an environment that may be restarted, and fails the quick check.
 _FREE_CHECKS, _FREE_SECONDS = 3, 20.0  # Those that a `reset` or a worker may fail in any run.
-AnyPool = TypeVar("AnyPool", bound=Pool)
 
 
 class Instances:
@@ -45,8 +41,8 @@ class Instances:
         self._config: Config | None = None
         self._probes: list[tuple[EnvBuilder, bool, Probe]] = []
         self._kept: list[Slots] = []  # From one evaluation to the next.
-        self._pools: list[Pool] = []
-        self._is_lent = self._holds_lock = False
+        self._pools: list[ActorPool] = []
+        self._holds_lock = False
 
     def __enter__(self) -> Self:
         return self
@@ -91,14 +87,10 @@ class Instances:
         self._probes.append((builder, exclusive, found))
         return found
 
-    def open_pool(self, builder: EnvBuilder, stream: int, cores: int) -> EnvPool:
-        """One replica's training environments."""
-        config, workers = self.config, self.config.num_workers
-        workers = 0 if config.exclusive and workers == "auto" else workers
-        kind = partial(EnvPool, num_workers=workers, timeout=config.env_timeout, cores=cores)
-        return self.open_as(kind, builder, stream)
-
-    def open_as(self, kind: Callable[..., AnyPool], builder: EnvBuilder, stream: int) -> AnyPool:
+    def open_pool(
+        self, builder: EnvBuilder, stream: int, cores: int, actors_act: bool = False
+    ) -> ActorPool:
+        """One replica's training environments. If `actors_act`, each has a copy of the policy."""
         config, found = self.config, self.check(builder)
         if not self._pools:
             self._resources.enter_context(OwnRandomness().seeded(config.seed))
@@ -110,24 +102,34 @@ class Instances:
                 )
             if found.instances_differ:
                 logger.warning("%s: its %s", builder.name, INSTANCES_DIFFER)
-        pool = kind(
-            builder, found, config.num_envs, seed=config.seed, stream=stream, restarts=self.restarts
+        pool = ActorPool(
+            builder,
+            found,
+            Seeds(config.seed, stream),
+            (config.agent_settings.rollout_steps, config.num_envs),
+            self._placement(builder, found, cores, actors_act),
+            config.env_timeout,
+            self.restarts,
         )
         self._resources.callback(pool.close)
         self._pools.append(pool)
         return pool
 
-    def take_back(self, pool: Pool) -> np.ndarray:
-        """Has training go on where it was, if its instance was lent out or a call failed.
-
-        Returns which environments had to start afresh.
-        """
-        if not (self._is_lent or pool.is_in_doubt):
-            return np.zeros(pool.num_envs, bool)
-        self._is_lent = False
-        if not self.check(pool.builder).repeatable:
-            pool.drop_episodes()  # A robot must not be sent through its old actions in vain.
-        return np.array(pool.restore(pool.snapshot(rewind=False)))
+    def _placement(
+        self, builder: EnvBuilder, found: Probe, cores: int, actors_act: bool
+    ) -> Placement:
+        config, workers = self.config, self.config.num_workers
+        if workers != "auto":
+            return Placement(workers, not workers, may_spin=workers < cores)
+        if config.exclusive:
+            return Placement(0, True)
+        count = config.num_envs // (rows_of_instance(builder, found, config.num_envs) or 1)
+        if config.overlap and actors_act and cores > 1:  # The update has this process's core.
+            return Placement(cores - 1, False, is_optional=True)
+        apart = config.agent_settings.rollout_steps if actors_act else 1
+        return plan_processes(
+            found.step_seconds, count, cores, apart, config.steps / config.num_envs
+        )
 
     @contextlib.contextmanager
     def slots(
@@ -158,19 +160,15 @@ class Instances:
     ) -> Iterator[Slots]:
         """Training's own instance serves if it can, and is closed if not."""
         [pool] = self._pools
-        pool.observe()  # Waits until its worker has started.
-        self._is_lent = True
         found = self.check(pool.builder)
-        is_as_made = not (pool.changes or pool.is_in_doubt)  # Evaluation sees no curriculum.
         if (
-            isinstance(pool, EnvPool)
-            and is_as_made
-            and not (found.instances_differ or found.unfit)
+            pool.is_as_made  # Evaluation sees no curriculum.
+            and not (pool.may_idle or found.instances_differ or found.unfit)
             and (builder, render_mode) == (pool.builder, None)
         ):
             yield Slots(builder, wanted, None, pool.lend, hosts=1, most=1)
             return
-        pool.close_instances()
+        pool.lend().call("actor.vector.close")
         with contextlib.closing(self._new_slots(builder, wanted, render_mode)) as slots:
             yield slots
 
@@ -179,7 +177,7 @@ class Instances:
         if workers == "auto":  # Workers, where training has all its environments in them.
             found = self._known(builder)
             seconds = found.step_seconds if found and not config.exclusive else 0.0
-            planned, local = plan_processes(seconds, config.num_envs, available_cores())
+            planned, local, *_ = plan_processes(seconds, config.num_envs, available_cores())
             workers = 0 if local else planned
         assert isinstance(workers, int)
 

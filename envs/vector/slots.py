@@ -92,7 +92,7 @@ class Slots:
             if host not in self._handles:
                 self._handles[host] = self._open_host()
                 self._handles[host].call("open_episodes", *self._opening)
-            self._handles[host].send("play", *request)
+            self._handles[host].send(f"episodes.{request[0]}", *request[1:])
         answers, errors = [], []
         for host, (slots, _) in requests.items():
             try:

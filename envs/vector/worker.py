@@ -1,4 +1,4 @@
-"""The program that a worker process runs: a `Host` behind a channel."""
+"""The program that a worker process runs: a `Server` behind a channel."""
 
 import contextlib
 import faulthandler
@@ -12,15 +12,12 @@ import time
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from rlapp.envs.global_randomness import seed_globals
 from rlapp.envs.make.pickling import NO_WORKERS, unpack
-from rlapp.envs.vector.channel import Channel, Tag
-from rlapp.envs.vector.host import Host
-from rlapp.envs.vector.journal import action_record
+from rlapp.envs.vector.connection import Channel
+from rlapp.envs.vector.server import Server
 from rlapp.errors import EnvError, RlappError
-from rlapp.spaces.description import EnvDescription
 from rlapp.system import sources, user_imports
 from rlapp.system.processes import take_stdin, when_closed
 from rlapp.system.signal_handlers import handle_signals
@@ -30,68 +27,54 @@ from rlapp.system.tracebacks import user_traceback
 _PROGRESS_SECONDS = 0.1
 
 
-class _Server:
-    """Answers `load`, then the calls of a `Host`, and steps."""
+class _Worker:
+    """Answers `load`, and then the calls of a `Server`. An empty message says that it is busy."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._host: Any = None
+        self._server: Server | None = None
         self._last_progress = 0.0
+        self._modules = 0
 
     def serve(self) -> None:
         try:
             while True:
-                tag, size = self._channel.receive_header()
+                call = pickle.loads(self._channel.receive(None))
                 try:
-                    if tag == Tag.STEP:
-                        self._step()
-                    else:
-                        result = self._call(*pickle.loads(self._channel.receive(size)))
-                        answer = (result, user_imports.imported, sources.loaded())
-                        self._channel.send(Tag.RETURN, cloudpickle.dumps(answer))
+                    result = self._call(*call)
                 except RlappError as error:
-                    self._channel.send(Tag.ERROR, pickle.dumps(error))
+                    result = error
+                self._channel.send(cloudpickle.dumps((result, *self._new_imports())))
         except (EOFError, ConnectionError):
             pass  # The other end has closed.
         finally:
-            if self._host is not None:
-                self._host.close()
+            if self._server:
+                self._server.close()
 
-    def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+    def _call(self, method: str, *arguments: Any) -> Any:
         if method == "load":
             return self._load(*arguments)
-        if self._host is None:  # This was sent before the failure of `load` was heard of.
+        if self._server is None:  # This was sent before the failure of `load` was heard of.
             raise EnvError("The environment could not be loaded.")
-        if method == "open_shard":
-            self._make_room_for_actions(arguments[0], len(arguments[-1]))
-        return getattr(self._host, method)(*arguments)
+        return self._server.serve(method, *arguments)
 
     def _load(self, packed: bytes, seed: int) -> None:
         seed_globals(seed)
         try:
-            self._host = Host(unpack(packed), self._report_progress)
+            self._server = Server(unpack(packed), self._report_progress)
         except Exception as error:
             raise EnvError(
                 f"A worker could not load the environment:\n{user_traceback(error)}\n{NO_WORKERS}"
             ) from error
 
-    def _make_room_for_actions(self, description: EnvDescription, count: int) -> None:
-        records = np.zeros(count, action_record(description))
-        self._action_bytes = records.view(np.uint8).data
-        self._actions = [records[leaf.name] for leaf in description.actions.leaves]
-
-    def _step(self) -> None:
-        self._channel.receive_into(self._action_bytes)
-        self._host.training.step(self._actions)
-        results = self._host.training.results
-        self._channel.send(
-            Tag.RESULTS, results.whole if results.any_ended else results.without_finals
-        )
+    def _new_imports(self) -> tuple[Any, Any]:
+        before, self._modules = self._modules, len(sys.modules)
+        return ({}, {}) if before == self._modules else (user_imports.imported, sources.loaded())
 
     def _report_progress(self) -> None:
         if time.monotonic() - self._last_progress > _PROGRESS_SECONDS:
             self._last_progress = time.monotonic()
-            self._channel.send(Tag.PROGRESS)
+            self._channel.send(b"")
 
 
 def main() -> None:
@@ -117,7 +100,7 @@ def main() -> None:
         connection = socket.socket(fileno=handle)
     # A program that the environment starts must not keep a dead worker's channel open.
     connection.set_inheritable(False)
-    _Server(Channel(connection, timeout=None, spin=spin)).serve()
+    _Worker(Channel(connection, spin)).serve()
 
 
 def _die_with_parent(lifeline: int) -> None:

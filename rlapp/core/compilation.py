@@ -15,6 +15,16 @@ def traced(function: Callable[..., Any], xla: bool) -> Any:
     return tf.function(function, autograph=False, jit_compile=xla)
 
 
+def is_gpu(device: str) -> bool:
+    return tf.DeviceSpec.from_string(device).device_type == "GPU"
+
+
+def host_of(device: str) -> str:
+    """The CPU beside a GPU."""
+    spec = tf.DeviceSpec.from_string(device)
+    return spec.replace(device_type="CPU", device_index=0).to_string() if is_gpu(device) else device
+
+
 def uses_xla(description: EnvDescription, config: Config, device: str, learning: bool) -> bool:
     """Whether to compile acting or `learning`.
 
@@ -24,6 +34,6 @@ def uses_xla(description: EnvDescription, config: Config, device: str, learning:
     if config.xla != "auto":
         return config.xla == "always"
     images = convolved_images(description, config).values()
-    if tf.DeviceSpec.from_string(device).device_type == "GPU":
+    if is_gpu(device):
         return True
     return not any(learning or image.large for image in images)

@@ -39,6 +39,14 @@ class Transition(NamedTuple):
         return self.terminated | self.truncated
 
 
+class Rollout(NamedTuple):
+    """What a learner is given."""
+
+    steps: Transition  # [T, B, ...]
+    discounted_return: tf.Tensor  # [T, B] of each episode so far, for the reward normaliser
+    restarted: Nest = ()  # [B] bool, if a fault may have ended an episode just before the first
+
+
 class Estimates(NamedTuple):
     """What an agent knows of a batch of observations. Values are of normalised rewards."""
 

@@ -14,7 +14,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.python.eager import context, record
-from tensorflow.python.framework import config, kernels, ops
+from tensorflow.python.framework import config, convert_to_constants, kernels, ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 # TensorFlow's `Hash64` of the mangled name of `DeviceCompiler<LocalExecutable, LocalClient>`.
@@ -52,6 +52,32 @@ def zeros_variable(size: int, device: str) -> tf.Variable:
     """It may be made during any trace, where `tf.Variable` is refused or brings a second trace."""
     with tf.init_scope(), tf.device(device):
         return ResourceVariable(tf.zeros([size]), trainable=False)
+
+
+def with_variables_as_inputs(function: Any) -> Any:
+    """A concrete function that takes the values of `function.variables` after its own inputs.
+
+    None if it does more with them than read them.
+    """
+    variables = function.variables
+    handles = {id(outer): inner.name for outer, inner in function.graph.captures}
+    own = function.inputs[: len(function.inputs) - len(handles)]
+    specs = [tf.TensorSpec(x.shape, x.dtype) for x in (*own, *variables)]
+    try:
+        # Each variable becomes a constant of its handle's name, and an input then stands for that.
+        frozen, graph = convert_to_constants.convert_variables_to_constants_v2_as_graph(
+            function, lower_control_flow=False, aggressive_inlining=True
+        )
+        names = [*(x.name for x in frozen.inputs), *(handles[id(x.handle)] for x in variables)]
+        outputs = [x.name for x in frozen.outputs]
+
+        def pure(*inputs: tf.Tensor) -> list[tf.Tensor]:
+            given = dict(zip(names, inputs, strict=True))
+            return tf.graph_util.import_graph_def(graph, given, outputs, name="")
+
+        return tf.function(pure, autograph=False).get_concrete_function(*specs)
+    except (ValueError, KeyError, tf.errors.OpError):
+        return None
 
 
 def gpu_kernels(op: str) -> list[Any]:

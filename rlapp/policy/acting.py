@@ -1,60 +1,75 @@
-"""Runs an agent's `act` from Python, on episodes that start and end at their own times."""
+"""Runs a policy on NumPy arrays, for episodes that start and end at their own times."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from rlapp.core.actions import continuous_scale, continuous_to_env, to_env
-from rlapp.core.agent import Agent
-from rlapp.core.compilation import traced, uses_xla
-from rlapp.core.randomness import make_key
-from rlapp.core.records import Nest, Tensors, merge_axes
-from rlapp.spaces.description import Arrays
+from rlapp.configs.schema import Config
+from rlapp.policy.cache import cached_program, folder_for, suits_litert
+from rlapp.policy.litert import Function, Leaves, LiteFunction, Program, in_pieces
+from rlapp.spaces.description import Arrays, EnvDescription
 from rlapp.spaces.images import convolved_images
-from rlapp.spaces.packing import Packing
-from rlapp.system.gpus import allowing_tf32
 
 _NOISE_BLOCK = 256  # Steps of noise drawn in one call.
-_MOST_ROWS, _MOST_BYTES = 4096, 2**24  # Of the observations in one compiled call.
+_MOST_ROWS, _MOST_BYTES = 4096, 2**24  # Of the observations in one call.
+_WIDTH = 16  # LiteRT's programs are for one row and for this many.
 
-Leaves = list[np.ndarray]  # A nest, flattened: a call from Python pays for each level of nesting.
 
+class Runner:
+    """Acts with LiteRT where the rule allows it, and else with TensorFlow."""
 
-class Actor:
-    """Holds the compiled functions, which outlive any one evaluation."""
+    def __init__(
+        self,
+        config: Config,
+        description: EnvDescription,
+        open_acting: Callable[[], Any],
+        read_weights: Callable[[], Mapping[str, Any]],
+        on_gpu: bool,
+    ) -> None:
+        """`open_acting` gives the agent's `Acting`, for which it may have to import TensorFlow."""
+        self.description = description
+        self._config, self._open_acting, self._read_weights = config, open_acting, read_weights
+        self._may_convert = not on_gpu and suits_litert(config, description)
+        self._functions: dict[Any, Function] = {}
+        self._converted: dict[tuple[int, str], tuple[Program, LiteFunction] | None] = {}
+        # Idle rows are computed too, so costly networks get few.
+        images = convolved_images(description, config).values()
+        self.width = 2 if any(image.large for image in images) else _WIDTH
+        self._leaves = len(description.actions.leaves)
 
-    def __init__(self, agent: Agent, device: str) -> None:
-        self.agent = agent
-        self.device = device
-        self._xla = uses_xla(agent.description, agent.config, device, learning=False)
-        self._packing = Packing(agent.description)
-        self._carry_nest = agent.initial_carry()
-        self.first_carry: Leaves = [np.asarray(x) for x in tf.nest.flatten(self._carry_nest)]
-        self._noise_nest: Nest = None  # Known once some has been drawn.
-        self._functions: dict[Any, Any] = {}
-        self._estimates = traced(self._in_env_units, self._xla)
+    @property
+    def first_carry(self) -> Leaves:
+        converted = next(filter(None, self._converted.values()), None) or self._lite(1, "greedy")
+        return converted[0].first_carry if converted else self._open_acting().first_carry
 
-    def batch(self, stochastic: bool, width: int | None = None) -> "PolicyBatch":
-        images = convolved_images(self.agent.description, self.agent.config).values()
-        # Idle slots are computed too, so costly networks get few.
-        default_width = 2 if any(image.large for image in images) else 16
-        return PolicyBatch(self, stochastic, width or default_width)
+    def follow_weights(self) -> None:
+        """LiteRT has copies of them."""
+        for program, function in filter(None, self._converted.values()):
+            weights = self._read_weights()
+            try:
+                function.set_parameters([np.asarray(weights[name]) for name in program.weights])
+            except (KeyError, ValueError):
+                self._open_acting()  # Building the agent says which of them does not fit.
+                raise
+
+    def fill_cache(self) -> None:
+        """Leaves there all that greedy play needs."""
+        for rows in (1, _WIDTH) if folder_for(self._config) else ():
+            self._lite(rows, "greedy")
 
     def act(
         self, observation: Arrays, carry: Leaves, noise: Leaves | None
     ) -> tuple[Leaves, Leaves]:
         """The environment's action, leaf by leaf, and the next carry."""
-        observation = self._packing.pack(observation)
         inputs = [*observation.values(), *carry, *(noise or ())]
-        signature = (len(inputs[0]), tuple(observation), noise is None)
-        with tf.device(self.device), allowing_tf32(self.agent.config.tf32):
-            if signature not in self._functions:
-                self._functions[signature] = self._compile(*signature[1:], inputs)
-            outputs = [x.numpy() for x in self._functions[signature](*map(tf.constant, inputs))]
-        return outputs[len(carry) :], outputs[: len(carry)]
+        key = (len(inputs[0]), len(observation), noise is None)
+        if not (function := self._functions.get(key)):
+            mode = "greedy" if noise is None else "sample"
+            function = self._functions[key] = self._function(observation, mode)
+        outputs = function(inputs)
+        return outputs[: self._leaves], outputs[self._leaves :]
 
     def act_on_rows(
         self, observation: Arrays, carry: Leaves, seed: int | None
@@ -65,126 +80,94 @@ class Actor:
         """
         count = len(next(iter(observation.values())))
         if not count:
-            leaves = self.agent.description.actions.leaves
+            leaves = self.description.actions.leaves
             return [np.zeros((0, *leaf.shape), leaf.action_dtype) for leaf in leaves], carry
         fitting = _MOST_BYTES // sum(x[0].nbytes for x in observation.values())
         width = 1 << (min(count, _MOST_ROWS, max(fitting, 1)) - 1).bit_length()
-        pieces = []
-        for start in range(0, count, width):
-            rows, noise = np.minimum(start + np.arange(width), count - 1), None
-            if seed is not None:
-                noise = [x[0] for x in self._draw(make_key(seed, "act", start), (1, width))]
-            seen = {name: x[rows] for name, x in observation.items()}
-            pieces.append(self.act(seen, [x[rows] for x in carry], noise))
-        return tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *pieces)
+        numbers = itertools.count(0, width)
 
-    def explain(self, observation: Arrays, carry: Leaves) -> tuple[Arrays, dict[str, Any]]:
-        """For one unbatched observation: the greedy action, and the fields of `Estimates`."""
-        observation, carry = tf.nest.map_structure(
-            lambda x: np.asarray(x)[None], (observation, carry)
-        )
-        leaves = self.agent.description.actions.leaves
-        action = zip(leaves, self.act(observation, carry, None)[0], strict=True)
-        with tf.device(self.device), allowing_tf32(self.agent.config.tf32):
-            found = self._estimates(self._packing.pack(observation), carry)
-        found = tf.nest.map_structure(lambda x: x.numpy()[0], found)
-        return {leaf.name: x[0] for leaf, x in action}, found
+        def act(inputs: Sequence[np.ndarray]) -> Leaves:
+            noise = None
+            if seed is not None:
+                drawn = self._open_acting().draw_noise(seed, next(numbers), (1, width))
+                noise = [x[0] for x in drawn]
+            seen = dict(zip(observation, inputs, strict=False))
+            actions, after = self.act(seen, list(inputs[len(seen) :]), noise)
+            return actions + after
+
+        outputs = in_pieces(act, width)([*observation.values(), *carry])
+        return outputs[: self._leaves], outputs[self._leaves :]
 
     def noise(self, seed: int) -> Iterator[Leaves]:
-        """One episode's noise, step by step."""
+        """One episode's noise, step by step, for a batch of one."""
         for block in itertools.count():
-            arrays = self._draw(make_key(seed, "act", block), (_NOISE_BLOCK, 1))
+            arrays = self._open_acting().draw_noise(seed, block, (_NOISE_BLOCK, 1))
             for step in range(_NOISE_BLOCK):
-                yield [values[step, 0] for values in arrays]
+                yield [values[step] for values in arrays]
 
-    def _draw(self, key: tf.Tensor, shape: tuple[int, int]) -> Leaves:
-        with tf.device(self.device):
-            self._noise_nest = self.agent.draw_noise(key, shape)
-        return [x.numpy() for x in tf.nest.flatten(self._noise_nest)]
+    def _function(self, observation: Arrays, mode: str) -> Function:
+        rows = len(next(iter(observation.values())))
+        width = 1 if rows == 1 else _WIDTH
+        # A caller may give a mask to a policy that was trained without.
+        is_usual = len(observation) == len(self.description.observation_fields)
+        if is_usual and (converted := self._lite(width, mode)):
+            return converted[1].for_rows(rows)
+        fields = {name: (x.shape[1:], x.dtype) for name, x in observation.items()}
+        return self._open_acting().in_tensorflow(rows, mode, fields)
 
-    def _in_env_units(self, observation: Tensors, carry: list[tf.Tensor]) -> dict[str, Any]:
-        agent, description = self.agent, self.agent.description
-        found = agent.explain(observation, tf.nest.pack_sequence_as(self._carry_nest, carry))
-
-        def env_actions(actions: Tensors) -> Tensors:  # [1, L, ...]
-            return {name: x[None] for name, x in to_env(description, merge_axes(actions)).items()}
-
-        known = {name: x for name, x in found._asdict().items() if x is not None}
-        for name in known.keys() & {"value", "q_values"}:
-            known[name] *= agent.reward_normalizer.scale()
-        if found.mean is not None:
-            known["mean"] = continuous_to_env(description, found.mean)
-        if found.std is not None:
-            known["std"] = found.std * continuous_scale(description)
-        if found.candidates:
-            known["candidates"] = env_actions(found.candidates)
-        if found.best_line:
-            known["best_line"] = (env_actions(found.best_line[0]), found.best_line[1])
-        return known
-
-    def _compile(self, fields: tuple[str, ...], greedy: bool, inputs: Leaves) -> Any:
-        description = self.agent.description
-
-        def act(*tensors: tf.Tensor) -> list[tf.Tensor]:
-            observation = dict(zip(fields, tensors, strict=False))
-            nests = (self._carry_nest, () if greedy else self._noise_nest)
-            carry, noise = tf.nest.pack_sequence_as(nests, tensors[len(fields) :])
-            decision = self.agent.act(observation, carry, None if greedy else noise, tf.ones([]))
-            return [
-                *tf.nest.flatten(decision.carry),
-                *to_env(description, decision.action).values(),
-            ]
-
-        specs = [tf.TensorSpec(array.shape, array.dtype) for array in inputs]
-        return traced(act, self._xla).get_concrete_function(*specs)
+    def _lite(self, rows: int, mode: str) -> tuple[Program, LiteFunction] | None:
+        if self._may_convert and (rows, mode) not in self._converted:
+            program = cached_program(self._config, self.description, f"{mode} {rows}")
+            program = program or self._open_acting().program(rows, mode)
+            self._converted[rows, mode] = program and (program, LiteFunction(program))
+            self.follow_weights()
+        return self._converted.get((rows, mode))
 
 
 class PolicyBatch:
-    """`width` slots. The width is fixed, so a slot's result never depends on the others."""
+    """Episodes side by side. The width is fixed, so no result depends on the other episodes."""
 
-    def __init__(self, actor: Actor, stochastic: bool, width: int) -> None:
-        self.width = width
-        self.stochastic = stochastic
-        self._actor = actor
-        self._carry = [np.array([first] * width) for first in actor.first_carry]
+    def __init__(self, runner: Runner, stochastic: bool) -> None:
+        self.width = runner.width
+        self._stochastic = stochastic
+        self._runner = runner
+        self._first_carry = runner.first_carry
+        self._carry = [np.array([first] * self.width) for first in self._first_carry]
         self._noise: dict[int, Iterator[Leaves]] = {}
 
     def start(self, slot: int, seed: int) -> None:
-        """An episode begins in `slot`."""
-        for carry, first in zip(self._carry, self._actor.first_carry, strict=True):
+        """An episode begins in this row."""
+        for carry, first in zip(self._carry, self._first_carry, strict=True):
             carry[slot] = first
-        self._noise[slot] = self._actor.noise(seed)
+        self._noise[slot] = self._runner.noise(seed)
 
     def for_rows(self, rows: int, seed: int) -> Callable[[Arrays, np.ndarray], Leaves]:
         """Acts for all rows of a vector at once. It is also told which of them start an episode."""
-        actor, seeds = self._actor, np.random.default_rng(seed)
-        carry = [np.array([first] * rows) for first in actor.first_carry]
+        seeds = np.random.default_rng(seed)
+        carry = [np.array([first] * rows) for first in self._first_carry]
 
         def act(observation: Arrays, is_new: np.ndarray) -> Leaves:
-            for kept, first in zip(carry, actor.first_carry, strict=True):
+            for kept, first in zip(carry, self._first_carry, strict=True):
                 kept[is_new] = first
-            drawn = int(seeds.integers(2**62)) if self.stochastic else None
-            actions, carry[:] = actor.act_on_rows(observation, carry, drawn)
+            drawn = int(seeds.integers(2**62)) if self._stochastic else None
+            actions, carry[:] = self._runner.act_on_rows(observation, carry, drawn)
             return actions
 
         return act
 
-    def carry_of(self, slot: int) -> Leaves:
-        return [carry[slot] for carry in self._carry]
-
     def act(self, observations: dict[int, Arrays]) -> dict[int, Arrays]:
-        """The action of each slot that is given an observation. The others stand still."""
+        """The action of each row that is given an observation. The others stand still."""
         slots, noise = list(observations), None
-        if self.stochastic:
-            noise = self._stack({slot: next(self._noise[slot]) for slot in slots})
+        if self._stochastic:
+            noise = self._stack({slot: [x[0] for x in next(self._noise[slot])] for slot in slots})
         fields = list(observations[slots[0]])
         columns = self._stack({slot: [observations[slot][x] for x in fields] for slot in slots})
-        actions, next_carry = self._actor.act(
+        actions, next_carry = self._runner.act(
             dict(zip(fields, columns, strict=True)), [carry.copy() for carry in self._carry], noise
         )
         for carry, values in zip(self._carry, next_carry, strict=True):
             carry[slots] = values[slots]
-        names = [leaf.name for leaf in self._actor.agent.description.actions.leaves]
+        names = [leaf.name for leaf in self._runner.description.actions.leaves]
         return {
             slot: {name: array[slot] for name, array in zip(names, actions, strict=True)}
             for slot in slots

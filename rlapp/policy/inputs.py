@@ -11,20 +11,30 @@ from rlapp.spaces.masks import flatten_mask
 from rlapp.spaces.observations import ObservationRows, as_leaf_array, split
 
 
-def one_observation(description: EnvDescription, observation: Any, mask: Any) -> Arrays:
-    """Unbatched."""
-    try:
-        arrays = _from_list(description, [observation])
-    except ContractError as error:
-        raise UsageError(f"The policy cannot act on this observation: {error}") from None
-    if fault := _fault_in(description, arrays):
-        raise UsageError(f"The policy cannot act on this observation: {fault[1]}")
-    unbatched = {name: array[0] for name, array in arrays.items()}
-    if mask is not None:
-        unbatched[MASK] = flatten_mask(description, mask)
-    elif description.masked:
-        raise _needs_masks("act(observation, mask=")
-    return unbatched
+class OneObservation:
+    """Reads one observation after another into the same arrays."""
+
+    def __init__(self, description: EnvDescription) -> None:
+        self._description = description
+        self._rows = ObservationRows(description, 1)
+        self._arrays = dict(zip(description.observation_fields, self._rows.arrays, strict=True))
+
+    def read(self, observation: Any, mask: Any) -> Arrays:
+        """As a batch of one."""
+        rows, description = self._rows, self._description
+        if rows.masks is not None:
+            rows.masks[0] = True
+        try:
+            rows.write(0, observation)
+        except ContractError as error:
+            raise UsageError(f"The policy cannot act on this observation: {error}") from None
+        if fault := rows.find_fault():
+            raise UsageError(f"The policy cannot act on this observation: {fault[1]}")
+        if mask is not None:
+            return self._arrays | {MASK: flatten_mask(description, mask)[None]}
+        if description.masked:
+            raise _needs_masks("act(observation, mask=")
+        return self._arrays
 
 
 def many_observations(description: EnvDescription, observations: Any, masks: Any) -> Arrays:

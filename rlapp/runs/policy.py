@@ -1,9 +1,11 @@
 """A trained policy: raw observations in, the environment's own actions out."""
 
 import logging
+import threading
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,24 +13,25 @@ from rlapp.configs.schema import Config
 from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
 from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
+from rlapp.policy.acting import PolicyBatch, Runner
 from rlapp.policy.explanation import Explanation, explanation_of
-from rlapp.policy.inputs import many_observations, one_observation
+from rlapp.policy.inputs import OneObservation, many_observations
 from rlapp.policy.simulations import for_play, simulations_of, with_simulations
 from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.policy_base import EnvFactory, PolicyBase
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import UntrustedError, grant, require_trusted
-from rlapp.spaces.description import Arrays, Leaf
+from rlapp.spaces.description import EnvDescription, Leaf
 from rlapp.spaces.stored import same_spaces
-from rlapp.system.gpus import device_kind
+from rlapp.system.gpus import device_kind, require_device
 from rlapp.system.reloading import current_code
 from rlapp.system.tf_import import import_tensorflow
 
 if TYPE_CHECKING:
+    from rlapp.core.acting import Acting
     from rlapp.core.agent import Agent
     from rlapp.core.known_rules import KnownRules
-    from rlapp.policy.acting import Actor, PolicyBatch
 
 
 logger = logging.getLogger(__name__)
@@ -39,28 +42,68 @@ class Policy(PolicyBase):
 
     def __init__(
         self,
-        agent: "Agent",
+        config: Config,
+        description: EnvDescription,
         steps: int,
         device: str,
         env: str | EnvFactory | None = None,
         checkpoint: Checkpoint | None = None,
-        instances: Instances | None = None,
     ) -> None:
-        """`env` stands in for the config's. `instances` are those of a run in progress."""
-        self.agent = agent
-        self.config = agent.config
-        self.description = agent.description
+        """`device` is as `load` takes it. `env` stands in for the config's."""
+        self.config = self._agents_config = config  # A rival's `config` is replaced.
+        self.description = description
         self.steps = steps
         self.checkpoint = checkpoint
         self.stored_in = checkpoint.path if checkpoint else None
         self.stochastic = bool(checkpoint and checkpoint.stochastic)
-        self.instances = instances
         self.env = env
-        self.device = device
+        self.device_name = device
         self._seeds = np.random.default_rng()
-        self._episode: PolicyBatch | None = None
+        self._lock = threading.RLock()  # LiteRT takes one call at a time.
+        self._input = OneObservation(description)
+        self._carry: list[np.ndarray] | None = None  # Of `act`, once its episode has begun.
         self._batch_carry: list[np.ndarray] = []  # Of the rows of `act_batch`.
         self._stand_ins: dict[str, Policy | None] = {}  # By the builder whose rules each has.
+
+    @classmethod
+    def of(
+        cls,
+        agent: "Agent",
+        steps: int,
+        device: str,
+        env: str | EnvFactory | None = None,
+        instances: Instances | None = None,
+    ) -> Self:
+        """Acts with the agent's weights as they are at each call. `instances` are its run's."""
+        name = "gpu" if "GPU" in device else "cpu"
+        policy = cls(agent.config, agent.description, steps, name, env)
+        policy.agent, policy.device, policy.instances = agent, device, instances
+        return policy
+
+    @cached_property
+    def device(self) -> str:
+        """TensorFlow's name for it."""
+        return f"/{device_kind(self.device_name)}:0"
+
+    @cached_property
+    def agent(self) -> "Agent":
+        """A checkpoint's is built only when it is needed, as that takes TensorFlow."""
+        assert self.checkpoint
+        set_threads(self._agents_config, self.description)
+        from rlapp.core.agent import make_agent
+        from rlapp.core.state import assign_variables
+
+        with import_tensorflow().device(self.device):
+            agent = make_agent(self.description, self._agents_config)
+            assign_variables(agent.variables, self._weights)
+        return agent
+
+    @property
+    def rules(self) -> "KnownRules | None":
+        """Those that it plans with."""
+        return (
+            self.agent.rules if self.config.agent_settings.needs_rules and self._is_built else None
+        )
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool | None = None) -> Any:
         """The action for one observation, as a value of the environment's action space.
@@ -71,12 +114,14 @@ class Policy(PolicyBase):
                 with masks needs it, unless they are inside the observation.
             stochastic: Sample the action, or take the likeliest. By default, `policy.stochastic`.
         """
-        arrays, episode = (
-            one_observation(self.description, observation, mask),
-            self._current_episode(),
-        )
-        episode.stochastic = self.samples(stochastic)
-        return self._as_action(episode.act({0: arrays})[0])
+        with self._lock:
+            seen, runner = self._input.read(observation, mask), self._current_runner()
+            if self._carry is None:
+                self._carry = [first[None] for first in runner.first_carry]
+                self._noise = runner.noise(int(self._seeds.integers(2**62)))
+            noise = next(self._noise) if self.samples(stochastic) else None
+            action, self._carry = runner.act(seen, self._carry, noise)
+        return self.description.actions.unflatten_batch(action)[0]
 
     def act_batch(
         self,
@@ -99,7 +144,8 @@ class Policy(PolicyBase):
         count, layout = len(next(iter(arrays.values()))), self.description.actions
         carry = self._carry_of_rows(count, episode_starts)
         seed = int(self._seeds.integers(2**62)) if self.samples(stochastic) else None
-        leaves, self._batch_carry = self._actor.act_on_rows(arrays, carry, seed)
+        with self._lock:
+            leaves, self._batch_carry = self._current_runner().act_on_rows(arrays, carry, seed)
         if layout.has_one_of:
             return layout.unflatten_batch(leaves)
         return layout.nest(list(map(Leaf.declared_array, layout.leaves, leaves)))
@@ -109,25 +155,31 @@ class Policy(PolicyBase):
 
         It takes what `act` takes, and leaves a recurrent policy's memory as it is.
         """
-        arrays = one_observation(self.description, observation, mask)
-        carry = self._episode.carry_of(0) if self._episode else self._actor.first_carry
-        action, found = self._actor.explain(arrays, carry)
-        legal = self.description.mask_in(arrays)
-        return explanation_of(self.description, self._as_action(action), found, legal)
+        with self._lock:
+            seen, runner = self._input.read(observation, mask), self._current_runner()
+            carry = self._carry or [first[None] for first in runner.first_carry]
+            [action] = self.description.actions.unflatten_batch(runner.act(seen, carry, None)[0])
+            legal = self.description.mask_in({name: x[0].copy() for name, x in seen.items()})
+            found = self._acting.explain(seen, carry)
+        return explanation_of(self.description, action, found, legal)
 
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode: clears a recurrent policy's memory. `seed` fixes its sampling."""
-        self._episode, self._batch_carry = None, []
+        self._carry, self._batch_carry = None, []
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
 
-    def batch(self, stochastic: bool) -> "PolicyBatch":
-        """Slots for several episodes side by side."""
-        return self._actor.batch(stochastic)
+    def batch(self, stochastic: bool) -> PolicyBatch:
+        """For several episodes side by side."""
+        return PolicyBatch(self._current_runner(), stochastic)
+
+    def fill_cache(self) -> None:
+        """Leaves in the user's cache what its checkpoints need to play without TensorFlow."""
+        self._new_runner(for_play(self.config), on_gpu=False).fill_cache()
 
     def playing_in(self, builder: EnvBuilder) -> "Policy":
         """Itself or, if it plans with other rules than `builder`'s, a copy that has those."""
-        if not self.agent.rules or (key := repr(builder)) == repr(self.builder):
+        if not self.rules or (key := repr(builder)) == repr(self.builder):
             return self
         from rlapp.core.state import assign_variables, read_variables
 
@@ -152,18 +204,43 @@ class Policy(PolicyBase):
                     builder.name,
                 )
                 return None
-            other = Policy(make_agent(self.description, self.config), self.steps, self.device)
+            other = Policy.of(make_agent(self.description, self.config), self.steps, self.device)
             other.agent.rules, other.builder = env.known_rules(), builder
         return other
 
-    @cached_property
-    def _actor(self) -> "Actor":
-        from rlapp.policy.acting import Actor
+    @property
+    def _is_built(self) -> bool:
+        return "agent" in vars(self)
 
-        return Actor(self.agent, self.device)
+    @cached_property
+    def _weights(self) -> Mapping[str, Any]:
+        if self.checkpoint:
+            return self.checkpoint.weights()
+        from rlapp.core.state import named_leaves
+
+        return named_leaves(self.agent.variables)
+
+    @cached_property
+    def _acting(self) -> "Acting":
+        agent = self.agent
+        from rlapp.core.acting import Acting
+
+        return Acting(agent, self.device)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return self._new_runner(self._agents_config, self.device_name == "gpu")
+
+    def _new_runner(self, config: Config, on_gpu: bool) -> Runner:
+        return Runner(config, self.description, lambda: self._acting, lambda: self._weights, on_gpu)
+
+    def _current_runner(self) -> Runner:
+        if not self.checkpoint:
+            self._runner.follow_weights()
+        return self._runner
 
     def _carry_of_rows(self, count: int, episode_starts: Any) -> list[np.ndarray]:
-        carry = [np.repeat(first[None], count, axis=0) for first in self._actor.first_carry]
+        carry = [np.repeat(first[None], count, axis=0) for first in self._runner.first_carry]
         starts = (
             np.zeros(count, bool) if episode_starts is None else np.asarray(episode_starts, bool)
         )
@@ -177,16 +254,6 @@ class Policy(PolicyBase):
                 )
             fresh[~starts] = kept[~starts]
         return carry
-
-    def _as_action(self, action: Arrays) -> Any:
-        layout = self.description.actions
-        return layout.unflatten([action[leaf.name] for leaf in layout.leaves])
-
-    def _current_episode(self) -> "PolicyBatch":
-        if self._episode is None:
-            self._episode = self._actor.batch(stochastic=False, width=1)
-            self._episode.start(0, int(self._seeds.integers(2**62)))
-        return self._episode
 
 
 def load(
@@ -222,22 +289,16 @@ def restore(
     checkpoint: Checkpoint, config: Config, device: str, env: str | EnvFactory | None = None
 ) -> Policy:
     """The checkpoint's weights in an agent built from `config`."""
-    tf = import_tensorflow()
     config = for_play(config)
-    set_threads(config, checkpoint.description)
     require_trusted(config, [config.network.encoder], checkpoint.path)
-    from rlapp.core.agent import make_agent
-    from rlapp.core.state import assign_variables
-
-    place = f"/{device_kind(device)}:0"
-    with tf.device(place):
-        agent = make_agent(checkpoint.description, config)
-        assign_variables(agent.variables, checkpoint.weights())
-        policy = Policy(agent, checkpoint.steps, place, env, checkpoint)
-        if config.agent_settings.needs_rules and simulations_of(config):
-            agent.rules = _open_rules(
-                policy, checkpoint, env is not None or config.env != FACTORY_ENV
-            )
+    require_device(device)
+    policy = Policy(config, checkpoint.description, checkpoint.steps, device, env, checkpoint)
+    if config.agent_settings.needs_rules and simulations_of(config):
+        has_env = env is not None or config.env != FACTORY_ENV
+        agent = policy.agent
+        with import_tensorflow().device(policy.device):
+            agent.rules = _open_rules(policy, checkpoint, has_env)
+    policy.batch(stochastic=False)  # So that what does not fit is refused now.
     return policy
 
 

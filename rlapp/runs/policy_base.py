@@ -21,13 +21,8 @@ class PolicyBase:
     env: str | EnvFactory | None  # Stands in for the config's.
     instances: Instances | None = None  # Those of a run in progress.
     stored_in: Path | None = None  # The checkpoint that `config` is from, if it is from one.
-    device = "/CPU:0"
+    device_name = "cpu"  # As `load` takes it.
     stochastic = False  # Whether it samples its actions, unless it is told not to.
-
-    @property
-    def device_name(self) -> str:
-        """As `load` takes it."""
-        return "gpu" if "GPU" in self.device else "cpu"
 
     def samples(self, stochastic: bool | None) -> bool:
         return self.stochastic if stochastic is None else bool(stochastic)

@@ -20,15 +20,18 @@ class ObservationRows:
     Shapes and dtypes are checked as each row is written; values once for the whole batch.
     """
 
-    def __init__(self, description: EnvDescription, arrays: Sequence[np.ndarray]) -> None:
-        self.arrays = arrays
+    def __init__(self, description: EnvDescription, arrays: Sequence[np.ndarray] | int) -> None:
+        """Given a number of rows, it makes blank arrays."""
+        self.arrays = _zeros(description, arrays) if isinstance(arrays, int) else arrays
         self._layout = description.observations
-        pairs = list(zip(self._layout.leaves, arrays, strict=False))
+        pairs = list(zip(self._layout.leaves, self.arrays, strict=False))
         self._targets = [(leaf, array, _scalar_types(leaf)) for leaf, array in pairs]
         self._floats = [(leaf, array) for leaf, array in pairs if array.dtype.kind == "f"]
         self._categories = [pair for pair in pairs if not isinstance(pair[0].space, spaces.Box)]
-        self.masks = arrays[-1] if MASK in description.observation_fields else None
+        self.masks = self.arrays[-1] if MASK in description.observation_fields else None
         self._offsets = element_offsets(description)
+        if isinstance(arrays, int):
+            self.blank(slice(None))
 
     def write(self, row: int, observation: Any) -> None:
         if not self._layout.nested:
@@ -44,8 +47,8 @@ class ObservationRows:
         for (leaf, array, scalar_types), part in zip(self._targets, parts, strict=True):
             array[row] = part if type(part) in scalar_types else as_leaf_array(leaf, part)
 
-    def blank(self, row: int) -> None:
-        """Fills a row whose environment failed with values in which no further fault is found."""
+    def blank(self, row: int | slice) -> None:
+        """Fills a row that has no observation with values in which no fault is found."""
         for leaf, array, _ in self._targets:
             array[row] = np.clip(0, *leaf.bounds)
         if self.masks is not None:
@@ -123,6 +126,10 @@ def as_leaf_array(leaf: Leaf, part: Any, rows: tuple[int, ...] = ()) -> np.ndarr
 def spell(value: float) -> str:
     """A non-finite number in words."""
     return "NaN" if np.isnan(value) else f"infinite ({value})"
+
+
+def _zeros(description: EnvDescription, count: int) -> Sequence[np.ndarray]:
+    return [np.zeros((count, *x), dtype) for x, dtype in description.observation_fields.values()]
 
 
 def _scalar_types(leaf: Leaf) -> tuple[type, ...]:

@@ -62,13 +62,19 @@ class CompileCache:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+def cache_folder() -> Path | None:
+    """None if the user has turned it off."""
+    root = os.environ.get("RLAPP_CACHE_DIR") or platformdirs.user_cache_dir("rlapp")
+    return None if root == "off" else paths.expanded(root).absolute()
+
+
 def compile_cache_flag() -> str:
     """Opens the cache, and returns TensorFlow's flag for it; nothing if it cannot be used."""
-    root = os.environ.get("RLAPP_CACHE_DIR") or platformdirs.user_cache_dir("rlapp")
-    if root == "off" or "'" in root or _FLAG in os.environ.get("TF_XLA_FLAGS", ""):
+    root = cache_folder()
+    if not root or "'" in str(root) or _FLAG in os.environ.get("TF_XLA_FLAGS", ""):
         return ""
     with contextlib.suppress(OSError, metadata.PackageNotFoundError):
-        cache = CompileCache(paths.expanded(root).absolute() / f"xla-{_toolchain()}")
+        cache = CompileCache(root / f"xla-{_toolchain()}")
         cache.open()
         atexit.register(cache.publish)
         if shutil.disk_usage(cache.private).free > _LEAST_FREE_BYTES:

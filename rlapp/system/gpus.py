@@ -16,10 +16,14 @@ def allow_hiding_gpus() -> None:
     _may_hide = True
 
 
-def usable_gpus(device: str) -> int:
-    """How many GPUs `device` leaves to use. Call it before TensorFlow's first op."""
+def require_device(device: str) -> None:
     if device not in DEVICES:
         raise UsageError(f"device is {device!r}, but should be 'auto', 'cpu' or 'gpu'.")
+
+
+def usable_gpus(device: str) -> int:
+    """How many GPUs `device` leaves to use. Call it before TensorFlow's first op."""
+    require_device(device)
     config = import_tensorflow().config
     if device != "cpu":
         return len(config.get_visible_devices("GPU"))

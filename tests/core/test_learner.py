@@ -59,7 +59,7 @@ def test_nothing_retraces(trained):
     learner, _ = trained
     learner.advance(3)
     replica = learner.replicas[0]
-    traced = (replica.collector.unroll, replica.targets, learner.update)
+    traced = (learner.collectors[0].unroll, replica.targets, learner.update)
     assert [function.experimental_get_tracing_count() for function in traced] == [1, 1, 1]
 
 

@@ -1,6 +1,7 @@
 """Opens an environment of any kind as training does, and plays it from Python."""
 
 import contextlib
+import copy
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from rlapp.core.randomness import make_key
 from rlapp.envs.kinds import open_environment
 from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
 from rlapp.envs.vector.instances import Instances
+from tests.envs.pools import ONE_STEP, collect
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "environments"
 
@@ -30,7 +32,7 @@ def synced(make, mode, count=None):
 @contextlib.contextmanager
 def training_env(target, **settings):
     factory = target if callable(target) else None
-    overrides = {"agent": "ppo", "num_envs": 4, "num_workers": 0, **settings}
+    overrides = {**ONE_STEP, "num_envs": 4, "num_workers": 0, **settings}
     config = resolve(FACTORY_ENV if factory else target, overrides=overrides)
     with Instances() as instances:
         instances.follow(config)
@@ -40,8 +42,10 @@ def training_env(target, **settings):
 
 def play(env, steps, choose):
     """Each row's transitions, as dicts. `choose(row, number, observation)` gives an action."""
+    if not env.compiled:
+        return play_with_actors(env, steps, choose)
     state, drawn = env.reset(make_key(0, "reset")), env.draw(make_key(0, "draw"), steps)
-    step = tf.function(env.step, jit_compile=True, autograph=False) if env.compiled else env.step
+    step = tf.function(env.step, jit_compile=True, autograph=False)
     seen, rows = env.observe(state), [[] for _ in range(env.num_envs)]
 
     def pick(nest, row):
@@ -50,13 +54,8 @@ def play(env, steps, choose):
     for t in range(steps):
         actions = [choose(row, len(own), pick(seen, row)) for row, own in enumerate(rows)]
         drawn_t = tf.nest.map_structure(lambda x, t=t: x[t], drawn)
-        try:
-            state, outcome = step(state, {"action": tf.constant(np.array(actions))}, drawn_t)
-        except (tf.errors.OpError, StopIteration):
-            raise env.failure from None
-        idle = outcome.idle.numpy() if env.may_idle else np.zeros(env.num_envs, bool)
-        assert not idle.all()
-        for row in np.flatnonzero(~idle):
+        state, outcome = step(state, {"action": tf.constant(np.array(actions))}, drawn_t)
+        for row in range(env.num_envs):
             names = ("reward", "terminated", "truncated", "success")
             rows[row].append(
                 {"seen": pick(seen, row), "action": actions[row]}
@@ -64,4 +63,24 @@ def play(env, steps, choose):
                 | pick({name: getattr(outcome, name) for name in names}, row)
             )
         seen = outcome.observation
+    return rows
+
+
+def play_with_actors(env, steps, choose):
+    rows, fields = [[] for _ in range(env.num_envs)], env.description.observation_fields
+    actions = []
+
+    def act(seen):
+        by_row = (dict(zip(fields, x, strict=True)) for x in zip(*seen, strict=True))
+        actions[:] = [choose(row, len(rows[row]), x) for row, x in enumerate(by_row)]
+        return [np.array(actions)]
+
+    for _ in range(steps):
+        rollout = copy.deepcopy(collect(env, act))
+        (outcomes,) = rollout.outcomes
+        assert not outcomes["idle"].all()
+        for row in np.flatnonzero(~outcomes["idle"]):
+            seen, final = ({k: x[0, row] for k, x in arrays.items()} for arrays in rollout[:2])
+            outcome = dict(zip(outcomes.dtype.names, outcomes[row], strict=True))
+            rows[row].append({"seen": seen, "action": actions[row], "final": final} | outcome)
     return rows

@@ -54,7 +54,7 @@ def legal(row, number, seen):
 def test_reused_arrays_masks_and_mixed_numbers_come_through(mode):
     with training_env(synced(Countdown, mode)) as env:
         rows = play(env, 60, legal)
-        info = env.take_info({}).means()
+        info = env.take_info().means()
     steps = [step for steps in rows for step in steps]
     for step in steps:
         assert step["final"]["observation"] == step["seen"]["observation"] - 1
@@ -70,7 +70,7 @@ def test_reused_arrays_masks_and_mixed_numbers_come_through(mode):
 @pytest.mark.parametrize("agent", ["ppo", "reinforce", "dqn", "muzero"])
 def test_the_buffer_and_the_scores_hold_only_true_steps(agent):
     more = {"network__recurrent": True} if agent == "ppo" else {}
-    with training_env(synced(Countdown, AutoresetMode.NEXT_STEP)) as env:
+    with training_env(synced(Countdown, AutoresetMode.NEXT_STEP), **small_settings(agent)) as env:
         learner = make_learner(make_config(agent, **more), env)
         scalars = learner.advance(12).scalars
     buffer = learner.replicas[0].buffer

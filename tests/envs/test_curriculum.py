@@ -11,8 +11,9 @@ import pytest
 
 from rlapp import CheckpointError, EnvError, RunState, UsageError
 from rlapp.envs.kinds import open_environment
-from rlapp.envs.vector import changes, pool
-from tests.envs.pools import assert_same, instances_of
+from rlapp.envs.vector import changes
+from rlapp.envs.vector import instances as instances_module
+from tests.envs.pools import SHARED, assert_same, collect, instances_of
 from tests.processes import ROOT
 from tests.toy_envs.levels import Levels
 
@@ -35,8 +36,12 @@ class Session:
     def play(self, steps):
         """`[steps, B]` observations and rewards."""
         self.env.take_back()
-        results = [self.env.pool.step([np.ones(self.env.num_envs, int)]) for _ in range(steps)]
-        return np.array([x[0][0] for x in results]), np.array([x[-1][0] for x in results])
+        seen, rewards = [], []
+        for _ in range(steps):
+            rollout = collect(self.env, lambda _: [np.ones(self.env.num_envs, int)])
+            seen.append(next(iter(self.env.observe().values())))
+            rewards.append(rollout.outcomes["reward"][0].copy())
+        return np.array(seen), np.array(rewards)
 
 
 @contextmanager
@@ -49,7 +54,7 @@ def session(env=LEVELS, replicas=1, saved=None, **settings):
 
 @pytest.mark.parametrize("num_workers", [0, 2, "auto"])
 def test_calls_reach_the_layer_that_has_the_name(num_workers, monkeypatch):
-    monkeypatch.setattr(pool, "plan_processes", lambda *_: (1, True))  # Here and in a worker.
+    monkeypatch.setattr(instances_module, "plan_processes", lambda *_: SHARED)
     wrappers = [{"name": "tests.toy_envs.levels:Scaled"}]
     with session(num_workers=num_workers, wrappers=wrappers, frame_stack=2) as own:
         own.set("level", 3)
@@ -80,7 +85,7 @@ def test_a_change_at_step_0_holds_for_the_first_episodes():
     with session() as own:
         own.run.steps = 0
         own.set("level", 7)
-        assert_same(own.env.pool.observe()[0], [[7, 7, 0]] * 3)
+        assert_same(own.env.observe()["observation"], [[7, 7, 0]] * 3)
         assert own.call("left") == lengths
         own.play(2)
         saved, expected = own.env.snapshot(), own.play(3)
@@ -144,7 +149,7 @@ def test_the_record_of_setters_does_not_grow(monkeypatch):
             own.call("tune", "wind", [step] * (3 + step % 2))
             own.call("show")
             own.play(1)
-            counts.append(len(own.env.pool.changes.standing()))
+            counts.append(len(own.env.history.changes.standing()))
     assert max(counts[100:]) == max(counts[:40])
 
 
@@ -160,7 +165,7 @@ def test_more_calls_that_add_up_than_can_be_kept_are_refused_by_name(monkeypatch
     with session(env_kwargs={"lengths": [4, 5]}, num_envs=1) as own:
         with pytest.raises(UsageError, match="calls of `harder` add up"):
             go_on(own)
-        assert own.call("level") == [1 + len(own.env.pool.changes.standing())]
+        assert own.call("level") == [1 + len(own.env.history.changes.standing())]
         assert own.call("level")[0] > 8
 
 
@@ -170,11 +175,11 @@ def test_a_run_stored_before_left_out_parts_were_watched_goes_on():
         saved = own.env.snapshot()
         own.play(4)
         with pytest.raises(UsageError, match=r"observation\.board\.note"):
-            own.env.take_info({})
+            own.env.take_info()
     del saved["watches_left_out"]
     with session(**errand, saved=saved) as own:
         own.play(4)
-        own.env.take_info({})
+        own.env.take_info()
         assert "watches_left_out" not in own.env.snapshot()
 
 
@@ -339,7 +344,7 @@ def test_a_vector_and_a_team_keep_a_change_through_a_restore_and_a_restart(file,
         saved = own.env.snapshot()
     with session(str(EXAMPLES / file), saved=saved, **settings) as own:
         assert own.call("current") == [1.0] * count
-        own.env.pool._shims[0].batch.env.step = None
+        own.env.ask(lambda env: [env])[0].batch.env.step = None
         assert own.play(4)[0][-1].max() == 0
         assert own.instances.restarts.count == 1
 

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.envs.vector.results import LIFE_ENDED
 from tests.envs.pools import assert_same, open_pool, run
 
 RAM = {"obs_type": "ram"}
@@ -39,14 +38,13 @@ def test_sticky_actions_follow_the_seed_at_their_stated_rate():
 def test_lives_end_for_learning_while_the_game_goes_on_and_is_restored():
     wrappers = (("FireOnReset", {}), ("TerminalOnLifeLoss", {}))
     builder = EnvBuilder("ALE/Breakout-v5", RAM, wrappers)
-    with open_pool(builder, 1) as pool:
-        run(pool, 70)
-        pool.mark()
-        steps = run(pool, 500)
-        endings = [int(step[3][0]) for step in steps if step[3][0]]
-        second_game = endings[endings.index(1) + 1 :][:5]
-        assert second_game == [LIFE_ENDED] * 4 + [1]
-        assert pool.restore(pool.snapshot(rewind=True)) == [False]
+    with open_pool(builder, 1, steps=500) as pool:
+        run(pool, 500)
+        saved, steps = pool.snapshot(), run(pool, 500)
+        outcomes = pool.actors.rollout.outcomes[:, 0]
+        ends = outcomes["terminated"][outcomes["terminated"] | outcomes["life_lost"]].tolist()
+        assert ends[ends.index(True) + 1 :][:5] == [False] * 4 + [True]
+        assert not pool.restore(saved).any()
         assert_same(run(pool, 500), steps)
 
 

@@ -1,8 +1,8 @@
 """Simulators that are shared, licensed, flaky or careless with their randomness."""
 
+import copy
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -13,11 +13,9 @@ from rlapp.envs.checks.probe import probe
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.vector.exclusive import hold_exclusively
 from rlapp.envs.vector.restarts import Restarts
-from rlapp.envs.vector.results import RESTARTED
 from rlapp.errors import EnvError, RlappError, UsageError
-from rlapp.system.home_thread import HomeThread
 from tests import toy_envs as toys
-from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_builder
+from tests.envs.pools import assert_same, collect, instances_of, open_pool, run, toy_builder
 
 
 def test_instances_that_disturb_each_other_are_refused_with_the_mend():
@@ -89,20 +87,28 @@ def test_an_action_space_that_changes_is_refused_with_a_pointer_to_masks(in_plac
         probe(EnvBuilder("Toy", factory=factory))
 
 
-@pytest.mark.parametrize(("how", "num_workers"), [("raises", 0), ("nan", 0), ("raises", 2)])
-def test_a_restart_replaces_only_the_episode_that_failed(how, num_workers):
-    builder, restarts = toy_builder(toys.Stumbles, env_kwargs={"how": how}), Restarts(100)
-    with open_pool(builder, 4, restarts=restarts, num_workers=num_workers) as pool:
-        clock, seen = np.zeros(4), 0
-        for observation, final, reward, terminated, *_ in run(pool, 200):
-            if (failed := terminated == RESTARTED).any():
-                clock, seen = np.where(failed, 0, clock), seen + failed.sum()
-            else:
-                assert_same(final[:, 0], clock + 1)
-                assert reward.max() <= 1
-                clock = (clock + 1) % toys.HORIZON
-            assert_same(observation[:, 0], clock)
-        assert seen == restarts.count > 5
+@pytest.mark.parametrize("how", ["raises", "nan"])
+def test_a_restart_replaces_only_the_episode_that_failed_wherever_it_runs(how):
+    def rollouts(num_workers):
+        builder, restarts = toy_builder(toys.Stumbles, env_kwargs={"how": how}), Restarts(100)
+        with open_pool(builder, 4, restarts=restarts, num_workers=num_workers, steps=10) as pool:
+            made = [copy.deepcopy(collect(pool, lambda _: [np.zeros(4)])) for _ in range(20)]
+            return made, restarts.count, pool.snapshot()
+
+    made, count, snapshot = rollouts(0)
+    clock = np.zeros(4)
+    for rollout in made:
+        for t, restarted in enumerate(rollout.restarted):
+            clock = np.where(restarted, 0, clock)
+            assert_same(rollout.observation["observation"][t, :, 0], clock)
+            assert_same(rollout.final_observation["observation"][t, :, 0], clock + 1)
+            assert_same(rollout.outcomes["terminated"][t], clock + 1 == toys.HORIZON)
+            clock = (clock + 1) % toys.HORIZON
+    # A new instance may fail again before it has taken a step.
+    assert 5 < sum(rollout.restarted.sum() for rollout in made) <= count
+    in_workers = rollouts(2)
+    assert_same([x[:2] + x[3:4] for x in in_workers[0]], [x[:2] + x[3:4] for x in made])
+    assert_same(in_workers[1:], (count, snapshot))
 
 
 @pytest.mark.parametrize("how", ["exits", "hangs"])
@@ -125,7 +131,7 @@ def test_a_fault_that_the_seed_decides_is_not_met_again_after_a_restore():
                 assert sum(pool.restore(snapshot)) >= 1
             with pytest.raises(EnvError) as caught:
                 run(pool, 1000)
-            snapshot = pool.snapshot(rewind=True)
+            snapshot = pool.snapshot()
         messages.append(str(caught.value).splitlines()[0])
     assert len(set(messages)) == 4
 
@@ -134,15 +140,6 @@ def test_a_failure_to_close_is_one_warning(caplog, capfd):
     with open_pool(toy_builder(toys.Fussy)) as pool:
         run(pool, 3)
     assert caplog.text.count("failed to close: OSError: the cable is out") == 1
-
-
-def test_a_pool_steps_on_the_thread_that_made_it():
-    with open_pool(toy_builder(toys.Fussy)) as pool:
-        thread, steps = HomeThread.current().run_elsewhere(
-            lambda: (threading.get_ident(), run(pool, 20))
-        )
-    assert thread != threading.get_ident()
-    assert len(steps) == 20
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])

@@ -12,7 +12,6 @@ import pytest
 from gymnasium import spaces
 
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.envs.vector import pool as pool_module
 from rlapp.errors import EnvError, UsageError
 from tests import toy_envs as toys
 from tests.envs.pools import assert_same, instances_of, open_pool, run, toy_builder
@@ -23,11 +22,6 @@ def no_process_is_left():
     before = set(psutil.Process().children(recursive=True))
     yield
     assert set(psutil.Process().children(recursive=True)) <= before
-
-
-@pytest.fixture
-def auto_shares_with_a_worker(monkeypatch):
-    monkeypatch.setattr(pool_module, "plan_processes", lambda *_: (1, True))
 
 
 def nested_masked_pictures():
@@ -48,7 +42,6 @@ def nested_masked_pictures():
     return env
 
 
-@pytest.mark.usefixtures("auto_shares_with_a_worker")
 def test_results_and_snapshots_do_not_depend_on_the_workers():
     builder = EnvBuilder("LunarLander-v3", {"continuous": True})
     with (
@@ -56,11 +49,15 @@ def test_results_and_snapshots_do_not_depend_on_the_workers():
         open_pool(builder, 5, num_workers="auto") as shared,
         open_pool(builder, 5) as alone,
     ):
-        assert (workers.num_workers, shared.num_workers, alone.num_workers) == (2, 1, 0)
+        assert (
+            workers.actors.num_workers,
+            shared.actors.num_workers,
+            alone.actors.num_workers,
+        ) == (2, 1, 0)
         expected = run(alone, 150)
         assert_same(run(workers, 150), expected)
-        assert sum(shared.restore(workers.snapshot(rewind=False))) == 0
-        assert sum(workers.restore(alone.snapshot(rewind=False))) == 0
+        assert sum(shared.restore(workers.snapshot())) == 0
+        assert sum(workers.restore(alone.snapshot())) == 0
         expected = run(alone, 100)
         assert_same(run(shared, 100), expected)
         assert_same(run(workers, 100), expected)
@@ -85,28 +82,26 @@ def test_large_nested_observations_and_masks_cross_intact():
 )
 def test_a_failed_worker_is_reported_and_the_run_can_be_saved(toy, message):
     timeout = 2 if toy is toys.Hangs else 60
-    with open_pool(toy_builder(toy, env_kwargs={"at": 21}), num_workers=1, timeout=timeout) as pool:
-        run(pool, 11)
-        pool.mark()
-        run(pool, 9)
+    builder = toy_builder(toy, env_kwargs={"at": 8 * 20 + 5})  # After any quick check.
+    with open_pool(builder, num_workers=1, timeout=timeout, steps=50) as pool:
+        run(pool, 150)
         with pytest.raises(EnvError, match=message):
             run(pool, 1)
-        snapshot = pool.snapshot(rewind=True)
+        snapshot = pool.snapshot()
     with open_pool(toy_builder(toys.Cue)) as sound:
-        assert sound.restore(snapshot) == [True] * 3
-        assert min(sound.snapshot(rewind=False)["episodes"]) > 2  # Past the one that failed.
+        assert sound.restore(snapshot).all()
+        assert min(sound.snapshot()["episodes"]) > 20  # Past the one that failed.
 
 
-@pytest.mark.usefixtures("auto_shares_with_a_worker")
 def test_a_pool_can_be_restored_after_a_fault():
     builder = toy_builder(toys.Raises, env_kwargs={"at": 21})
     with open_pool(builder, 2, num_workers="auto") as pool:
         run(pool, 20)
         with pytest.raises(EnvError):
             run(pool, 1)
-        snapshot = pool.snapshot(rewind=True)
+        snapshot = pool.snapshot()
         with open_pool(toy_builder(toys.Cue), 2) as sound:
-            assert pool.restore(snapshot) == sound.restore(snapshot)
+            assert_same(pool.restore(snapshot), sound.restore(snapshot))
             assert_same(run(pool, 20), run(sound, 20))
 
 
@@ -148,7 +143,6 @@ def test_describing_in_a_worker_makes_nothing_here():
     )
 
 
-@pytest.mark.usefixtures("auto_shares_with_a_worker")
 @pytest.mark.parametrize("obstacle", ["cannot be pickled", "fails in a worker"])
 def test_auto_stays_in_this_process_if_it_must(obstacle, caplog):
     token, here = threading.Lock() if obstacle == "cannot be pickled" else True, os.getpid()
@@ -162,7 +156,7 @@ def test_auto_stays_in_this_process_if_it_must(obstacle, caplog):
     builder = EnvBuilder("Toy", factory=factory)
     with open_pool(builder, num_workers="auto") as pool, open_pool(toy_builder(toys.Cue)) as alone:
         assert_same(run(pool, 10), run(alone, 10))
-        assert pool.num_workers == 0
+        assert pool.actors.num_workers == 0
     assert "in this process" in caplog.text
     if obstacle == "cannot be pickled":
         with pytest.raises(UsageError, match=r"cannot be sent to a worker.*num_workers=0"):
@@ -197,12 +191,16 @@ import numpy as np
 from rlapp.configs.loader import config_from_dict
 from rlapp.envs.vector.instances import Instances
 from rlapp.envs.make.builder import EnvBuilder
+from rlapp.core.environment import PolicyForActors, collect_side_by_side
 
 logging.basicConfig(level="INFO")
 instances = Instances()
 instances.follow(config_from_dict({"env": "any", "num_envs": 1, "num_workers": 1}))
 def start(builder):
     return instances.open_pool(builder, stream=0, cores=1)
+def seen_in(pool):
+    pool.use_policy(PolicyForActors(lambda seen: [np.zeros(1, int)]))
+    return collect_side_by_side([pool])[0].observation['observation']
 """
 
 
@@ -233,7 +231,7 @@ def test_a_script_needs_no_main_guard_and_its_stdout_stays_clean(tmp_path):
             start(EnvBuilder("factory", factory=lambda: gym.make("ByName-v0"))),
             start(EnvBuilder("envs:Folder-v0")),
         ]
-        pids = {int(pool.step([np.zeros(1, int)])[0][0, 0]) for pool in pools}
+        pids = {int(seen_in(pool)[0, 0]) for pool in pools}
         print(len(pids - {os.getpid()}), "envs" in sys.modules)
     """
     with start_script(tmp_path, ENV, POOL, body) as script:
@@ -250,7 +248,7 @@ def test_a_hung_worker_and_its_children_die_with_a_killed_parent(tmp_path):
             def reset(self, *, seed=None, options=None):
                 self.hangs = seed > 100  # Not in the quick check.
                 return 0, {}
-        start(EnvBuilder("factory", factory=Later)).step([np.zeros(1, int)])
+        seen_in(start(EnvBuilder("factory", factory=Later)))
     """
     with start_script(tmp_path, ENV, POOL, body) as script:
         assert script.stderr.readline() == "hanging\n"

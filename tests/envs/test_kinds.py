@@ -57,7 +57,7 @@ def test_every_kind_gives_the_transitions_of_a_plain_loop(target, settings, comp
         for number, step in enumerate(steps):
             final, reward, terminated, truncated, _ = real.step(rower(row, number, None))
             assert (step["seen"]["observation"], step["final"]["observation"]) == (seen, final)
-            assert step["reward"] == np.float32(reward)
+            assert np.float32(step["reward"]) == np.float32(reward)
             assert (step["terminated"], step["truncated"]) == (terminated, truncated)
             seen = real.reset()[0] if terminated or truncated else final
             endings.add((terminated, truncated))

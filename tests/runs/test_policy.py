@@ -28,7 +28,7 @@ def random_policy(agent, env, **settings):
     rng = np.random.default_rng(0)
     for weight in tf.nest.flatten(made.variables["networks"]):
         weight.assign_add(rng.normal(0, 0.3, weight.shape).astype(np.float32))
-    return Policy(made, 0, "/CPU:0")
+    return Policy.of(made, 0, "/CPU:0")
 
 
 def starts(env, count):
@@ -157,7 +157,7 @@ def test_alphazero_shows_the_win_that_it_sees():
     env.reset()
     for move in (0, 8, 2, 1):  # Taking 6 threatens 3 and 4 at once.
         observation, _, _, _, info = env.step(move)
-    explained = Policy(agent, 0, "/CPU:0").explain(observation, info["action_mask"])
+    explained = Policy.of(agent, 0, "/CPU:0").explain(observation, info["action_mask"])
     assert explained.action == explained.best_line[0] == explained.visits.argmax() == 6
     assert [env.step(move)[1:3] for move in explained.best_line] == [
         (0, False),

@@ -1,49 +1,37 @@
-"""The training iteration (collect, normalise, make targets, update) as one graph."""
+"""Learns from rollouts: stores them, makes targets and updates. It steps no environment."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.compilation import traced
-from rlapp.core.environment import Environment
-from rlapp.core.loop.clock import timestamp
-from rlapp.core.loop.collector import Rollout
+from rlapp.core.environment import Ask
+from rlapp.core.loop.clock import time_when_ready, usable_after
 from rlapp.core.loop.replica import Minibatches, Replica
-from rlapp.core.loop.replica_group import ReplicaGroup
+from rlapp.core.loop.replica_group import ReplicaGroup, on_each
 from rlapp.core.metrics.value_fit import with_explained_variance
-from rlapp.core.records import Nest
+from rlapp.core.records import Nest, Rollout, Transition
 from rlapp.core.tensorflow_private import without_graph_optimizer
 from rlapp.spaces.images import convolved_images
-from rlapp.system.home_thread import HomeThread
-
-PHASES = ("collect", "targets", "update")
-_EPISODE_TAGS = ("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate")
-
-
-class IterationStats(NamedTuple):
-    """Where some iterations have led."""
-
-    env_steps: int
-    phase_seconds: np.ndarray  # Spent in each of `PHASES`.
-    # Of these iterations' rollouts, the latest episodes of all replicas, and the latest update.
-    scalars: dict[str, float]
-    diverged: bool
 
 
 class Learner:
     def __init__(
-        self, make_agent: Callable[[], Agent], envs: Sequence[Environment], group: ReplicaGroup
+        self,
+        agents: Sequence[Agent],
+        step_specs: Sequence[Transition],
+        group: ReplicaGroup,
+        asks: Sequence[Ask] = (),
     ) -> None:
-        """`envs` holds one batch of environments for each of the group's local devices."""
+        """Each has an entry for each of the group's local devices. `asks` is optional."""
         self.group = group
         self.replicas = [
-            Replica(make_agent, env, group.first_index + index, device)
-            for index, (env, device) in enumerate(zip(envs, group.devices, strict=True))
+            Replica(agents[n], step_specs[n], group.first_index + n, x, asks[n] if asks else None)
+            for n, x in enumerate(group.devices)
         ]
         self.agent = self.replicas[0].agent
         self.engine = self.replicas[0].engine
@@ -52,7 +40,7 @@ class Learner:
 
         # One replica runs each phase in one XLA call. Several must leave XLA to all-reduce.
         xla, alone = self.replicas[0].learns_in_xla, group.size == 1
-        self._convolves_in_graph = not xla and convolved_images(self.agent.description, config)
+        self.convolves_in_graph = not xla and convolved_images(self.agent.description, config)
         self._normalize = (
             traced(self._update_normalizers, xla) if alone else self._update_normalizers
         )
@@ -63,33 +51,60 @@ class Learner:
         with tf.device(group.devices[0]):
             self.iteration = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-            self._learning_starts = self.agent.settings.steps_before_learning()
-            self._learns_from = tf.Variable(self._learning_starts, dtype=tf.int64, trainable=False)
-            self._trace()
+            self.learning_starts = self.agent.settings.steps_before_learning()
+            self._learns_from = tf.Variable(self.learning_starts, dtype=tf.int64, trainable=False)
         self._check_divergence = traced(self._has_diverged, xla=False)
         self._histograms = traced(self._first_replicas_histograms, xla=False)
 
-    def advance(self, iterations: int) -> IterationStats:
-        """Runs `iterations` in one call, which every worker must make."""
-        options = nullcontext if self._convolves_in_graph else without_graph_optimizer
+    def moment(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The iteration, and the share of the run that is done."""
+        progress = tf.cast(tf.minimum(self.env_steps / self._config.steps, 1.0), tf.float32)
+        return tf.identity(self.iteration), progress
 
-        def iterate() -> list[tf.Tensor]:
-            with tf.device(self.group.devices[0]), options():
-                return self._run(iterations)
+    def learn(
+        self, rollouts: list[Rollout], iteration: tf.Tensor, progress: tf.Tensor, now: tf.Tensor
+    ) -> tf.Tensor:
+        """One iteration. Returns the seconds from `now` to the targets, and of the update."""
+        env_steps = self.store(rollouts)
 
-        for replica in self.replicas:
-            if (restarted := replica.env.take_back()).any():
-                with tf.device(replica.device):
-                    replica.forget_episodes(tf.constant(restarted))
-        # Only host calls need this thread free, and a call from a new one costs a millisecond.
-        is_compiled = all(replica.env.compiled for replica in self.replicas)
-        outputs = iterate() if is_compiled else HomeThread.current().run_elsewhere(iterate)
-        seconds, rollouts, metrics, counters = (output.numpy() for output in outputs)
-        env_steps, diverged, *step_counts = counters.tolist()
-        scalars = self._rollout_scalars(rollouts)
-        scalars |= with_explained_variance(self.replicas[0].averages.means(metrics.tolist()))
+        def learn() -> tf.Tensor:
+            prepared, minibatches = self.clock(self.minibatches(iteration, progress, env_steps))
+            updated = time_when_ready(self.update(minibatches, iteration, progress))
+            return tf.stack([prepared - now, updated - prepared])
+
+        if self.learning_starts:
+            return tf.cond(env_steps >= self._learns_from, learn, lambda: tf.zeros([2], tf.float64))
+        return learn()
+
+    def store(self, rollouts: list[Rollout]) -> tf.Tensor:
+        """Returns the steps that the run has then taken."""
+        self._normalize(self._each(Replica.store, rollouts))
+        self.iteration.assign_add(1)
+        return tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
+
+    def report(self) -> list[tf.Tensor]:
+        """For `read_report`."""
+        step_counts = self.engine.step_counts()
+        self._count_tags = list(step_counts)
+        diverged = tf.cast(self._has_diverged(), tf.int64)
+        counters = tf.stack([self.env_steps, diverged, *step_counts.values()])
+        return [self.replicas[0].averages.latest(), counters]
+
+    def read_report(
+        self, metrics: tf.Tensor, counters: tf.Tensor
+    ) -> tuple[int, bool, dict[str, float]]:
+        """The run's steps, whether it has diverged, and the latest update's values."""
+        env_steps, diverged, *step_counts = counters.numpy().tolist()
+        scalars = with_explained_variance(self.replicas[0].averages.means(metrics.numpy().tolist()))
         scalars |= zip(self._count_tags, step_counts, strict=True)
-        return IterationStats(env_steps, seconds, scalars, bool(diverged))
+        return env_steps, bool(diverged), scalars
+
+    def put_off_learning(self, steps: int) -> None:
+        self.learning_starts = max(self.learning_starts, steps)
+        self._learns_from.assign(self.learning_starts)
+
+    def is_warm(self) -> bool:
+        return self.env_steps.numpy() >= self._learns_from.numpy()
 
     def wait_for_buffers(self) -> None:
         """After a restore: puts off learning until every replica's buffer has its share again."""
@@ -100,10 +115,10 @@ class Learner:
                 replica.buffer.steps_written.numpy() if replica.saves_buffer else everything
             )
         collected = group.sum_over_workers(written).min() * self._config.num_envs * group.size
-        self._learns_from.assign(self.env_steps + max(self._learning_starts - int(collected), 0))
+        self._learns_from.assign(self.env_steps + max(self.learning_starts - int(collected), 0))
 
     def has_diverged(self) -> bool:
-        """For weights that may have been changed since `advance` reported on them."""
+        """For weights that may have been changed since the last report."""
         with tf.device(self.group.devices[0]), without_graph_optimizer():
             return bool(self._check_divergence())
 
@@ -115,6 +130,11 @@ class Learner:
         targets = self._prepare(steps, progress, env_steps)
         return self._each(Replica.make_minibatches, targets, shared=(iteration,))
 
+    def clock(self, per_replica: list[Nest]) -> tuple[tf.Tensor, list[Nest]]:
+        """The time at which all are ready, and each again, on its own device and only from then."""
+        now = time_when_ready(per_replica)
+        return now, self._each(lambda _, nest: usable_after(now, nest), per_replica)
+
     def histograms(self) -> dict[str, np.ndarray]:
         if not self._config.log.histograms and type(self.agent).histograms is Agent.histograms:
             return {}
@@ -124,81 +144,6 @@ class Learner:
         """Beside the weights, the variables that are the same on all replicas."""
         counters = {"iteration": self.iteration, "env_steps": self.env_steps}
         return {"counters": counters, "engine": replica.engine.state()}
-
-    def _rollout_scalars(self, local: np.ndarray) -> dict[str, float]:
-        """From a row for each local replica: its `recent_sums`, and then its totals."""
-        rows = np.zeros([self.group.size, local.shape[1]])  # Extremes cannot be added up.
-        rows[[replica.index for replica in self.replicas]] = local
-        recent, totals = np.hsplit(self.group.sum_over_workers(rows), [2 * len(_EPISODE_TAGS)])
-        means = zip(_EPISODE_TAGS, *recent.sum(axis=0).reshape(2, -1).tolist(), strict=True)
-        scalars = {tag: total / count for tag, total, count in means if count}
-        # A search of the real rules plays well before any training, so it is no measure of chance.
-        with_untrained = not self.agent.settings.needs_rules
-        return scalars | self.replicas[0].collector.totals.scalars(totals, with_untrained)
-
-    def _trace(self) -> None:
-        count = tf.TensorSpec([], tf.int64)
-        self.iterate = traced(self._iterate, xla=False).get_concrete_function(count)
-
-    def _run(self, iterations: int) -> Nest:
-        """The seconds in each phase, and then the `_report`."""
-        return self.iterate(tf.constant(iterations, tf.int64))
-
-    def _moment(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The iteration, and the share of the run that is done."""
-        progress = tf.cast(tf.minimum(self.env_steps / self._config.steps, 1.0), tf.float32)
-        return tf.identity(self.iteration), progress
-
-    def _iterate(self, count: tf.Tensor) -> list[tf.Tensor]:
-        _, seconds = tf.while_loop(
-            lambda done, _: done < count,
-            lambda done, seconds: (done + 1, seconds + self._iteration()),
-            (tf.zeros_like(count), tf.zeros([len(PHASES)], tf.float64)),
-            parallel_iterations=1,
-        )
-        return [seconds, *self._report()]
-
-    def _report(self) -> list[tf.Tensor]:
-        """All that `advance` reports: each separate read from Python would cost more."""
-        rollouts = self._each(Replica.take_rollout_sums)
-        step_counts = self.engine.step_counts()
-        self._count_tags = list(step_counts)
-        diverged = tf.cast(self._has_diverged(), tf.int64)
-        counters = tf.stack([self.env_steps, diverged, *step_counts.values()])
-        return [tf.stack(rollouts), self.replicas[0].averages.latest(), counters]
-
-    def _iteration(self) -> tf.Tensor:
-        moment = self._moment()
-        started = _time_when_ready(moment)
-        iteration, progress = _usable_after(started, moment)
-        collected, rollouts = self._clock(self._collect(iteration, progress))
-        # No variable moves until every rollout is whole, so a failed one leaves no trace.
-        with tf.control_dependencies([collected]):
-            env_steps = self._store(rollouts)
-
-        def learn() -> tf.Tensor:
-            prepared, minibatches = self._clock(self.minibatches(iteration, progress, env_steps))
-            updated = _time_when_ready(self.update(minibatches, iteration, progress))
-            return tf.stack([prepared, updated])
-
-        if self._learning_starts:
-            warm = env_steps >= self._learns_from
-            later = tf.cond(warm, learn, lambda: tf.stack([collected, collected]))
-        else:
-            later = learn()
-        return tf.stack([collected - started, later[0] - collected, later[1] - later[0]])
-
-    def _collect(self, iteration: tf.Tensor, progress: tf.Tensor) -> list[Rollout]:
-        untrained_rollouts = max(1, -(-self._learning_starts // self.steps_per_iteration))
-        untrained_steps = (untrained_rollouts - iteration) * self.agent.settings.rollout_steps
-        shared = (iteration, progress, tf.cast(untrained_steps, tf.float32))
-        return self._each(Replica.collect, shared=shared)
-
-    def _store(self, rollouts: list[Rollout]) -> tf.Tensor:
-        """Returns the steps that the run has then taken."""
-        self._normalize(self._each(Replica.store, rollouts))
-        self.iteration.assign_add(1)
-        return tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 
     def _update_normalizers(self, rollouts: list[Nest]) -> None:
         self._each(Replica.update_statistics, self.group.sum(self._each(Replica.measure, rollouts)))
@@ -251,29 +196,9 @@ class Learner:
 
     def _first_replicas_histograms(self) -> Nest:
         with tf.device(self.group.devices[0]):
-            return self.replicas[0].histograms(*self._moment())
-
-    def _clock(self, per_replica: list[Nest]) -> tuple[tf.Tensor, list[Nest]]:
-        """The time at which all are ready, and each again, on its own device and only from then."""
-        now = _time_when_ready(per_replica)
-        return now, self._each(lambda _, nest: _usable_after(now, nest), per_replica)
+            return self.replicas[0].histograms(*self.moment())
 
     def _each(
         self, step: Callable[..., Any], *per_replica: list[Any], shared: tuple[Any, ...] = ()
     ) -> list[Any]:
-        """Traces `step` for each local replica, on its device. The graph runs them side by side."""
-        results = []
-        for replica, *own in zip(self.replicas, *per_replica, strict=True):
-            with tf.device(replica.device):
-                results.append(step(replica, *own, *shared))
-        return results
-
-
-def _time_when_ready(nest: Nest) -> tf.Tensor:
-    with tf.control_dependencies(tf.nest.flatten(nest)):
-        return timestamp()
-
-
-def _usable_after(moment: tf.Tensor, nest: Nest) -> Nest:
-    with tf.control_dependencies([moment]):
-        return tf.nest.map_structure(tf.identity, nest)
+        return on_each(self.replicas, step, *per_replica, shared=shared)

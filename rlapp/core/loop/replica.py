@@ -1,23 +1,22 @@
-"""One device's copy of the agent, with its own environments, random stream and buffer."""
+"""One device's copy of the agent, with its own random stream and buffer."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import tensorflow as tf
 
 from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.core.agent import Agent, Targets
-from rlapp.core.compilation import traced, uses_xla
-from rlapp.core.environment import Environment
-from rlapp.core.loop.collector import Collector, Rollout
+from rlapp.core.compilation import host_of, traced, uses_xla
+from rlapp.core.environment import Ask
 from rlapp.core.metrics.averages import Averages
 from rlapp.core.metrics.value_fit import measuring_value_fit
 from rlapp.core.networks.normalizers import Sums
 from rlapp.core.randomness import make_key
-from rlapp.core.records import Nest, Tensors
+from rlapp.core.records import Nest, Rollout, Tensors, Transition
 from rlapp.core.replay.buffer import Buffer
 from rlapp.core.update.engine import Engine
 from rlapp.core.update.stages import GradientSums
+from rlapp.errors import UsageError
 from rlapp.spaces.packing import Packing
 
 
@@ -41,62 +40,41 @@ class Replica:
     """The steps of an iteration, cut wherever replicas must add up their sums."""
 
     def __init__(
-        self, make_agent: Callable[[], Agent], env: Environment, index: int, device: str
+        self, agent: Agent, step_spec: Transition, index: int, device: str, ask: Ask | None
     ) -> None:
+        self.agent = agent
+        self.step_spec = step_spec
         self.index = index  # Among the replicas of all workers.
         self.device = device
-        self.env = env
-        with tf.device(device):
-            self.agent = agent = make_agent()
-            config, settings = agent.config, agent.settings
-            self._actor = make_agent() if config.overlap else agent
-            if settings.needs_rules:
-                agent.rules = self._actor.rules = env.known_rules()
-            self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
-            self.collector = Collector(
-                env,
-                self._actor,
-                settings.rollout_steps,
-                self._key("reset", 0),
-                xla=uses_xla(agent.description, config, device, learning=False),
-            )
+        self._ask = ask or _refuse_question
+        config, settings = agent.config, agent.settings
+        self._replays = isinstance(settings, ReplaySettings)
+        # On a GPU, each write to a variable of integers would copy all of it to the host and back.
+        self.buffer_device = host_of(device) if self._replays else device
+        with tf.device(self.buffer_device):
             self.buffer = Buffer(
-                self.collector.step_spec,
+                step_spec,
                 settings.buffer_length(config.num_envs),
                 agent.prioritized,
                 write_length=settings.rollout_steps,
                 stacking=Packing(agent.description).stacking(config.frame_stack),
                 tracks_episodes=agent.tracks_episodes,
             )
+        with tf.device(device):
+            self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
             stages = [measuring_value_fit(stage) for stage in agent.stages()]
             self.engine = Engine(agent.networks, stages, config)
             self.targets = traced(agent.targets, self.learns_in_xla)
         self.averages = Averages(device)
-        self._replays = isinstance(settings, ReplaySettings)
         # Otherwise its steps have been learned from, and the next write replaces them all.
         self.saves_buffer = self.buffer.outlasts_a_write or config.overlap
 
-    def copy_weights_to_actor(self) -> None:
-        tf.nest.map_structure(_assign, self._actor.variables, self.agent.variables)
-
-    def copy_weights_from_actor(self) -> None:
-        tf.nest.map_structure(_assign, self.agent.variables, self._actor.variables)
-
-    def collect(
-        self, iteration: tf.Tensor, progress: tf.Tensor, untrained_steps: tf.Tensor
-    ) -> Rollout:
-        return self.collector.collect(self._key("collect", iteration), progress, untrained_steps)
-
-    def take_rollout_sums(self) -> tf.Tensor:
-        """For the log, in one vector: the latest episodes, and the rollouts since the last call."""
-        recent = tf.reshape(self.collector.episodes.recent_sums(), [-1])
-        return tf.concat([recent, self.collector.totals.take()], axis=0)
-
     def store(self, rollout: Rollout) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
-        if self.env.may_restart:
-            self.buffer.truncate(rollout.restarted)
-        self.buffer.write(rollout.steps)
+        if tf.is_tensor(rollout.restarted):
+            self.end_episodes(rollout.restarted)
+        with tf.device(self.buffer_device):
+            self.buffer.write(rollout.steps)
         return rollout.steps.observation, rollout.steps.reward, rollout.discounted_return
 
     def measure(self, collected: Nest) -> Nest:
@@ -113,10 +91,11 @@ class Replica:
             self.agent.observation_normalizer.refresh()
 
     def read(self, iteration: tf.Tensor) -> Nest:
-        return self.agent.read(self.buffer, self._key("read", iteration))
+        with tf.device(self.buffer_device):
+            return self.agent.read(self.buffer, self.key("read", iteration))
 
     def ask_environment(self, steps: Nest) -> Nest:
-        return self.agent.ask_environment(steps, self.env.ask)
+        return self.agent.ask_environment(steps, self._ask)
 
     def prepare(self, steps: Nest, progress: tf.Tensor, env_steps: tf.Tensor) -> Targets:
         """Sets the schedules, and makes targets of what `read` returned."""
@@ -138,10 +117,11 @@ class Replica:
     def make_minibatches(self, targets: Targets, iteration: tf.Tensor) -> Minibatches:
         """Stores the new priorities, if there are any, and draws the minibatches."""
         if targets.priorities is not None:
-            self.buffer.set_priorities(*targets.priorities)
+            with tf.device(self.buffer_device):
+                self.buffer.set_priorities(*targets.priorities)
         count = tf.nest.flatten(targets.samples)[0].shape[0]
-        order = self.agent.minibatch_order(self._key("order", iteration), count)
-        noise = self.agent.draw_loss_noise(self._key("loss", iteration), tuple(order.shape))
+        order = self.agent.minibatch_order(self.key("order", iteration), count)
+        noise = self.agent.draw_loss_noise(self.key("loss", iteration), tuple(order.shape))
         return Minibatches(targets.samples, order, noise)
 
     def gradients(
@@ -183,14 +163,21 @@ class Replica:
                     values[f"gradients/{network}/{name}"] = gradient
         return values
 
-    def forget_episodes(self, restarted: tf.Tensor) -> None:
-        """The `[B]` environments that are `restarted` did not go on where they left off."""
-        self.collector.forget_episodes(restarted)
-        self.buffer.truncate(restarted)  # So that no target runs into the new episode.
+    def end_episodes(self, restarted: tf.Tensor) -> None:
+        """Keeps targets from running on into the episodes of `[B]` environments that restarted."""
+        with tf.device(self.buffer_device):
+            self.buffer.truncate(restarted)
 
-    def _key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
-        return make_key(self.agent.config.seed, f"replica{self.index}/{purpose}", counter)
+    def key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
+        return replica_key(self.agent, self.index, purpose, counter)
 
 
-def _assign(variable: tf.Variable, source: tf.Variable) -> None:
-    variable.assign(source)
+def replica_key(agent: Agent, index: int, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
+    return make_key(agent.config.seed, f"replica{index}/{purpose}", counter)
+
+
+def _refuse_question(*_: object) -> NoReturn:
+    raise UsageError(
+        "The agent asks the environment questions, as hindsight replay does, and a compiled "
+        "one cannot answer. Set `compiled_env=false`, or the agent's `hindsight=false`."
+    )

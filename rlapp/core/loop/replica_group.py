@@ -6,7 +6,7 @@ cannot run under a strategy's scope.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,3 +88,14 @@ class ReplicaGroup:
         )
         total = self._strategy.extended.reduce_to("SUM", spread, destinations=spread)
         return self._strategy.experimental_local_results(total)
+
+
+def on_each(
+    owners: Sequence[Any], step: Callable[..., Any], *own: Sequence[Any], shared: Sequence[Any] = ()
+) -> list[Any]:
+    """Traces `step` for each owner, on its `device`. The graph runs them side by side."""
+    results = []
+    for owner, *arguments in zip(owners, *own, strict=True):
+        with tf.device(owner.device):
+            results.append(step(owner, *arguments, *shared))
+    return results

@@ -85,37 +85,37 @@ class InfoByRow:
 
     def __init__(self, rows: int) -> None:
         self._rows = rows
-        self._totals = InfoTotals()
         self._episodes: dict[str, np.ndarray] = {}  # [2, rows]: the sum so far, the latest or NaN.
 
     def add_step(
-        self, rows: slice, numbers: dict[str, np.ndarray], active: np.ndarray, ended: np.ndarray
+        self,
+        totals: InfoTotals,
+        rows: slice,
+        numbers: dict[str, np.ndarray],
+        active: np.ndarray,
+        ended: np.ndarray,
     ) -> None:
         for key, values in numbers.items():
             if key not in self._episodes and len(self._episodes) < MOST_KEYS:
                 self._episodes[key] = np.repeat([[0.0], [np.nan]], self._rows, axis=1)
-            self._totals.overflowed |= key not in self._episodes
+            totals.overflowed |= key not in self._episodes
             if key in self._episodes:
                 total, last = self._episodes[key][:, rows]
                 given = active & np.isfinite(values)
                 total[given] += values[given]
                 last[given] = values[given]
-                self._totals.add_terms(key, [values[given].sum(), given.sum(), 0, 0, 0])
+                totals.add_terms(key, [values[given].sum(), given.sum(), 0, 0, 0])
         if count := np.count_nonzero(ended):
-            self._totals.episodes += int(count)
+            totals.episodes += int(count)
             for key, kept in self._episodes.items():
                 total, last = kept[:, rows]
                 given = ended & np.isfinite(last)
                 terms = [0, 0, total[given].sum(), last[given].sum(), given.sum()]
-                self._totals.add_terms(key, terms)
+                totals.add_terms(key, terms)
                 total[ended], last[ended] = 0.0, np.nan
 
     def forget_episodes(self) -> None:
         self._episodes.clear()
-
-    def take(self) -> InfoTotals:
-        taken, self._totals = self._totals, InfoTotals()
-        return taken
 
 
 def numbers_in(info: Mapping) -> dict[str, float]:

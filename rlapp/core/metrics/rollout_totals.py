@@ -47,7 +47,11 @@ class RolloutTotals:
         returns = tf.reduce_sum(tf.where(kinds[:, None], powers, tf.zeros_like(value)), [2, 3])
 
         sums = tf.concat(
-            [[1.0, tf.cast(at_bounds, tf.float64), env_seconds], tf.reshape(returns, [-1])], 0
+            [
+                [1.0, tf.cast(at_bounds, tf.float64), tf.cast(env_seconds, tf.float64)],
+                tf.reshape(returns, [-1]),
+            ],
+            0,
         )
         old = tf.identity(self._totals)
         self._totals.assign(tf.concat([tf.maximum(old[:2], extremes), old[2:] + sums], 0))

@@ -12,8 +12,8 @@ from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
 from rlapp.core.agent import make_agent
 from rlapp.core.gpu_audit import can_audit, gpu_faults
-from rlapp.core.loop.learner import Learner
 from rlapp.core.loop.replica_group import ReplicaGroup
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.core.state import read_variables
 from rlapp.envs.kinds import open_environment
 from rlapp.envs.make.builder import EnvBuilder
@@ -42,14 +42,15 @@ class LearnerChecks:
         self._resources = resources
 
     def updates(self) -> str:
-        self._learner = learner = self._make_learner()
+        self._loop = loop = self._make_loop()
+        self._learner = learner = loop.learner
         optimizers = learner.engine.optimizers
         before = {name: read_variables(each.variables) for name, each in optimizers.items()}
         waiting = learner.agent.settings.steps_before_learning() // learner.steps_per_iteration
         period = max(runner.stage.period for runner in learner.engine.stages)
-        scalars = learner.advance(waiting + 1).scalars
+        scalars = loop.advance(waiting + 1).scalars
         steps = max(scalars["train/n_updates"], 1)
-        scalars = learner.advance(_LEAST_UPDATES * math.ceil(period / steps)).scalars
+        scalars = loop.advance(_LEAST_UPDATES * math.ceil(period / steps)).scalars
         if learner.has_diverged() or scalars["train/skipped_updates"]:
             raise RlappError("A gradient or a variable was NaN or infinite in the first updates.")
         for name, optimizer in optimizers.items():
@@ -95,14 +96,14 @@ class LearnerChecks:
     def gpu(self) -> str:
         if not can_audit():
             raise CannotCheckError("this build of TensorFlow lists no GPU kernels.")
-        if faults := gpu_faults(self._learner.iterate):
+        if faults := gpu_faults(self._loop.iterate):
             raise RlappError(f"On a GPU the run would end, because {'; and '.join(faults)}.")
         return "Every op on a variable has a GPU kernel."
 
     def _rounding(self) -> float:
         return 1e-4 if self._config.optimizer.precision == "float32" else 0.05
 
-    def _make_learner(self) -> Learner:
+    def _make_loop(self) -> TrainingLoop:
         config, instances = self._config, self._resources.enter_context(Instances())
         instances.follow(config)
         found = instances.check(self._builder)
@@ -115,6 +116,6 @@ class LearnerChecks:
             open_environment(self._builder, instances, stream=stream, cores=1)
             for stream in range(group.size)
         ]
-        learner = Learner(lambda: make_agent(found.description, config), envs, group)
-        set_weights(learner, read_weights(learner))
-        return learner
+        loop = TrainingLoop(lambda: make_agent(found.description, config), envs, group)
+        set_weights(loop.learner, read_weights(loop.learner))
+        return loop

@@ -12,8 +12,8 @@ from rlapp.configs.schema import Config, OptimizerSettings, PruningSettings, sec
 from rlapp.core.actions import from_env
 from rlapp.core.agent import Agent
 from rlapp.core.compilation import traced
-from rlapp.core.loop.learner import Learner
 from rlapp.core.loop.replica import Replica
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.core.randomness import derive_seed, make_key
 from rlapp.core.records import Demonstration, Nest, Transition
 from rlapp.core.update.engine import Engine
@@ -83,16 +83,21 @@ class RecordedSteps:
         return after, before
 
 
-def learn_from(data: Demonstrations, learner: Learner, between_updates: Callable[[], None]) -> None:
+def learn_from(
+    data: Demonstrations, loop: TrainingLoop, between_updates: Callable[[], None]
+) -> None:
     """Every worker of a cluster does this, so that none waits, and then takes the chief's."""
+    learner, collector = loop.learner, loop.collectors[0]
     agent, replica = learner.agent, learner.replicas[0]
-    env, key = replica.env, make_key(agent.config.seed, "first observations", 0)
-    require_same_units(data, agent.config, agent.description, lambda: env.observe(env.reset(key)))
+    key = make_key(agent.config.seed, "first observations", 0)
+    require_same_units(
+        data, agent.config, agent.description, lambda: collector.first_observations(key)
+    )
     steps = RecordedSteps(data, agent)
     if isinstance(agent.settings, ReplaySettings):
         _warn_if_too_many(steps, replica)
         for each in learner.replicas:
-            with tf.device(each.device):
+            with tf.device(each.buffer_device):
                 _fill_replay(steps, each)
         learner.wait_for_buffers()
     updates = _count_updates(agent.config, steps.count)
@@ -173,7 +178,7 @@ def _warn_if_too_many(steps: RecordedSteps, replica: Replica) -> None:
 
 def _fill_replay(steps: RecordedSteps, replica: Replica) -> None:
     """Cuts the steps into one column for each environment. The last one wraps around."""
-    buffer, spec = replica.buffer, replica.collector.step_spec
+    buffer, spec = replica.buffer, replica.step_spec
     rows = min(math.ceil(steps.count / buffer.num_envs), buffer.length)
     for times in _pieces(rows, max(1, _STEPS_AT_ONCE // buffer.num_envs)):
         index = ((times[:, None] + rows * np.arange(buffer.num_envs)) % steps.count).reshape(-1)

@@ -99,11 +99,7 @@ class PolicyPlayer:
     def __init__(self, policy: "Policy", stochastic: bool, builder: EnvBuilder) -> None:
         policy = policy.playing_in(builder)
         # The true state is of use only in the environment whose rules the policy knows.
-        self._rules = (
-            policy.agent.rules
-            if policy.agent.rules and builder.name == policy.builder.name
-            else None
-        )
+        self._rules = policy.rules if policy.rules and builder.name == policy.builder.name else None
         # By agent, where an episode has several: each has a carry of its own.
         self._batches = defaultdict[int, Any](lambda: policy.batch(stochastic))
         self._seeds: dict[int, int] = {}

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from rlapp.envs.vector.episode_envs import SlotError
+from rlapp.envs.vector.episode_envs import MOST_AT_ONCE, SlotError
 from rlapp.envs.vector.slots import Slots
 from rlapp.errors import EnvError
 from rlapp.runs.evaluation.episodes import Episode, Player, Result
@@ -67,7 +67,7 @@ class Match:
         ahead = list(itertools.islice(waiting, 2))
         self._waiting = itertools.chain(ahead, waiting)
         self._live, self._next = {}, next(self._waiting, [])
-        width = min(self._slots.most or math.inf, *(player.width for player in self.players))
+        width = min(self._slots.most or MOST_AT_ONCE, *(player.width for player in self.players))
         width = 1 if on_state or self._slots.is_stateful or len(ahead) < 2 else int(width)
         self._checks_left = 2 * _CHECKS if width > 1 else 0
         if rows > 1 and not (self._slots.is_stateful or self._slots.most):

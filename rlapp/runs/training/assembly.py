@@ -10,13 +10,15 @@ from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.configs.loader import differences
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import make_agent
-from rlapp.core.loop.learner import Learner
-from rlapp.core.loop.overlap import OverlappedLearner
+from rlapp.core.compilation import is_gpu
+from rlapp.core.loop.overlap import OverlappedLoop
 from rlapp.core.loop.replica_group import ReplicaGroup
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.envs.kinds import open_environment
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.vector.instances import Instances
 from rlapp.errors import UsageError
+from rlapp.policy.cache import suits_litert
 from rlapp.runs.datasets.cloning import learn_from
 from rlapp.runs.datasets.demonstrations import read_demonstrations
 from rlapp.runs.distributed.replication import read_weights, set_weights
@@ -35,7 +37,7 @@ from rlapp.runs.training.request import Request
 from rlapp.runs.training.rescoring import score_again
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.trainer import Trainer
-from rlapp.runs.training.training_state import has_hosted_episodes, restore_training
+from rlapp.runs.training.training_state import has_python_episodes, restore_training
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
 from rlapp.spaces.stored import decode_description, encode_description
@@ -50,7 +52,8 @@ def build_trainer(
 ) -> Trainer:
     config, folder = plan.config, plan.folder
     builder = EnvBuilder.from_config(config, request.factory)
-    learner = _build_learner(request, plan, builder, instances, group)
+    loop = _build_loop(request, plan, builder, instances, group)
+    learner = loop.learner
     resources.push(instances)  # They close first, while a signal still only asks to stop.
     steps = int(learner.env_steps)
 
@@ -64,25 +67,25 @@ def build_trainer(
         resume_step = plan.state.logged if request.resume else None
         log = resources.enter_context(closing(MetricsLog(folder.path, resume_step)))
     run_dir = Path(group.from_chief(folder and str(folder.path)))
-    _introduce(learner, run_dir, steps, instances.check(builder).left_out)
+    _introduce(loop, run_dir, steps, instances.check(builder).left_out)
 
-    policy = Policy(learner.agent, steps, group.devices[0], request.factory, instances=instances)
+    policy = Policy.of(learner.agent, steps, group.devices[0], request.factory, instances)
     resources.callback(setattr, policy, "instances", None)  # A callback may keep the policy.
-    run = RunState(run_dir, policy, config.steps, steps, envs=[x.env for x in learner.replicas])
+    run = RunState(run_dir, policy, config.steps, steps, envs=loop.envs)
     resources.callback(setattr, run, "envs", ())
     evaluator = Evaluator(
         run,
         evaluation_builder(config, request.factory),
         group,
         request.signals,
-        learner.replicas[0].env.compiled,
+        loop.is_compiled,
     )
     if folder and plan.is_stale:
         score_again(folder, evaluator, policy, plan.state)
     state = TrainerState.from_dict(group.from_chief(dataclasses.asdict(plan.state)))
     policy.stochastic = state.stochastic
     return Trainer(
-        learner,
+        loop,
         folder,
         Logbook(run, log, state.update),
         evaluator,
@@ -95,9 +98,9 @@ def build_trainer(
     )
 
 
-def _build_learner(
+def _build_loop(
     request: Request, plan: Plan, builder: EnvBuilder, instances: Instances, group: ReplicaGroup
-) -> Learner:
+) -> TrainingLoop:
     config, description = plan.config, instances.check(builder).description
     source = plan.resumed or (_first_weights(config) if group.is_chief else None)
     if source:
@@ -105,32 +108,40 @@ def _build_learner(
     trained_on = encode_description(source.description if source else description)
     description = description.encoded_as(decode_description(group.from_chief(trained_on)))
     training = plan.resumed.training() if plan.resumed else {}
-    was_hosted = group.from_chief(has_hosted_episodes(training))
-    # Other replicas, or an update, would be left halfway.
-    may_break_off = group.size == 1 and not config.overlap
+    # A run that has saved the episodes of a Python environment stays with that.
+    may_compile = not group.from_chief(has_python_episodes(training))
+    actors_act = not is_gpu(group.devices[0]) and suits_litert(config, description)
+    cores = max(1, available_cores() // len(group.devices))
     envs = [
         open_environment(
             builder,
             instances,
-            stream=group.first_index + index,
-            cores=max(1, available_cores() // len(group.devices)),
-            before_step=request.signals.check if may_break_off else lambda: None,
-            was_hosted=was_hosted,
+            stream=x,
+            cores=cores,
+            actors_act=actors_act,
+            may_compile=may_compile,
         )
-        for index in range(len(group.devices))
+        for x in range(group.first_index, group.first_index + len(group.devices))
     ]
-    kind = OverlappedLearner if config.overlap else Learner
-    learner = kind(lambda: make_agent(description, config), envs, group)
+    # Other machines, or an update, would be left halfway.
+    may_break_off = group.workers == 1 and not config.overlap
+    loop = (OverlappedLoop if config.overlap else TrainingLoop)(
+        lambda: make_agent(description, config),
+        envs,
+        group,
+        request.signals.check if may_break_off else lambda: None,
+    )
+    learner = loop.learner
     set_weights(learner, source.weights() if source else read_weights(learner))
     if group.from_chief(plan.resumed is not None):
-        restore_training(learner, training)
+        restore_training(loop, training)
     elif config.demonstrations:
         data = plan.demonstrations or read_demonstrations(config, description)
         plan.demonstrations = None  # They may be large.
-        learn_from(data, learner, request.signals.check if group.workers == 1 else lambda: None)
+        learn_from(data, loop, request.signals.check if group.workers == 1 else lambda: None)
         # Due at step 0, so that the clone is kept as the best if learning only makes it worse.
         plan.state.evaluated = plan.state.logged = -1
-    return learner
+    return loop
 
 
 def _first_weights(config: Config) -> Checkpoint | None:
@@ -153,11 +164,12 @@ def _first_weights(config: Config) -> Checkpoint | None:
     return source
 
 
-def _introduce(learner: Learner, run_dir: Path, steps: int, left_out: tuple[str, ...]) -> None:
+def _introduce(loop: TrainingLoop, run_dir: Path, steps: int, left_out: tuple[str, ...]) -> None:
+    learner = loop.learner
     config, group, replica = learner.agent.config, learner.group, learner.replicas[0]
     counts = {name: optimizer.size for name, optimizer in learner.engine.optimizers.items()}
     lines = {
-        "Environment": f"{config.num_envs} x {config.env} ({replica.env.summary})"
+        "Environment": f"{config.num_envs} x {config.env} ({loop.envs[0].summary})"
         + ", with action masks" * learner.agent.description.has_masks
         + f", in each of {group.size} replicas" * (group.size > 1),
         "Agent": f"{config.agent}, seed {config.seed}, {config.steps:,} steps"

@@ -10,9 +10,8 @@ from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agen
 from rlapp.configs.agent_settings import AgentSettings, Traits
 from rlapp.configs.loader import resolve, with_overrides
 from rlapp.configs.schema import Config, section_of
-from rlapp.envs.checks.probe import Probe
+from rlapp.envs.checks.probe import Probe, trains_as_batch
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.envs.vector.batch_pool import trains_as_batch
 from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from rlapp.core.loop.learner import PHASES
+from rlapp.core.loop.training_loop import PHASES
 from rlapp.core.metrics.info_numbers import MOST_KEYS, InfoTotals
 from rlapp.core.metrics.rollout_tags import joined
 from rlapp.runs.storage.metrics import MetricsLog

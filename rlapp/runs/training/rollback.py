@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.loop.learner import Learner
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.core.state import assign_variables, under
 from rlapp.errors import CheckpointError
 from rlapp.runs.distributed.replication import chiefs_arrays, set_weights
@@ -25,24 +25,25 @@ def checkpoint_to_return_to(folder: RunFolder) -> Checkpoint | None:
     return folder.newest_intact()
 
 
-def roll_back(learner: Learner, target: Checkpoint | None) -> None:
+def roll_back(loop: TrainingLoop, target: Checkpoint | None) -> None:
     """Returns to the weights and optimizers of the chief's `target`, at a lower rate.
 
     Steps keep counting.
     """
+    learner = loop.learner
     recovery = learner.agent.config.recovery
     set_weights(learner, target.weights() if target else {})
     optimizers = under(target.training() if target else {}, "engine/optimizers")
     optimizers = chiefs_arrays(learner.group, optimizers)
     if recovery.fresh_optimizers:
         optimizers = {name: np.zeros_like(array) for name, array in optimizers.items()}
-    for replica in learner.replicas:
+    for replica, collector in zip(learner.replicas, loop.collectors, strict=True):
         engine, fields = replica.engine, replica.buffer.fields
         assign_variables(engine.state()["optimizers"], optimizers)
         engine.rate_scale.assign(engine.rate_scale * recovery.learning_rate_factor)
         for stage in engine.stages:
             stage.skipped_in_a_row.assign(0)
         # What diverged networks wrote into the carry and the buffer would spoil these too.
-        for variable in tf.nest.flatten((replica.collector.carry, fields.action, fields.extras)):
+        for variable in tf.nest.flatten((collector.carry, fields.action, fields.extras)):
             if variable.dtype.is_floating:
                 variable.assign(tf.where(tf.math.is_finite(variable), variable, 0))

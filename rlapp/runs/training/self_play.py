@@ -69,4 +69,4 @@ class SelfPlayScorer:
         with tf.device(own.device):
             agent = make_agent(own.description, own.config)
         agent.rules = own.agent.rules
-        return Policy(agent, 0, own.device, own.env)
+        return Policy.of(agent, 0, own.device, own.env)

@@ -1,4 +1,4 @@
-"""The training loop: runs the learner in short calls, and evaluates and saves between them.
+"""The trainer: runs the iterations in short stretches, and evaluates and saves between them.
 
 Those fall due by step count and change no learning state, so a run learns the same weights
 however often it evaluates, saves or is resumed. Every worker of a cluster runs this same loop;
@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.core.env_call import CallError
-from rlapp.core.loop.learner import Learner
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.core.metrics.rollout_tags import ENV_CHANGES
 from rlapp.envs.vector.restarts import Restarts
 from rlapp.errors import EnvError, RlappError
@@ -45,7 +45,7 @@ _CALL_SECONDS = 0.25  # Short enough for a lively progress bar and a prompt stop
 
 @dataclasses.dataclass
 class Trainer:
-    learner: Learner
+    loop: TrainingLoop
     folder: RunFolder | None
     logbook: Logbook
     evaluator: Evaluator
@@ -57,6 +57,7 @@ class Trainer:
     on_progress: Callable[[RunState], None]
 
     def __post_init__(self) -> None:
+        self.learner = self.loop.learner
         self._config = self.learner.agent.config
         self._timetable = Timetable(self._config)
         self._earlier = dataclasses.replace(self.state)
@@ -65,8 +66,7 @@ class Trainer:
         self._iterations_per_call = 1
         self._last_save = time.monotonic()
         self._clock_origin = self._last_save - self.state.seconds
-        is_compiled = self.learner.replicas[0].env.compiled
-        self._may_die_evaluating = not evaluates_compiled(self._config, is_compiled)
+        self._may_die_evaluating = not evaluates_compiled(self._config, self.loop.is_compiled)
         self._is_called_back = any(
             type(callback).on_update is not Callback.on_update for callback in self.callbacks
         )
@@ -96,6 +96,7 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_end(self.run, result)
         if status not in ("interrupted", "diverged"):
+            self.run.policy.fill_cache()
             self.evaluator.require_metric(self.state)
         if self.folder and (best := self.folder.best()) and best.stochastic:
             logger.info(
@@ -108,16 +109,11 @@ class Trainer:
         count = math.ceil(steps_left / self.learner.steps_per_iteration)
         count = 1 if self._watches_each_update else min(count, self._iterations_per_call)
         started, before, self._score = time.monotonic(), self.run.steps, None
-        try:
-            stats = self.learner.advance(count)
-        except tf.errors.OpError:
-            if failure := self._env_failure():
-                raise failure from None
-            raise
+        stats = self.loop.advance(count)
         self._note_steps(stats.env_steps)
         seconds = time.monotonic() - started
         self._iterations_per_call = max(1, int(count * _CALL_SECONDS / max(seconds, 1e-4)))
-        info = [replica.collector.take_info() for replica in self.learner.replicas]
+        info = [collector.take_info() for collector in self.loop.collectors]
         scalars = stats.scalars | self._env_counts()
         self.logbook.note_update(
             scalars, self.run.steps - before, seconds, stats.phase_seconds, info
@@ -150,10 +146,6 @@ class Trainer:
     def _follow_folder(self) -> None:
         if self.folder:
             self.run.run_dir = self.folder.follow()
-
-    def _env_failure(self) -> BaseException | None:
-        failures = (replica.env.failure for replica in self.learner.replicas)
-        return next(filter(None, failures), None)
 
     def _do_periodic_tasks(self) -> str | None:
         """Does all that is due at this step. Returns why the run ends, if it does."""
@@ -239,7 +231,7 @@ class Trainer:
         if self.state.rollbacks >= allowed:
             return False
         target = checkpoint_to_return_to(self.folder) if self.folder else None
-        roll_back(self.learner, target)
+        roll_back(self.loop, target)
         self.state.rollbacks += 1
         self.state.stale_evaluations = 0
         self._score = None
@@ -268,7 +260,7 @@ class Trainer:
                     self._score,
                     dataclasses.asdict(self.state),
                     read_weights(self.learner),
-                    read_training(self.learner),
+                    read_training(self.loop),
                     self.state.stochastic,
                 )
             )
@@ -280,17 +272,13 @@ class Trainer:
         self._last_save = time.monotonic()
 
     def _env_changes(self) -> int:
-        return max(replica.env.changes_made for replica in self.learner.replicas)
+        return max(env.changes_made for env in self.loop.envs)
 
     def _rescue(self, cause: Exception) -> None:
         """Saves what was learned before a fault, and which episode is to be dropped."""
         episode_failed = isinstance(cause, EnvError) and not isinstance(cause, CallError)
         if not self.folder or (self.state.saved == self.run.steps and not episode_failed):
             return
-        failed = self._env_failure()
-        for replica in self.learner.replicas if failed else ():
-            if not replica.env.failure:  # It has run ahead of the learner.
-                replica.env.drop_episodes()
         self.callbacks = ()
         try:
             self._save()

@@ -1,4 +1,4 @@
-"""Moves all that a learner has beside its weights to and from `training.safetensors`.
+"""Moves all that training has beside its weights to and from `training.safetensors`.
 
 There, `counters/` and `engine/` are common to all replicas, and `replicas/N/` holds one replica's
 environments, carry and buffer.
@@ -9,8 +9,8 @@ import logging
 import tensorflow as tf
 
 from rlapp.core.env_call import CHANGES
-from rlapp.core.loop.learner import Learner
-from rlapp.core.loop.replica import Replica
+from rlapp.core.environment import Environment
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.core.state import assign_variables, named_leaves, read_variables, under
 from rlapp.runs.distributed.replication import chiefs_arrays
 from rlapp.spaces.description import Arrays
@@ -18,58 +18,62 @@ from rlapp.spaces.description import Arrays
 logger = logging.getLogger(__name__)
 
 
-def read_training(learner: Learner) -> Arrays:
+def read_training(loop: TrainingLoop) -> Arrays:
+    learner = loop.learner
     arrays = read_variables(learner.shared_state(learner.replicas[0]))
-    for replica in learner.replicas:
+    for replica, collector in zip(learner.replicas, loop.collectors, strict=True):
         own = {
-            "collector": read_variables(replica.collector.state()),
+            "collector": read_variables(collector.state()),
             "buffer": replica.buffer.snapshot() if replica.saves_buffer else {},
-            "episodes": replica.env.snapshot(),
+            "episodes": collector.env.snapshot(),
         }
         arrays |= named_leaves(own, f"replicas/{replica.index}")
     return arrays
 
 
-def has_hosted_episodes(training: Arrays) -> bool:
+def has_python_episodes(training: Arrays) -> bool:
     return bool(under(training, "replicas/0/episodes"))
 
 
-def restore_training(learner: Learner, training: Arrays) -> None:
+def restore_training(loop: TrainingLoop, training: Arrays) -> None:
     """Goes on from the chief's arrays. Replicas that they do not hold start fresh episodes."""
+    learner = loop.learner
     common = {name: array for name, array in training.items() if not name.startswith("replicas/")}
     if CHANGES in (episodes := under(training, "replicas/0/episodes")):
         common[CHANGES] = episodes[CHANGES]
     common = chiefs_arrays(learner.group, common)
     fresh = 0
-    for replica in learner.replicas:
+    for index, replica in enumerate(learner.replicas):
         assign_variables(learner.shared_state(replica), common)
         own = under(training, f"replicas/{replica.index}")
-        with tf.device(replica.device):
-            fresh += _restore_replica(replica, own) if own else _start_afresh(replica, common)
+        fresh += (
+            _restore_replica(loop, index, own) if own else _start_afresh(loop.envs[index], common)
+        )
     learner.wait_for_buffers()
     if fresh:
         logger.warning(
             "%d of %d environments start fresh episodes: theirs could not be saved, were too long, "
             "or did not replay to the same observation. The run goes on, but not exactly as it "
             "would have.",
-            *(fresh, sum(replica.env.num_envs for replica in learner.replicas)),
+            *(fresh, sum(env.num_envs for env in loop.envs)),
         )
 
 
-def _start_afresh(replica: Replica, common: Arrays) -> int:
-    """Its environments are given what callbacks had changed in the first replica's."""
+def _start_afresh(env: Environment, common: Arrays) -> int:
+    """It is given what callbacks had changed in the first replica's environments."""
     if CHANGES in common:
-        replica.env.drop_episodes()
-        replica.env.restore(replica.env.snapshot() | {CHANGES: common[CHANGES]})
-    return replica.env.num_envs
+        env.drop_episodes()
+        env.restore(env.snapshot() | {CHANGES: common[CHANGES]})
+    return env.num_envs
 
 
-def _restore_replica(replica: Replica, own: Arrays) -> int:
+def _restore_replica(loop: TrainingLoop, index: int, own: Arrays) -> int:
     """Returns how many of its environments had to start afresh."""
-    assign_variables(replica.collector.state(), under(own, "collector"))
+    replica, collector = loop.learner.replicas[index], loop.collectors[index]
+    assign_variables(collector.state(), under(own, "collector"))
     if replica.saves_buffer:
-        replica.buffer.restore(under(own, "buffer"))
-    restarted = replica.env.restore(under(own, "episodes"))
-    if restarted.any():
-        replica.forget_episodes(tf.constant(restarted))
+        with tf.device(replica.buffer_device):
+            replica.buffer.restore(under(own, "buffer"))
+    restarted = collector.env.restore(under(own, "episodes"))
+    loop.forget_episodes(index, restarted)
     return int(restarted.sum())

@@ -68,7 +68,7 @@ def test_each_agent_acts_as_the_rule_did_and_learns_on(agent, recorded):
     cloning.learn_from(data, learner, lambda: None)
     seen = data.observation["observation"][::7]
     learner.agent.rules, rules = None, learner.agent.rules  # They could improve on the rule.
-    actions = Policy(learner.agent, 0, "/CPU:0").act_batch(seen)
+    actions = Policy.of(learner.agent, 0, "/CPU:0").act_batch(seen)
     learner.agent.rules = rules
     if task == "CartPole-v1":
         assert np.mean(actions == list(map(balance, seen))) > 0.95

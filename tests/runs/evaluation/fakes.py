@@ -1,6 +1,5 @@
 """A scripted policy and tiny environments, so that evaluation is tested without TensorFlow."""
 
-from types import SimpleNamespace
 from typing import ClassVar
 
 import gymnasium
@@ -28,8 +27,7 @@ class FakePolicy(Policy):
         factory = env if callable(env) else None
         config = config_from_dict({"env": FACTORY_ENV if factory else env, **settings})
         with opened(EnvBuilder.from_config(config, factory)) as adapter:
-            agent = SimpleNamespace(config=config, description=adapter.description, rules=None)
-        super().__init__(agent, 1234, "/CPU:0", factory)
+            super().__init__(config, adapter.description, 1234, "cpu", factory)
         self.rule = rule
         self.width = width
 
