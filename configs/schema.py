@@ -235,7 +235,7 @@ class Config(Section):
     num_envs: Annotated[PositiveCount, Field(le=1_000_000)] = 8
     """Environments side by side, in each replica."""
     num_workers: Annotated[Count, Field(le=1024)] | Auto = "auto"
-    """Processes that step hosted environments; 0 is in-process, `auto` times both."""
+    """Processes that step Python environments; 0 is none, and `auto` goes by a step's time."""
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of `gymnasium.make`."""
     reset_options: dict[str, Any] = Field(default_factory=dict)

@@ -31,23 +31,23 @@ _LONGEST_ARGUMENT = 200
 StepResult = tuple[Arrays, float, bool, bool, float, bool]
 
 
-class SlotError(EnvError):
-    """The episodes in these slots have failed, and their instances are gone."""
+class InstanceError(EnvError):
+    """The episodes at these indices have failed, and their instances are gone."""
 
-    slots: list[int]
+    indices: list[int]
 
 
 class Opened(NamedTuple):
-    """What a slot's instance is like."""
+    """What an instance is like."""
 
-    seconds: float  # That making it took, which are 0 if the slot had one.
+    seconds: float  # That making it took, which are 0 if it was there already.
     drew: bool  # Whether its constructor drew random numbers just now.
     rows: int  # Of a vector; else 1.
     agents: tuple[str, ...]  # Of a team.
 
 
 class EpisodeEnvs:
-    """One instance for each numbered slot, made when it is first needed and then reused."""
+    """One instance for each index, made when it is first needed and then reused."""
 
     def __init__(
         self,
@@ -68,89 +68,89 @@ class EpisodeEnvs:
         self._seeds: dict[int, int | None] = {}
         self._made_with: dict[int, int] = {}
 
-    def open(self, slot: int, seed: int, num_envs: int, renew: bool) -> Opened:
-        """Gives the slot an instance for the episode with this seed, unless it has one.
+    def open(self, index: int, seed: int, num_envs: int, renew: bool) -> Opened:
+        """Gives the index an instance for the episode with this seed, unless it has one.
 
         With `renew`, one that was made for another episode is replaced. `num_envs` is for a vector.
         """
         # Without the low bits, which choose a row or a side. Training and its checks stay below.
         seed, began, drew = 2**32 + (seed >> 16), time.perf_counter(), False
-        if renew and slot in self.vector.instances and self._made_with.get(slot, seed) != seed:
-            self.vector.instances.pop(slot).close()
-        if is_new := slot not in self.vector.instances:
-            drew = self._make(slot, seed, num_envs)
-        shim = shim_under(self.vector.instances[slot].env)
+        if renew and index in self.vector.instances and self._made_with.get(index, seed) != seed:
+            self.vector.instances.pop(index).close()
+        if is_new := index not in self.vector.instances:
+            drew = self._make(index, seed, num_envs)
+        shim = shim_under(self.vector.instances[index].env)
         agents = shim.agents if shim else ()
         seconds = time.perf_counter() - began if is_new else 0.0
         return Opened(seconds, drew, shim.rows if shim and not agents else 1, agents)
 
-    def start(self, slot: int, seed: int, num_envs: int, renew: bool) -> tuple[Arrays, bool]:
+    def start(self, index: int, seed: int, num_envs: int, renew: bool) -> tuple[Arrays, bool]:
         """The first observation, and whether the environment has a time limit."""
-        self.open(slot, seed, num_envs, renew)
-        adapter = self.vector.instances[slot]
-        adapter.totals, self._traces[slot], self._seeds[slot] = InfoTotals(), [], seed
-        self.vector.reset(slot, seed)
+        self.open(index, seed, num_envs, renew)
+        adapter = self.vector.instances[index]
+        adapter.totals, self._traces[index], self._seeds[index] = InfoTotals(), [], seed
+        self.vector.reset(index, seed)
         self._raise_faults()
         if adapter.gives_masks() and not self._wanted.masked:  # Only a reset shows this.
             self._require_wanted(adapter, masked=True)
-        return self._observation(slot), time_limit_of(adapter.env) is not None
+        return self._observation(index), time_limit_of(adapter.env) is not None
 
     def step(self, actions: Mapping[int, Arrays]) -> dict[int, StepResult]:
-        for slot, action in actions.items():
-            self.vector.instances[slot].steer(action)
+        for index, action in actions.items():
+            self.vector.instances[index].steer(action)
             for array, leaf in zip(self._actions, self._wanted.actions.leaves, strict=True):
-                array[slot] = action[leaf.name]
+                array[index] = action[leaf.name]
         self.vector.step(self._actions, actions)
         self._raise_faults()
         outcomes: list[Any] = self.vector.rows.outcomes.tolist()
         results = {}
-        for slot, action in actions.items():
-            reward, success, terminated, truncated, moves_again, *_ = outcomes[slot]
-            result = (self._observation(slot), reward, terminated, truncated, success)
-            results[slot] = (*result, moves_again)
-            if len(trace := self._traces[slot]) < _TRACED_STEPS:
-                trace.append((None if trace else self._seeds[slot], action, fingerprint(result)))
+        for index, action in actions.items():
+            reward, success, terminated, truncated, moves_again, *_ = outcomes[index]
+            result = (self._observation(index), reward, terminated, truncated, success)
+            results[index] = (*result, moves_again)
+            if len(trace := self._traces[index]) < _TRACED_STEPS:
+                trace.append((None if trace else self._seeds[index], action, fingerprint(result)))
         return results
 
-    def turn(self, slot: int) -> Turn | None:
+    def turn(self, index: int) -> Turn | None:
         """None, unless it has several agents."""
-        shim = shim_under(self.vector.instances[slot].env)
+        shim = shim_under(self.vector.instances[index].env)
         return shim.turn() if shim else None
 
-    def end(self, slot: int) -> InfoTotals:
+    def end(self, index: int) -> InfoTotals:
         """What `info` said in the episode."""
-        self.vector.instances[slot].end_episode()
-        return self.vector.instances[slot].totals
+        self.vector.instances[index].end_episode()
+        return self.vector.instances[index].totals
 
-    def repeats(self, slot: int) -> bool:
-        """Plays the first steps of the slot's episode again. If they repeat, it is back there."""
-        adapter = self.vector.instances[slot]
+    def repeats(self, index: int) -> bool:
+        """Plays the first steps of its episode again. If they repeat, it is back there."""
+        adapter = self.vector.instances[index]
         adapter.totals = InfoTotals()  # The first count may have been handed out.
-        return repeats(adapter, self._traces[slot], self.vector.on_progress)
+        return repeats(adapter, self._traces[index], self.vector.on_progress)
 
-    def apply(self, slot: int, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls `function` with the slot's `EnvAdapter`, in the process that holds it."""
-        return function(self.vector.instances[slot], *arguments)
+    def apply(self, index: int, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `function` with the instance's `EnvAdapter`, in the process that holds it."""
+        return function(self.vector.instances[index], *arguments)
 
     def arguments(self) -> dict[str, Any]:
         """The builder's, as JSON values. An id can register anything, such as a table of prices."""
         return {name: _as_json(value) for name, value in self._builder.arguments().items()}
 
-    def _make(self, slot: int, seed: int, num_envs: int) -> bool:
+    def _make(self, index: int, seed: int, num_envs: int) -> bool:
         """Returns whether the constructor drew random numbers."""
         make = partial(self._builder.open, self._wanted, seed, self._render_mode, num_envs)
         with unseeded_generators() as unseeded:
-            self.vector.open(slot, make)
+            self.vector.open(index, make)
         self._raise_faults()
-        adapter, self._made_with[slot] = self.vector.instances[slot], seed
+        adapter, self._made_with[index] = self.vector.instances[index], seed
         if shim := shim_under(adapter.env):
             shim.serve_scoring()
         self._require_wanted(adapter, self._wanted.masked)
         return adapter.drew_when_made or bool(unseeded)
 
-    def _observation(self, slot: int) -> Arrays:
+    def _observation(self, index: int) -> Arrays:
         fields = zip(self._wanted.observation_fields, self.vector.rows.arrays, strict=True)
-        return {name: array[slot, ...].copy() for name, array in fields}
+        return {name: array[index, ...].copy() for name, array in fields}
 
     def _require_wanted(self, adapter: EnvAdapter, masked: bool) -> None:
         env = adapter.env
@@ -167,11 +167,11 @@ class EpisodeEnvs:
     def _raise_faults(self) -> None:
         self.vector.check()
         faults, self.vector.faults = self.vector.faults, {}
-        for slot in faults:
-            self.vector.discard(slot)
+        for index in faults:
+            self.vector.discard(index)
         for cause in faults.values():
-            error = SlotError(str(cause))
-            error.slots = list(faults)
+            error = InstanceError(str(cause))
+            error.indices = list(faults)
             raise error from cause.__cause__
 
 

@@ -17,11 +17,11 @@ from rlapp.envs.global_randomness import OwnRandomness
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.placement import Placement, plan_processes
 from rlapp.envs.vector.actor import Seeds
+from rlapp.envs.vector.eval_envs import EvalEnvs
 from rlapp.envs.vector.exclusive import hold_exclusively
 from rlapp.envs.vector.handles import Handle, LocalHandle, WorkerHandle, close_all
 from rlapp.envs.vector.pool import ActorPool, rows_of_instance
 from rlapp.envs.vector.restarts import Restarts
-from rlapp.envs.vector.slots import Slots
 from rlapp.errors import EnvError, UsageError
 from rlapp.spaces.description import EnvDescription
 from rlapp.system.processes import available_cores
@@ -40,7 +40,7 @@ class Instances:
         self._resources = contextlib.ExitStack()
         self._config: Config | None = None
         self._probes: list[tuple[EnvBuilder, bool, Probe]] = []
-        self._kept: list[Slots] = []  # From one evaluation to the next.
+        self._kept: list[EvalEnvs] = []  # From one evaluation to the next.
         self._pools: list[ActorPool] = []
         self._holds_lock = False
 
@@ -132,32 +132,32 @@ class Instances:
         )
 
     @contextlib.contextmanager
-    def slots(
+    def eval_envs(
         self, builder: EnvBuilder, wanted: EnvDescription, render_mode: str | None = None
-    ) -> Iterator[Slots]:
+    ) -> Iterator[EvalEnvs]:
         """Instances to play whole episodes on."""
         with OwnRandomness().seeded(0):
             if self.config.exclusive and self._pools:
                 with self._in_place_of_training(builder, wanted, render_mode) as lent:
                     yield lent
                 return
-            slots = next((x for x in self._kept if x.purpose == (builder, render_mode)), None)
-            if slots is None:
-                slots = self._new_slots(builder, wanted, render_mode)
-                self._resources.callback(slots.close)
-                self._kept.append(slots)
+            envs = next((x for x in self._kept if x.purpose == (builder, render_mode)), None)
+            if envs is None:
+                envs = self._new_envs(builder, wanted, render_mode)
+                self._resources.callback(envs.close)
+                self._kept.append(envs)
             try:
-                yield slots
+                yield envs
             except BaseException:
-                slots.close()
+                envs.close()
                 raise
             if self.config.exclusive:
-                slots.close()
+                envs.close()
 
     @contextlib.contextmanager
     def _in_place_of_training(
         self, builder: EnvBuilder, wanted: EnvDescription, render_mode: str | None
-    ) -> Iterator[Slots]:
+    ) -> Iterator[EvalEnvs]:
         """Training's own instance serves if it can, and is closed if not."""
         [pool] = self._pools
         found = self.check(pool.builder)
@@ -166,13 +166,13 @@ class Instances:
             and not (pool.may_idle or found.instances_differ or found.unfit)
             and (builder, render_mode) == (pool.builder, None)
         ):
-            yield Slots(builder, wanted, None, pool.lend, hosts=1, most=1)
+            yield EvalEnvs(builder, wanted, None, pool.lend, processes=1, most=1)
             return
         pool.lend().call("actor.vector.close")
-        with contextlib.closing(self._new_slots(builder, wanted, render_mode)) as slots:
-            yield slots
+        with contextlib.closing(self._new_envs(builder, wanted, render_mode)) as envs:
+            yield envs
 
-    def _new_slots(self, builder: EnvBuilder, wanted: EnvDescription, mode: str | None) -> Slots:
+    def _new_envs(self, builder: EnvBuilder, wanted: EnvDescription, mode: str | None) -> EvalEnvs:
         config, workers = self.config, self.config.num_workers
         if workers == "auto":  # Workers, where training has all its environments in them.
             found = self._known(builder)
@@ -181,14 +181,14 @@ class Instances:
             workers = 0 if local else planned
         assert isinstance(workers, int)
 
-        def open_host() -> Handle:
+        def open_handle() -> Handle:
             try:
                 return self._handle(builder, in_worker=bool(workers))
             except UsageError:  # A factory that was given only to evaluate may not be picklable.
                 return self._handle(builder, in_worker=False)
 
-        return Slots(
-            builder, wanted, mode, open_host, max(workers, 1), 1 if config.exclusive else None
+        return EvalEnvs(
+            builder, wanted, mode, open_handle, max(workers, 1), 1 if config.exclusive else None
         )
 
     def _handle(self, builder: EnvBuilder, in_worker: bool) -> Handle:

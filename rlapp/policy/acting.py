@@ -135,11 +135,11 @@ class PolicyBatch:
         self._carry = [np.array([first] * self.width) for first in self._first_carry]
         self._noise: dict[int, Iterator[Leaves]] = {}
 
-    def start(self, slot: int, seed: int) -> None:
+    def start(self, index: int, seed: int) -> None:
         """An episode begins in this row."""
         for carry, first in zip(self._carry, self._first_carry, strict=True):
-            carry[slot] = first
-        self._noise[slot] = self._runner.noise(seed)
+            carry[index] = first
+        self._noise[index] = self._runner.noise(seed)
 
     def for_rows(self, rows: int, seed: int) -> Callable[[Arrays, np.ndarray], Leaves]:
         """Acts for all rows of a vector at once. It is also told which of them start an episode."""
@@ -157,23 +157,27 @@ class PolicyBatch:
 
     def act(self, observations: dict[int, Arrays]) -> dict[int, Arrays]:
         """The action of each row that is given an observation. The others stand still."""
-        slots, noise = list(observations), None
+        indices, noise = list(observations), None
         if self._stochastic:
-            noise = self._stack({slot: [x[0] for x in next(self._noise[slot])] for slot in slots})
-        fields = list(observations[slots[0]])
-        columns = self._stack({slot: [observations[slot][x] for x in fields] for slot in slots})
+            noise = self._stack(
+                {index: [x[0] for x in next(self._noise[index])] for index in indices}
+            )
+        fields = list(observations[indices[0]])
+        columns = self._stack(
+            {index: [observations[index][x] for x in fields] for index in indices}
+        )
         actions, next_carry = self._runner.act(
             dict(zip(fields, columns, strict=True)), [carry.copy() for carry in self._carry], noise
         )
         for carry, values in zip(self._carry, next_carry, strict=True):
-            carry[slots] = values[slots]
+            carry[indices] = values[indices]
         names = [leaf.name for leaf in self._runner.description.actions.leaves]
         return {
-            slot: {name: array[slot] for name, array in zip(names, actions, strict=True)}
-            for slot in slots
+            index: {name: array[index] for name, array in zip(names, actions, strict=True)}
+            for index in indices
         }
 
-    def _stack(self, by_slot: dict[int, Leaves]) -> Leaves:
-        filler = next(iter(by_slot.values()))
-        rows = [by_slot.get(slot, filler) for slot in range(self.width)]
+    def _stack(self, by_index: dict[int, Leaves]) -> Leaves:
+        filler = next(iter(by_index.values()))
+        rows = [by_index.get(index, filler) for index in range(self.width)]
         return [np.array(column) for column in zip(*rows, strict=True)]

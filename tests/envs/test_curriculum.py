@@ -279,8 +279,8 @@ def test_evaluation_sees_no_change(exclusive):
     def play(own, evaluates):
         for level in (5, 6, 7):
             if evaluates:
-                with own.instances.slots(own.builder, own.env.description) as slots:
-                    assert slots.start(0, 0)[0]["observation"].tolist() == [1, 1, 0]
+                with own.instances.eval_envs(own.builder, own.env.description) as envs:
+                    assert envs.start(0, 0)[0]["observation"].tolist() == [1, 1, 0]
             own.set("level", level)
             yield own.play(3)
 

@@ -162,24 +162,24 @@ class Learner:
     ) -> tf.Tensor:
         self._minibatches_per_update = count = minibatches[0].order.shape[0]
 
-        def run_stage(stage: int, step: tf.Tensor, goes_on: tf.Tensor) -> tf.Tensor:
+        def run_stage(stage: int, step: tf.Tensor, continues: tf.Tensor) -> tf.Tensor:
             sums = self._each(self._gradients, minibatches, shared=(stage, step, progress))
-            return self._each(self._apply, self.group.sum(sums), shared=(stage, goes_on))[0]
+            return self._each(self._apply, self.group.sum(sums), shared=(stage, continues))[0]
 
         def gradient_step(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            goes_on = tf.constant(True)
+            continues = tf.constant(True)
             for index, runner in enumerate(self.engine.stages):
-                run = partial(run_stage, index, step, goes_on)
+                run = partial(run_stage, index, step, continues)
                 if runner.stage.period == 1:
-                    goes_on = run()
+                    continues = run()
                 else:  # Counted over the whole run, as an update may be shorter than a period.
                     number = iteration * count + tf.cast(step, tf.int64) + 1
                     due = number % runner.stage.period == 0
-                    goes_on = tf.cond(due, run, partial(tf.identity, goes_on))
-            return step + 1, goes_on
+                    continues = tf.cond(due, run, partial(tf.identity, continues))
+            return step + 1, continues
 
         steps_done, _ = tf.while_loop(
-            lambda step, goes_on: goes_on & (step < count),
+            lambda step, continues: continues & (step < count),
             gradient_step,
             (0, True),
             parallel_iterations=1,

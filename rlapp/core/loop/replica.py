@@ -129,14 +129,14 @@ class Replica:
     ) -> GradientSums:
         return self.engine.stages[stage].gradients(*minibatches.at(step), progress)
 
-    def apply(self, sums: GradientSums, stage: int, goes_on: tf.Tensor) -> tf.Tensor:
-        """Takes a stage's step, if the update `goes_on`. Returns whether it still does."""
+    def apply(self, sums: GradientSums, stage: int, continues: tf.Tensor) -> tf.Tensor:
+        """Takes a stage's step, if the update `continues`. Returns whether it still does."""
         runner, metrics = self.engine.stages[stage], sums.means(sums.metrics)
         if runner.stage.ends_update is not None:
-            goes_on &= ~runner.stage.ends_update(metrics)
-        norms = runner.apply(sums, goes_on)
+            continues &= ~runner.stage.ends_update(metrics)
+        norms = runner.apply(sums, continues)
         self.averages.add({f"train/{name}": value for name, value in metrics.items()} | norms)
-        return goes_on
+        return continues
 
     def end_update(self) -> None:
         self.averages.end_update()

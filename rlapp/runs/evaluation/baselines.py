@@ -104,15 +104,15 @@ class RandomPlayer:
     def __init__(self) -> None:
         self._generators: dict[int, np.random.Generator] = {}
 
-    def start(self, slot: int, seed: int) -> None:
-        self._generators[slot] = np.random.default_rng(seed)
+    def start(self, index: int, seed: int) -> None:
+        self._generators[index] = np.random.default_rng(seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         return {
-            slot: random_action(
-                x.description, x.description.mask_in(x.observation), self._generators[slot]
+            index: random_action(
+                x.description, x.description.mask_in(x.observation), self._generators[index]
             )
-            for slot, x in episodes.items()
+            for index, x in episodes.items()
         }
 
 
@@ -125,12 +125,12 @@ class _RulePlayer:
         self._reset: Any = getattr(rule.__self__ if inspect.ismethod(rule) else rule, "reset", None)
         self.has_one_memory = callable(self._reset)
 
-    def start(self, slot: int, seed: int) -> None:
+    def start(self, index: int, seed: int) -> None:
         if self.has_one_memory:
             self._call(self._reset, "as an episode began")
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
-        ((slot, episode),) = episodes.items()
+        ((index, episode),) = episodes.items()
         description, observation = episode.description, episode.apply(raw_observation)
         mask = description.mask_in(episode.observation)
         moment = f"at step {episode.length} of the episode with seed {episode.seed}"
@@ -148,7 +148,7 @@ class _RulePlayer:
                 f"`{self._name}` returned {value!r:.100} {moment}, which the action mask forbids. "
                 "If it has an argument named `mask`, it is given the legal choices."
             )
-        return {slot: action}
+        return {index: action}
 
     def _call(self, function: Callable[[], Any], moment: str) -> Any:
         try:

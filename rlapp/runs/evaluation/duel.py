@@ -38,20 +38,20 @@ class _Person:
     turns: list[int] = field(default_factory=list)  # The numbers of the moves that were theirs.
     width: int = 1
 
-    def start(self, slot: int, seed: int) -> None:
-        self.adviser.start(slot, seed)
+    def start(self, index: int, seed: int) -> None:
+        self.adviser.start(index, seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
-        ((slot, episode),) = episodes.items()
+        ((index, episode),) = episodes.items()
         description = episode.description
         legal = legal_moves(description, episode.observation)
-        move = self.ask(legal, lambda: _number(self.adviser.act(episodes)[slot]))
+        move = self.ask(legal, lambda: _number(self.adviser.act(episodes)[index]))
         if move is None:
             raise _QuitError
         if isinstance(move, str):
             raise _UndoError
         self.turns.append(len(episode.moves))
-        return {slot: as_action(description, move)}
+        return {index: as_action(description, move)}
 
 
 @dataclass
@@ -62,14 +62,14 @@ class _Recorded:
     moves: list[Arrays]
     width: int = 1
 
-    def start(self, slot: int, seed: int) -> None:
-        self.player.start(slot, seed)
+    def start(self, index: int, seed: int) -> None:
+        self.player.start(index, seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
-        ((slot, episode),) = episodes.items()
+        ((index, episode),) = episodes.items()
         if len(episode.moves) == len(self.moves):
-            self.moves.append(self.player.act(episodes)[slot])
-        return {slot: self.moves[len(episode.moves)]}
+            self.moves.append(self.player.act(episodes)[index])
+        return {index: self.moves[len(episode.moves)]}
 
 
 def duel(
@@ -98,12 +98,12 @@ def duel(
             show(str(board), _number(episode.moves[-1]) if is_news else None)
 
     with policy.opened_instances() as instances:
-        with instances.slots(builder, description) as slots, closing(slots):
-            slots.open(0, seed)
-            mode = slots.call(0, "apply", _text_mode)
-            names = slots.call(0, "apply", _player_names)
-        with instances.slots(builder, description, mode) as slots:
-            match = Match(slots, description, players, policy.config.eval.max_episode_steps)
+        with instances.eval_envs(builder, description) as envs, closing(envs):
+            envs.open(0, seed)
+            mode = envs.call(0, "apply", _text_mode)
+            names = envs.call(0, "apply", _player_names)
+        with instances.eval_envs(builder, description, mode) as envs:
+            match = Match(envs, description, players, policy.config.eval.max_episode_steps)
             introduce((names[second], names[not second]) if names else None)
             while True:
                 try:

@@ -78,17 +78,17 @@ class Episode:
 
 
 class Player(Protocol):
-    """Chooses actions for several episodes at once, each in a numbered slot."""
+    """Chooses actions for several episodes at once, each under the index of its instance."""
 
     @property
     def width(self) -> int:
-        """How many slots it has."""
+        """How many episodes it can play at once."""
 
-    def start(self, slot: int, seed: int) -> None:
-        """An episode begins in this slot."""
+    def start(self, index: int, seed: int) -> None:
+        """An episode begins at this index."""
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
-        """An action for each of the slots in which it is to move."""
+        """An action for each episode in which it is to move."""
 
 
 # From `[rows, ...]` of each observation field, and which rows start an episode, to the action's.
@@ -108,21 +108,21 @@ class PolicyPlayer:
     def for_rows(self, rows: int, seed: int) -> "RowsPlayer":
         return self._batches[0].for_rows(rows, seed)
 
-    def start(self, slot: int, seed: int) -> None:
-        self._seeds[slot] = seed
-        self._batches[0].start(slot, seed)
+    def start(self, index: int, seed: int) -> None:
+        self._seeds[index] = seed
+        self._batches[0].start(index, seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         asked = defaultdict[int, dict[int, Arrays]](dict)
-        for slot, episode in episodes.items():
+        for index, episode in episodes.items():
             agent = episode.turn.agent if episode.turn else 0
             if episode.turn and episode.turn.is_new:
-                self._batches[agent].start(slot, self._seeds[slot] + episode.decisions)
-            asked[agent][slot] = episode.observation
+                self._batches[agent].start(index, self._seeds[index] + episode.decisions)
+            asked[agent][index] = episode.observation
             if self._rules and (leaves := episode.apply(_state_leaves)):
-                asked[agent][slot] = episode.observation | self._rules.beside_observation(leaves)
+                asked[agent][index] = episode.observation | self._rules.beside_observation(leaves)
         answers = (self._batches[agent].act(seen) for agent, seen in asked.items())
-        return {slot: action for answer in answers for slot, action in answer.items()}
+        return {index: action for answer in answers for index, action in answer.items()}
 
 
 def _state_leaves(game: EnvAdapter) -> list[Any]:

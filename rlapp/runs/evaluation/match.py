@@ -7,8 +7,8 @@ from statistics import fmean
 
 import numpy as np
 
-from rlapp.envs.vector.episode_envs import MOST_AT_ONCE, SlotError
-from rlapp.envs.vector.slots import Slots
+from rlapp.envs.vector.episode_envs import MOST_AT_ONCE, InstanceError
+from rlapp.envs.vector.eval_envs import EvalEnvs
 from rlapp.errors import EnvError
 from rlapp.runs.evaluation.episodes import Episode, Player, Result
 from rlapp.runs.evaluation.rows import AllRows, results_of_round
@@ -38,17 +38,17 @@ class Match:
 
     def __init__(
         self,
-        slots: Slots,
+        envs: EvalEnvs,
         description: EnvDescription,
         players: Sequence[Player],
         max_episode_steps: int | None,
     ) -> None:
         """A second player is the opponent. In a team it plays all agents but one."""
-        self._slots = slots
+        self._envs = envs
         self._description = description
         self.players = players
         self._max_episode_steps = max_episode_steps
-        self._live: dict[int, Episode] = {}  # By slot.
+        self._live: dict[int, Episode] = {}  # By index.
 
     def play(
         self,
@@ -67,10 +67,10 @@ class Match:
         ahead = list(itertools.islice(waiting, 2))
         self._waiting = itertools.chain(ahead, waiting)
         self._live, self._next = {}, next(self._waiting, [])
-        width = min(self._slots.most or MOST_AT_ONCE, *(player.width for player in self.players))
-        width = 1 if on_state or self._slots.is_stateful or len(ahead) < 2 else int(width)
+        width = min(self._envs.most or MOST_AT_ONCE, *(player.width for player in self.players))
+        width = 1 if on_state or self._envs.is_stateful or len(ahead) < 2 else int(width)
         self._checks_left = 2 * _CHECKS if width > 1 else 0
-        if rows > 1 and not (self._slots.is_stateful or self._slots.most):
+        if rows > 1 and not (self._envs.is_stateful or self._envs.most):
             self._checks_left = 1  # So that the next evaluation knows whether to start afresh.
         self._may_widen = False
         try:
@@ -79,74 +79,76 @@ class Match:
                 self._step(on_state)
                 yield from self._finish()
                 on_step()
-        except SlotError as cause:
+        except InstanceError as cause:
             error = EpisodeError(str(cause))
-            error.numbers = [self._live[slot].number for slot in cause.slots if slot in self._live]
+            error.numbers = [
+                self._live[index].number for index in cause.indices if index in self._live
+            ]
             error.numbers = error.numbers or [number for number, _ in self._next[:1]]
             raise error from cause.__cause__
 
     def _fill(self, width: int, on_state: Callable[[Episode], None] | None) -> None:
-        for slot in range(width):
-            if slot not in self._live and self._next and self._slots.has(slot, self._next[0][1]):
-                self._live[slot] = episode = self._begin(slot, *self._next[0])
+        for index in range(width):
+            if index not in self._live and self._next and self._envs.has(index, self._next[0][1]):
+                self._live[index] = episode = self._begin(index, *self._next[0])
                 episode.companions, self._next = self._next[1:], next(self._waiting, [])
                 if on_state:
                     on_state(episode)
 
-    def _begin(self, slot: int, number: int, seed: int) -> Episode:
-        observation, has_time_limit = self._slots.start(slot, seed)
+    def _begin(self, index: int, number: int, seed: int) -> Episode:
+        observation, has_time_limit = self._envs.start(index, seed)
         own_seeds = np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(2) >> 1
         for player, own_seed in zip(self.players, own_seeds.tolist(), strict=False):
-            player.start(slot, own_seed)
+            player.start(index, own_seed)
         episode = Episode(
             number,
             seed,
             self._description,
-            lambda *call: self._slots.call(slot, "apply", *call),
+            lambda *call: self._envs.call(index, "apply", *call),
             self._max_episode_steps or (math.inf if has_time_limit else DEFAULT_CAP),
             observation,
             opponent_to_move=len(self.players) == 2 and seed % 2 == 1,
         )
-        self._note_turn(slot, episode)
+        self._note_turn(index, episode)
         return episode
 
     def _step(self, on_state: Callable[[Episode], None] | None) -> None:
         for is_opponent, player in enumerate(self.players):
             to_move = {
-                slot: episode
-                for slot, episode in self._live.items()
+                index: episode
+                for index, episode in self._live.items()
                 if episode.opponent_to_move == is_opponent and not episode.over
             }
             actions = player.act(to_move) if to_move else {}
-            for slot, result in self._slots.step(actions).items():
-                episode, length = self._live[slot], self._live[slot].length
-                episode.note(actions[slot], result)
+            for index, result in self._envs.step(actions).items():
+                episode, length = self._live[index], self._live[index].length
+                episode.note(actions[index], result)
                 if episode.turn:
-                    self._note_turn(slot, episode)
+                    self._note_turn(index, episode)
                 if on_state and episode.length > length:
                     on_state(episode)
 
-    def _note_turn(self, slot: int, episode: Episode) -> None:
-        episode.turn = turn = self._slots.call(slot, "turn")
+    def _note_turn(self, index: int, episode: Episode) -> None:
+        episode.turn = turn = self._envs.call(index, "turn")
         if turn and len(self.players) == 2:
             episode.opponent_to_move = turn.agent != episode.seed % len(turn.returns)
 
     def _finish(self) -> list[Result]:
         results = []
-        for slot, episode in list(self._live.items()):
+        for index, episode in list(self._live.items()):
             if episode.over:
-                own = self._result(slot, episode)
+                own = self._result(index, episode)
                 results += results_of_round(episode) if episode.companions else [own]
             is_early = not self._may_widen and episode.decisions >= _STEPS_BEFORE_FIRST_CHECK
             if self._checks_left > 0 and (episode.over or is_early):
-                self._require_repeat(slot, episode)
+                self._require_repeat(index, episode)
             if episode.over:
-                del self._live[slot]
+                del self._live[index]
         return results
 
-    def _result(self, slot: int, episode: Episode) -> Result:
+    def _result(self, index: int, episode: Episode) -> Result:
         outcome = (episode.total, episode.length, not episode.ended, episode.success)
-        result = Result(episode.number, episode.seed, *outcome, self._slots.call(slot, "end"))
+        result = Result(episode.number, episode.seed, *outcome, self._envs.call(index, "end"))
         if not episode.turn:
             return result
         returns, successes = dict(episode.turn.returns), episode.turn.successes.tolist()
@@ -156,9 +158,9 @@ class Match:
             successes = [successes[side]]
         return result._replace(agent_returns=returns, agent_successes=successes)
 
-    def _require_repeat(self, slot: int, episode: Episode) -> None:
-        if not self._slots.call(slot, "repeats"):
-            self._slots.is_stateful = True
+    def _require_repeat(self, index: int, episode: Episode) -> None:
+        if not self._envs.call(index, "repeats"):
+            self._envs.is_stateful = True
             raise HistoryMattersError
         self._may_widen = True
         if episode.over:

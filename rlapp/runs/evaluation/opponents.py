@@ -46,16 +46,16 @@ class _Scripted(ABC):
     @abstractmethod
     def choose(self, episode: Episode, moves: list[int]) -> int: ...
 
-    def start(self, slot: int, seed: int) -> None:
-        self._generators[slot] = np.random.default_rng(seed)
+    def start(self, index: int, seed: int) -> None:
+        self._generators[index] = np.random.default_rng(seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         actions = {}
-        for slot, episode in episodes.items():
+        for index, episode in episodes.items():
             description = episode.description
             moves = legal_moves(description, episode.observation)
-            self._generators[slot].shuffle(moves)
-            actions[slot] = as_action(description, self.choose(episode, moves))
+            self._generators[index].shuffle(moves)
+            actions[index] = as_action(description, self.choose(episode, moves))
         return actions
 
 

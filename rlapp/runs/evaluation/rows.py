@@ -22,11 +22,11 @@ class AllRows:
     def __init__(self, player: Player, rows: int) -> None:
         self._player, self.rows = player, rows
 
-    def start(self, slot: int, seed: int) -> None:
+    def start(self, index: int, seed: int) -> None:
         """The round's seed is used instead, so that each of its episodes can be played again."""
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
-        ((slot, episode),) = episodes.items()
+        ((index, episode),) = episodes.items()
         first, row = divmod(episode.seed, self.rows)
         if not episode.decisions:
             self._choose: RowsPlayer = (
@@ -38,7 +38,7 @@ class AllRows:
         leaves = zip(episode.description.actions.leaves, actions, strict=True)
         own: dict[str, Any] = {leaf.name: array[row] for leaf, array in leaves}
         own[ALL_ROWS] = Steering(actions, is_round=bool(episode.companions))
-        return {slot: own}
+        return {index: own}
 
     def _row_by_row(
         self, episode: Episode, seeds: np.random.Generator, seen: Arrays, is_new: np.ndarray

@@ -13,9 +13,9 @@ import numpy as np
 from rlapp.configs.schema import EARLIER, Config, EvalSettings
 from rlapp.core.metrics.info_numbers import InfoTotals
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.envs.vector.episode_envs import Opened, SlotError
+from rlapp.envs.vector.episode_envs import InstanceError, Opened
+from rlapp.envs.vector.eval_envs import EvalEnvs
 from rlapp.envs.vector.instances import Instances
-from rlapp.envs.vector.slots import Slots
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.evaluation.baselines import RANDOM, Baseline, RandomPlayer
 from rlapp.runs.evaluation.episodes import Episode, Player, PolicyPlayer, Result, episode_seed
@@ -82,7 +82,7 @@ def score(
             on_progress(min(len(results), episodes.count))
 
     with _staged(policy, builder, episodes, options, stop_on_close=False) as stage:
-        slots, rows, count = stage.slots, stage.rows, episodes.count
+        envs, rows, count = stage.envs, stage.rows, episodes.count
         is_feasible = rows <= _MOST_ROWS_ONE_BY_ONE or isinstance(stage.match.players[0], AllRows)
         is_uneven = count % rows and is_feasible and not episodes.alone
         whole = max(2, math.ceil(count / rows)) * rows if is_uneven else count
@@ -90,9 +90,9 @@ def score(
             stage.play(count, results, stage.on_state, progress)
         stage.play(whole, results, None, progress)
         played = [results[number] for number in sorted(results)]
-        if stage.agents and slots.has_rivals is None and not stage.is_game:
-            slots.has_rivals = are_rivals(played)  # Random play may never have been paid.
-            if slots.has_rivals and not stage.on_state:
+        if stage.agents and envs.has_rivals is None and not stage.is_game:
+            envs.has_rivals = are_rivals(played)  # Random play may never have been paid.
+            if envs.has_rivals and not stage.on_state:
                 results.clear()
                 stage.seat_players()
                 stage.play(count, results, None, progress)
@@ -100,7 +100,7 @@ def score(
         if is_uneven and rows_differ(played, rows):
             episodes.count = math.ceil(count / rows) * rows
         dropped = (len(episodes.dropped) - before) // rows
-        return _report(played[: episodes.count], policy, options, slots, dropped, stage.is_game)
+        return _report(played[: episodes.count], policy, options, envs, dropped, stage.is_game)
 
 
 def watch(
@@ -143,25 +143,25 @@ class _Stage:
         episodes: Episodes,
         options: PlayOptions,
         instances: Instances,
-        slots: Slots,
+        envs: EvalEnvs,
     ) -> None:
         self._policy, self._builder, self._episodes = policy, builder, episodes
-        self._options, self._instances, self.slots = options, instances, slots
+        self._options, self._instances, self.envs = options, instances, envs
         self.on_state: Callable[[Episode], None] | None = None
-        if slots.is_stateful:
-            slots.close()  # So that every evaluation starts at the same place in its data.
+        if envs.is_stateful:
+            envs.close()  # So that every evaluation starts at the same place in its data.
         episodes.num_envs = episodes.num_envs or policy.config.num_envs
-        slots.num_envs = 1 if builder.changes else episodes.num_envs  # As in training.
+        envs.num_envs = 1 if builder.changes else episodes.num_envs  # As in training.
         opened = self._open()
         self.rows, self.agents = opened.rows, opened.agents
-        if opened.drew and slots.instances_differ is None:
-            slots.instances_differ = False
+        if opened.drew and envs.instances_differ is None:
+            envs.instances_differ = False
             if policy.config.exclusive:
-                slots.close()
+                envs.close()
             with suppress(RlappError):  # The episodes will meet any fault that matters to them.
-                slots.instances_differ = instances.check(builder).instances_differ
-        if len(self.agents) > 1 and not slots.is_surveyed:
-            slots.has_rivals, slots.is_surveyed = survey(slots, policy.description), True
+                envs.instances_differ = instances.check(builder).instances_differ
+        if len(self.agents) > 1 and not envs.is_surveyed:
+            envs.has_rivals, envs.is_surveyed = survey(envs, policy.description), True
         self.seat_players()
 
     def seat_players(self) -> None:
@@ -179,7 +179,7 @@ class _Stage:
         self.sides = (len(self.agents) or 2) if opponent else 1
         cap = options.max_episode_steps or policy.config.eval.max_episode_steps
         players = [player, opponent] if opponent else [player]
-        self.match = Match(self.slots, policy.description, players, cap)
+        self.match = Match(self.envs, policy.description, players, cap)
 
     def play(
         self,
@@ -197,7 +197,7 @@ class _Stage:
                     results[result.number] = result
             except HistoryMattersError:
                 results.clear()
-                self.slots.close()
+                self.envs.close()
             except EpisodeError as error:
                 for first in (number // rows * rows for number in error.numbers):
                     episodes.dropped += range(first, first + rows)  # So that no row counts more.
@@ -210,14 +210,14 @@ class _Stage:
         while True:
             _, seed = next(self._episodes.seeds(1, 1, 1))
             try:
-                return self.slots.open(0, seed)
-            except SlotError as error:
+                return self.envs.open(0, seed)
+            except InstanceError as error:
                 if not self._instances.restarts.spend(str(error)):
                     raise
 
     def _opponent(self) -> Player | None:
         policy, builder, options = self._policy, self._builder, self._options
-        given, has_rivals = options.opponent, self.slots.has_rivals
+        given, has_rivals = options.opponent, self.envs.has_rivals
         may_have_rivals = len(self.agents) > 1 and has_rivals is not False
         if not (policy.description.players == 2 or has_rivals):
             if given is None:
@@ -252,7 +252,7 @@ def _staged(
     with (
         policy.opened_instances() as instances,
         open_outputs(builder.name, options.render, options.video, stop_on_close) as show,
-        instances.slots(builder, policy.description, "rgb_array" if shows else None) as slots,
+        instances.eval_envs(builder, policy.description, "rgb_array" if shows else None) as envs,
     ):
         viewers = [viewer for viewer in (options.recorder, show) if viewer]
 
@@ -260,7 +260,7 @@ def _staged(
             for viewer in viewers:
                 viewer(episode)
 
-        stage = _Stage(policy, builder, episodes, options, instances, slots)
+        stage = _Stage(policy, builder, episodes, options, instances, envs)
         stage.on_state = on_state if viewers else None
         yield stage
 
@@ -269,7 +269,7 @@ def _report(
     results: list[Result],
     policy: Policy | Baseline,
     options: PlayOptions,
-    slots: Slots,
+    envs: EvalEnvs,
     dropped: int,
     is_game: bool,
 ) -> EvalReport:
@@ -292,8 +292,8 @@ def _report(
         draws=sum(total == 0 for total in returns) if is_game else None,
         losses=sum(total < 0 for total in returns) if is_game else None,
         seeds=[result.seed for result in results],
-        env=slots.name,
-        env_kwargs=slots.arguments(),
+        env=envs.name,
+        env_kwargs=envs.arguments(),
         info=info.means(),
         dropped=dropped or None,
         agent_returns=by_agent or None,

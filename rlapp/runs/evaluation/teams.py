@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from rlapp.envs.vector.slots import Slots
+from rlapp.envs.vector.eval_envs import EvalEnvs
 from rlapp.runs.evaluation.baselines import RandomPlayer
 from rlapp.runs.evaluation.episodes import Result, episode_seed
 from rlapp.runs.evaluation.match import EpisodeError, Match
@@ -14,11 +14,11 @@ from rlapp.spaces.description import EnvDescription
 _EPISODES, _MOST_STEPS = 10, 200
 
 
-def survey(slots: Slots, description: EnvDescription) -> bool | None:
+def survey(envs: EvalEnvs, description: EnvDescription) -> bool | None:
     """`are_rivals`, from random play."""
     player, results = RandomPlayer(), list[Result]()
-    match = Match(slots, description, [player], _MOST_STEPS)
-    with closing(slots), suppress(EpisodeError):
+    match = Match(envs, description, [player], _MOST_STEPS)
+    with closing(envs), suppress(EpisodeError):
         for number in range(_EPISODES):
             results += match.play([(number, episode_seed(2**31, number, 1))])
             if are_rivals(results) is False:

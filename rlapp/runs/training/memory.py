@@ -23,7 +23,7 @@ _HIDDEN_UNIT, _EDGE_UNIT = 11, 6
 _NOISE = 2 * _FLOAT  # For each step of a rollout and output: it is drawn in advance.
 _COMFORTABLE = 0.8  # Of the memory, for a size that is suggested: other programs need some too.
 _STEP_INDEXES = 32  # What a replay keeps to find a step's frames, episode and priority.
-_HOSTED_ENV = 20_000  # The least that one Gymnasium environment takes.
+_PYTHON_ENV = 20_000  # The least that one Gymnasium environment takes.
 
 
 def check_memory(config: Config, description: EnvDescription) -> None:
@@ -77,7 +77,7 @@ def estimate_memory(config: Config, description: EnvDescription) -> dict[str, in
     parameters, activations = _network_size(config, description, outputs, carry)
 
     section = section_of(config.agent)
-    collecting = rollout * (4 * step + _NOISE * outputs) + config.num_envs * _HOSTED_ENV
+    collecting = rollout * (4 * step + _NOISE * outputs) + config.num_envs * _PYTHON_ENV
     needs = {
         "network.hidden or the other sizes under `network`": _PARAMETER * parameters,
         f"num_envs or {section}.rollout_steps": collecting,

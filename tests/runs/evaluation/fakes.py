@@ -21,7 +21,7 @@ def first_legal(observation):
 
 
 class FakePolicy(Policy):
-    """Greedy, it follows `rule`. Stochastic, it draws a legal action with its slot's seed."""
+    """Greedy, it follows `rule`. Stochastic, it draws a legal action with its episode's seed."""
 
     def __init__(self, env, rule=first_legal, width=4, **settings):
         factory = env if callable(env) else None
@@ -42,21 +42,21 @@ class FakeBatch:
         self.stochastic = stochastic
         self.generators = {}
 
-    def start(self, slot, seed):
-        assert 0 <= slot < self.width
-        self.generators[slot] = np.random.default_rng(seed)
+    def start(self, index, seed):
+        assert 0 <= index < self.width
+        self.generators[index] = np.random.default_rng(seed)
 
     def act(self, observations):
         return {
-            slot: {"action": np.int64(self.choose(slot, observation))}
-            for slot, observation in observations.items()
+            index: {"action": np.int64(self.choose(index, observation))}
+            for index, observation in observations.items()
         }
 
-    def choose(self, slot, observation):
+    def choose(self, index, observation):
         if not self.stochastic:
             return self.policy.rule(observation)
         legal = observation.get(MASK, np.ones(self.policy.description.mask_size))
-        return self.generators[slot].choice(np.flatnonzero(legal))
+        return self.generators[index].choice(np.flatnonzero(legal))
 
 
 class Corridor(gymnasium.Env):

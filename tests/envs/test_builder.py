@@ -19,7 +19,7 @@ def make(env, render_mode=None, **settings):
 def test_keyword_arguments_and_wrappers_apply_innermost_first():
     wrappers = [
         {"name": "ClipReward", "kwargs": {"min_reward": 0, "max_reward": 0.25}},
-        {"name": "tests.envs.test_hosted_builder:doubled"},
+        {"name": "tests.envs.test_builder:doubled"},
     ]
     env = make("CartPole-v1", env_kwargs={"max_episode_steps": 2}, wrappers=wrappers)
     env.reset(seed=0)
@@ -136,9 +136,9 @@ def test_what_is_not_an_environment_is_refused(monkeypatch):
 
 
 def test_a_failing_constructor_shows_the_users_traceback():
-    with pytest.raises(EnvError, match=r"(?s)test_hosted_builder.py.*ZeroDivisionError") as caught:
+    with pytest.raises(EnvError, match=r"(?s)test_builder.py.*ZeroDivisionError") as caught:
         EnvBuilder("Toy", factory=lambda: 1 / 0).make()
-    assert "hosted/builder.py" not in str(caught.value)
+    assert "make/builder.py" not in str(caught.value)
 
 
 class WithoutInit(gym.Env):
