@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+_TWISTER_WORDS = 624
+
 
 class OwnRandomness:
     """While it is entered, the global generators are one instance's own."""
@@ -16,6 +18,7 @@ class OwnRandomness:
         self.is_used = False  # Whether the instance has drawn from them.
         self._seed: int | None = None
         self._state = _get()
+        self._entered_with: Any = None
 
     def seeded(self, seed: int | None) -> "OwnRandomness":
         self._seed = seed
@@ -25,21 +28,23 @@ class OwnRandomness:
         self._outer = _get()
         if self._seed is None:
             _set(self._state)
-        else:
-            seed_globals(self._seed)
-            self._seed, self._state = None, _get()
+            self._entered_with = _fingerprint(self._state)
+        else:  # Reading NumPy's state is slow. Just after seeding, it starts with the seed.
+            numpy_seed, self._seed = seed_globals(self._seed), None
+            self._entered_with = random.getstate(), numpy_seed, _TWISTER_WORDS
 
     def __exit__(self, *exception: object) -> None:
-        before, self._state = self._state, _get()
-        self.is_used = self.is_used or _fingerprint(before) != _fingerprint(self._state)
+        self._state = _get()
+        self.is_used = self.is_used or self._entered_with != _fingerprint(self._state)
         _set(self._outer)
 
 
-def seed_globals(seed: int) -> None:
+def seed_globals(seed: int) -> int:
     """Also for a whole process, as some draws are too rare for `OwnRandomness` to notice."""
     # Not the bare seed, which would repeat the stream of an environment's own `Random(seed)`.
     random.seed(f"global {seed}")
-    np.random.seed(random.getrandbits(32))
+    np.random.seed(numpy_seed := random.getrandbits(32))
+    return numpy_seed
 
 
 @contextlib.contextmanager
@@ -72,8 +77,13 @@ def _get() -> tuple[Any, Any]:
 
 def _set(state: tuple[Any, Any]) -> None:
     random.setstate(state[0])
-    np.random.set_state(state[1])
+    numpy = state[1]
+    if numpy["bit_generator"] == "MT19937":  # NumPy reads a list three times as fast.
+        numpy = numpy | {"state": numpy["state"] | {"key": numpy["state"]["key"].tolist()}}
+    np.random.set_state(numpy)
 
 
 def _fingerprint(state: tuple[Any, Any]) -> Any:
-    return state[0], [np.asarray(part).tobytes() for part in state[1]["state"].values()]
+    """With another generator than the Mersenne Twister, any seeded instance counts as using it."""
+    numpy = state[1]["state"]
+    return (state[0], int(numpy["key"][0]), numpy["pos"]) if "pos" in numpy else None

@@ -130,12 +130,14 @@ class Acting:
             raise UsageError(f"`act` of {name} must return a `Decision`.")
         wanted = {"action": action_spec(self.agent.description, count), "carry": specs_of(carry)}
         for part, spec in wanted.items():
-            if (found := specs_of(getattr(decision, part))) != spec:
+            if not _may_fit(found := specs_of(getattr(decision, part)), spec):
                 raise UsageError(
                     f"For a batch of {count}, `act` of {name} returned the {part} "
                     f"{_spell(found)}, and it must be {_spell(spec)}."
                 )
-        if any(x.shape[:1] != [count] for x in tf.nest.flatten(decision.extras)):
+        if any(
+            not x.shape[:1].is_compatible_with([count]) for x in tf.nest.flatten(decision.extras)
+        ):
             raise UsageError(f"Each extra from `act` of {name} needs a batch axis.")
 
     def _in_env_units(self, observation: Tensors, carry: list[tf.Tensor]) -> dict[str, Any]:
@@ -161,6 +163,15 @@ class Acting:
 
 def specs_of(nest: Nest) -> Nest:
     return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), nest)
+
+
+def _may_fit(found: Nest, wanted: Nest) -> bool:
+    """A function that was traced for any batch may not know its outputs' rows."""
+    try:
+        fits = tf.nest.map_structure(tf.TensorSpec.is_compatible_with, found, wanted)
+    except (TypeError, ValueError):  # They are nested differently.
+        return False
+    return all(tf.nest.flatten(fits))
 
 
 def _spell(specs: Nest) -> Nest:

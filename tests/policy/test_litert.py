@@ -76,9 +76,10 @@ def test_what_the_cache_ignores_is_not_in_a_program(case, monkeypatch):
     results = []
     for program in (first.program(16, "collect"), second.program(16, "collect")):
         function, rng = litert.LiteFunction(program), np.random.default_rng(0)
-        results.append(
-            function([rng.random(x["shape"]).astype(x["dtype"]) for x in function.inputs])
-        )
+        inputs = [rng.random(x["shape"]).astype(x["dtype"]) for x in function.inputs]
+        variables = named_leaves(first.agent.variables)
+        inputs[-len(program.weights) :] = [variables[name].numpy() for name in program.weights]
+        results.append(function(inputs))
     np.testing.assert_equal(*results)
 
 

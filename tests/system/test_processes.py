@@ -10,7 +10,8 @@ import types
 
 import psutil
 
-from rlapp.envs.vector import remote
+from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.vector import handles
 from rlapp.system import processes
 from tests.processes import ROOT
 
@@ -85,8 +86,8 @@ def test_on_windows_the_socket_goes_to_the_worker_and_not_to_its_launcher(tmp_pa
 
     monkeypatch.setattr(socket.socket, "share", share, raising=False)
     windows = types.SimpleNamespace(platform="win32", executable=str(launcher), path=sys.path)
-    monkeypatch.setattr(remote, "sys", windows)
-    worker = remote.Worker("any", timeout=30, spin=False)
+    monkeypatch.setattr(handles, "sys", windows)
+    worker = handles.WorkerHandle(EnvBuilder("CartPole-v1"), timeout=30)
     monkeypatch.undo()
     worker.hang_up()
     worker.end()

@@ -9,9 +9,9 @@ import safetensors.numpy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rlapp
-from rlapp.core.loop.learner import Learner
+from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.envs.checks.probe import probe
-from rlapp.envs.vector import host
+from rlapp.envs.vector import server
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.training.rules import TrainerState
@@ -218,8 +218,8 @@ def test_a_rescued_checkpoint_counts_the_steps_of_the_broken_call(train, tmp_pat
         advance(learner, iterations)
         raise TimeoutError
 
-    advance = Learner.advance
-    monkeypatch.setattr(Learner, "advance", advance_and_fail)
+    advance = TrainingLoop.advance
+    monkeypatch.setattr(TrainingLoop, "advance", advance_and_fail)
     with pytest.raises(TimeoutError):
         train()
     saved = find_checkpoint(tmp_path / "run", last=True)
@@ -270,7 +270,7 @@ def test_mistakes_are_refused_before_a_folder_is_made(train, tmp_path, arguments
 
 def test_start_up_checks_the_environment_once(tmp_path, monkeypatch):
     probes = []
-    monkeypatch.setattr(host, "probe", lambda *given: probes.append(given) or probe(*given))
+    monkeypatch.setattr(server, "probe", lambda *given: probes.append(given) or probe(*given))
     settings = {"xla": "never", "stop.seconds": 1e-6, "replicas": 2}
     rlapp.train(env_id(toy_envs.Cue), run_dir=tmp_path, settings=settings)
     assert len(probes) == 1
