@@ -68,6 +68,7 @@ class Actor:
         self._seeds, self._rows = seeds, rows
         self._rollout = RolloutArrays(memory.arrays(), rows)
         self._episodes = self._rollout.episodes[:: size or 1]
+        self._outcome_bytes = self._rollout.outcomes.view(np.uint8)  # Quicker to copy than records.
         self._totals = InfoTotals()
         self._policy: RolloutPolicy | None = None
         self._behind: list[int] = []  # The instances that failed in the step which the others took.
@@ -151,7 +152,7 @@ class Actor:
                 self._episodes[index] += 1
                 vector.autoreset(index, self._seed(index, self._episodes[index]))
             vector.check()
-        rollout.outcomes[t] = vector.rows.outcomes
+        self._outcome_bytes[t] = vector.rows.outcome_bytes
         for observations, array in zip(rollout.observations, current, strict=False):
             observations[t + 1] = array
         if retried or vector.faults:
