@@ -1,8 +1,6 @@
 """Where the actors run, and what runs their policy, changes nothing that is learned."""
 
 import os
-import signal
-from pathlib import Path
 
 import psutil
 import pytest
@@ -20,6 +18,7 @@ from tests.envs.kinds import river
 from tests.envs.pools import SHARED
 from tests.learners import make_config, make_learner, small_settings
 
+PRESSES = "tests.runs.training.presses:Presses"
 CASES = {
     "memory": ("CartPole-v1", "ppo", {"compiled_env": False, "network__recurrent": True}),
     "restarts": (toys.env_id(toys.Stumbles), "dqn", {"recovery__env_restarts": 100}),
@@ -50,30 +49,16 @@ def test_without_litert_tensorflow_acts_for_the_workers(tmp_path, monkeypatch):
     assert run.eval_return > 7 and read_metrics(tmp_path)[-1]["time/env_seconds"] > 0
 
 
-class Presses(toys.Cue):
-    """Presses Ctrl-C for the trainer, in the middle of a rollout."""
-
-    def __init__(self, trainer=0, mark=None, render_mode=None):
-        super().__init__(render_mode)
-        self.trainer, self.mark = trainer, Path(mark)
-
-    def step(self, action):
-        if self.lifetime == 200 and not self.mark.exists():
-            self.mark.touch()
-            os.kill(self.trainer, signal.SIGINT)
-        return super().step(action)
-
-
 def test_a_signal_in_a_workers_rollout_saves_a_run_that_resumes_exactly(tmp_path):
     settings = small_settings("ppo", num_workers=1, eval__episodes=0)
     options = {"steps": 4096, "settings": settings}
     options["env_kwargs"] = {"trainer": os.getpid(), "mark": str(tmp_path / "pressed")}
     before = set(psutil.Process().children())
     with pytest.raises(KeyboardInterrupt):
-        rlapp.train(f"{__name__}:Presses", run_dir=tmp_path / "run", **options)
+        rlapp.train(PRESSES, run_dir=tmp_path / "run", **options)
     assert 768 <= find_checkpoint(tmp_path / "run", last=True).steps < 4096
     assert set(psutil.Process().children()) <= before
-    whole = rlapp.train(f"{__name__}:Presses", run_dir=tmp_path / "whole", **options)
+    whole = rlapp.train(PRESSES, run_dir=tmp_path / "whole", **options)
     assert rlapp.train(resume=tmp_path / "run").weights_sha256 == whole.weights_sha256
 
 
