@@ -10,5 +10,6 @@ BUILT_IN = {
     "muzero": "MuZero",
     "sac": "SAC",
     "dqn": "DQN",
+    "pqn": "PQN",
     "alphazero": "AlphaZero",
 }

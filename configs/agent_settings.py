@@ -34,6 +34,7 @@ class Traits(NamedTuple):
     one_choice: bool  # Whether an action is a single discrete choice.
     large_images: bool  # Whether it sees pictures, as opposed to boards.
     discrete_observations: bool  # Whether it sees only choices, such as a state's number.
+    short_episodes: bool = False  # Whether a time limit ends them early, within 64 steps.
 
 
 class AgentSettings(Section):

@@ -65,7 +65,7 @@ class NetworkSettings(Section):
     blocks: Annotated[Count, Field(le=64)] = 1
     """Residual blocks for boards and small images."""
     recurrent: bool = False
-    """Give the agent a GRU, if it takes one."""
+    """Give the agent a memory, a GRU. An agent that searches takes none."""
     memory_size: PositiveCount = 64
     """Width of that GRU."""
     log_std: Annotated[Number, Field(ge=-10, le=5)] = -0.7
@@ -77,6 +77,11 @@ class NormalizeSettings(Section):
     """Standardise observations by running statistics."""
     rewards: bool = True
     """Scale rewards by running statistics. Logged returns stay raw."""
+
+
+class ExplorationSettings(Section):
+    bonus: bool = False
+    """Add a fading reward for novel observations. Logged returns stay raw."""
 
 
 class SubNetworkOptimizer(Section):
@@ -273,6 +278,7 @@ class Config(Section):
 
     network: NetworkSettings = NetworkSettings()
     normalize: NormalizeSettings = NormalizeSettings()
+    exploration: ExplorationSettings = ExplorationSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     pruning: PruningSettings = PruningSettings()
     cloning: CloningSettings = CloningSettings()

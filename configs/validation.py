@@ -10,6 +10,7 @@ from rlapp.configs.agent_lookup import agent_sections, agent_title, built_in_age
 from rlapp.configs.agent_settings import must_divide
 from rlapp.configs.keys import Table, schema_fields
 from rlapp.configs.schema import Config, section_of
+from rlapp.configs.search_settings import SearchSettings
 from rlapp.errors import UsageError
 
 _MAX_REPORTED = 5
@@ -91,9 +92,14 @@ def check_together(config: Config) -> None:
     if config.network.recurrent and not config.agent_settings.recurrent:
         able = built_in_agents(lambda settings: settings.recurrent)
         problems.append(
-            f"network.recurrent works only with {' and '.join(map(agent_title, able))}, not with "
+            f"network.recurrent works only with {', '.join(map(agent_title, able))}, not with "
             f"{config.agent}. Use --agent {able[0]}, or give the agent a short memory with "
             "frame_stack."
+        )
+    if config.exploration.bonus and isinstance(config.agent_settings, SearchSettings):
+        problems.append(
+            f"exploration.bonus does not work with {config.agent}, which searches. Drop it, or "
+            "use an agent without a search."
         )
     if config.exclusive and config.replicas != 1:
         problems.append("exclusive=true allows one instance of the environment. Set replicas to 1.")

@@ -21,6 +21,7 @@ AGENTS = [*BUILT_IN, TD3]
 SMALL = {
     "ppo": {"ppo.rollout_steps": 16, "ppo.epochs": 2, "ppo.minibatches": 2},
     "reinforce": {"reinforce.rollout_steps": 16},
+    "pqn": {"pqn.rollout_steps": 16, "pqn.epochs": 2, "pqn.minibatches": 2},
     "muzero": {
         "muzero.simulations": 4,
         "muzero.unroll_steps": 2,

@@ -10,9 +10,9 @@ from rlapp.parts import Fraction, OffPolicySettings, Positive, PositiveCount, Ra
 class DQNSettings(OffPolicySettings):
     rollout_steps: PositiveCount = 16
     """Steps that each environment takes between rounds of updates."""
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 3e-4
     """Peak learning rate."""
-    updates_per_step: Positive = 0.5
+    updates_per_step: Positive = 0.25
     """Gradient steps for each environment step."""
     batch_size: PositiveCount = 128
     """Samples in each gradient step."""
@@ -28,6 +28,7 @@ class DQNSettings(OffPolicySettings):
     """Normalise the network's layers."""
 
     title = "DQN"
+    recurrent = True
     actions = "discrete"
     masks = True
     architecture = ("layer_norm",)
@@ -39,6 +40,8 @@ class DQNSettings(OffPolicySettings):
         "optimizer.max_grad_norm": 10.0,
         "optimizer.final_fraction": 0.05,
         "optimizer.epsilon": 1e-8,
+        # Each step is replayed many times, and the network would learn its luck by heart.
+        "optimizer.weight_decay": 1.0,
     }
     tuning: ClassVar = {
         "learning_rate": Range(1e-4, 3e-3, log=True),

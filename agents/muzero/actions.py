@@ -114,6 +114,12 @@ class Samples:
         candidates = {kind: tf.repeat(x[:, None], self.width, 1) for kind, x in action.items()}
         return tf.fill(tf.nest.flatten(candidates)[0].shape[:2], 1.0 / self.width), candidates
 
+    def miss(self, outputs: tf.Tensor, action: Tensors) -> tf.Tensor:
+        """`[N]`: what the continuous elements would lose in log density at the least deviation."""
+        mean = self._parameters(outputs)[0][:: self.width, -self._head.continuous_size :]
+        error = (mean - action["continuous"]) / math.exp(self._least_log_std)
+        return 0.5 * tf.reduce_sum(tf.square(error), axis=-1)
+
     def explain(self, searched: Estimates, outputs: tf.Tensor, candidates: Nest) -> Estimates:
         """Adds the candidates, and the distribution that they were drawn from."""
         searched = searched._replace(candidates=candidates)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from rlapp.agents.muzero.actions import GAIN
+from rlapp.agents.muzero.actions import GAIN, Choices
 from rlapp.agents.muzero.loss import muzero_loss
 from rlapp.agents.muzero.model import Model
 from rlapp.agents.muzero.settings import MuZeroSettings
@@ -53,4 +53,11 @@ def cloning_loss(
         "masks": loss_masks(span, unroll),
         "importance": tf.ones([count]),
     }
-    return muzero_loss(model, samples, noise, settings)
+    loss = muzero_loss(model, samples, noise, settings)
+    if isinstance(model.actions, Choices) or "continuous" not in batch.action:
+        return loss
+    # Likelihood alone would widen the policy where the action is hard to fit, and leave it unfit.
+    steps = merge_axes(batch)
+    miss = model.actions.miss(model.predict(model.represent(steps.observation))[0], steps.action)
+    miss = tf.reduce_mean(tf.reshape(miss, batch.weight.shape) * batch.weight, axis=1)
+    return loss._replace(total=loss.total + miss)

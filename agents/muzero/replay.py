@@ -44,13 +44,9 @@ def replay(
     terminated, truncated, reward = buffer.gather(
         (fields.terminated, fields.truncated, fields.reward), windows.slots
     )
-    length = windows.cut_after(terminated | truncated).length
-    span = Span(length, tf.gather(terminated, length - 1, batch_dims=1))
-    last_step = span.length[:, None] - 1
-
-    def slots_at(steps: tf.Tensor) -> tf.Tensor:
-        return tf.gather(windows.slots, tf.minimum(steps, last_step), batch_dims=1)
-
+    windows = windows.cut_after(terminated | truncated)
+    span = Span(windows.length, tf.gather(terminated, windows.length - 1, batch_dims=1))
+    last_step, slots_at = span.length[:, None] - 1, windows.slots_at
     unrolled = slots_at(tf.range(unroll + 1))
     policy = buffer.gather(fields.extras["policy"], unrolled)
     random_action = actions.random_codes(subkey(key, "absorbing"), (count, unroll))

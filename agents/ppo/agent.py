@@ -24,8 +24,7 @@ from rlapp.parts import (
     explained_variance,
     generalized_advantages,
     linear_scan,
-    merge_axes,
-    subkey,
+    shuffled_minibatches,
     traced,
 )
 
@@ -39,9 +38,6 @@ class PPO(Agent):
         self.model = ActorCritic(self)
         self.standardize_advantages = self.settings.normalize_advantages
         self._correlate = traced(self._correlate_in_time, xla=True)
-
-    def initial_carry(self) -> Nest:
-        return self.model.initial_carry()
 
     def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
         noise = self.model.draw_noise(key, shape)
@@ -80,18 +76,11 @@ class PPO(Agent):
         if tf.is_tensor(steps.weight):
             samples["weight"] = steps.weight
         metrics = {"train/explained_variance": explained_variance(value_t, samples["return"])}
-        if not self.model.carry_size:
-            return Targets(merge_axes(samples), metrics)
-        samples |= {"carry": steps.extras["carry"], "ended": steps.ended}
-        return Targets(tf.nest.map_structure(self._as_sequences, samples), metrics)
+        return Targets(self.model.memory.cut(samples, steps, self.settings.minibatches), metrics)
 
     def minibatch_order(self, key: tf.Tensor, sample_count: int) -> tf.Tensor:
-        samples = tf.range(sample_count)
-        shuffles = [
-            tf.random.experimental.stateless_shuffle(samples, subkey(key, str(epoch)))
-            for epoch in range(self.settings.epochs)
-        ]
-        return tf.reshape(shuffles, [-1, sample_count // self.settings.minibatches])
+        settings = self.settings
+        return shuffled_minibatches(key, sample_count, settings.epochs, settings.minibatches)
 
     def stages(self) -> list[Stage]:
         stop = self._has_moved_too_far if self.settings.target_kl else None
@@ -99,13 +88,7 @@ class PPO(Agent):
 
     def loss(self, batch: Tensors, noise: Nest, progress: tf.Tensor) -> Loss:
         settings = self.settings
-        if self.model.carry_size:
-            features = self.model.sequence_features(
-                batch["observation"], batch["carry"][:, 0], batch["ended"]
-            )
-            batch = merge_axes(batch)
-        else:
-            features, _ = self.model.features(batch["observation"])
+        features, batch = self.model.memory.of_samples(batch)
         policy = self.model.policy(features, batch["observation"].get(MASK))
         value = self.model.value(features)
 
@@ -139,13 +122,6 @@ class PPO(Agent):
 
     def _has_moved_too_far(self, metrics: Tensors) -> tf.Tensor:
         return metrics["approx_kl"] > 1.5 * self.settings.target_kl
-
-    def _as_sequences(self, x: tf.Tensor) -> tf.Tensor:
-        """`[T, B, ...]` as `[N, L, ...]`: the longest sequences that fill equal minibatches."""
-        steps, envs, *rest = x.shape
-        pieces = self.settings.minibatches // math.gcd(envs, self.settings.minibatches)
-        by_env = tf.transpose(x, [1, 0, *range(2, x.shape.rank)])
-        return tf.reshape(by_env, [envs * pieces, steps // pieces, *rest])
 
     def _correlate_in_time(self, normal: tf.Tensor) -> tf.Tensor:
         """A first-order autoregression whose every step is still standard normal."""

@@ -69,7 +69,7 @@ class PPOSettings(AgentSettings):
         # What is learned in one state says nothing of the next. So each needs its own tries and
         # more gradient steps, and its value is soon a better guide than a long, noisy trace.
         own = {"entropy_weight": 0.05, "learning_rate": 2e-3, "epochs": 16, "gae_lambda": 0.8}
-        return {f"ppo.{name}": value for name, value in own.items()}
+        return {f"ppo.{name}": value for name, value in own.items()} | {"exploration.bonus": True}
 
     def minibatch_size(self, num_envs: int) -> int:
         return num_envs * self.rollout_steps // self.minibatches

@@ -25,7 +25,6 @@ from rlapp.parts import (
     Tensors,
     Transition,
     discounted_returns,
-    merge_axes,
 )
 
 _LARGEST_IMPORTANCE_WEIGHT = 2.0
@@ -72,6 +71,8 @@ class Reinforce(Agent):
         due = tf.concat([~earlier, latest], axis=0) & written[:, None]
         if tf.is_tensor(window.weight):
             due &= window.weight > 0
+        # Before the second rollout, a memory starts afresh after the steps that are not there.
+        window = window._replace(truncated=window.truncated | ~written[:, None])
         samples = {
             "observation": window.observation,
             "action": window.action,
@@ -80,13 +81,13 @@ class Reinforce(Agent):
             "advantage": returns - value_t,
             "weight": tf.cast(due, tf.float32),
         }
-        return Targets(merge_axes(samples))
+        return Targets(self.model.memory.cut(samples, window))
 
     def stages(self) -> list[Stage]:
         return [Stage(self.loss, trains=self.networks)]
 
     def loss(self, batch: Tensors, noise: Nest, progress: tf.Tensor) -> Loss:
-        features, _ = self.model.features(batch["observation"])
+        features, batch = self.model.memory.of_samples(batch)
         policy = self.model.policy(features, batch["observation"].get(MASK))
         log_prob, entropy = policy.log_prob(batch["action"]), policy.entropy()
         # A step that waited was taken by the policy of one update ago.

@@ -22,6 +22,7 @@ class ReinforceSettings(AgentSettings):
     """Standardise the returns, less the baseline, over the batch."""
 
     title = "REINFORCE"
+    recurrent = True
     masks = True
     architecture = ("baseline",)
     defaults: ClassVar = {"steps": 500_000}

@@ -22,6 +22,7 @@ from rlapp.parts import (
     Tensors,
     chain,
     is_bounded,
+    merge_axes,
 )
 
 _LOG_STD_RANGE = (-5.0, 2.0)
@@ -36,8 +37,8 @@ class SAC(OffPolicyAgent):
         super().__init__(description, config)
         self._reach = np.where(is_bounded(description), 1.0, _UNBOUNDED_REACH).astype(np.float32)
         encoder, actor, critic = map(self.add_network, ("encoder", "actor", "critic"))
-        self.encode = self.make_encoder(encoder)
-        self.target_encode = self.make_encoder(self.add_target(encoder))
+        self.encode = self.make_memory(encoder)
+        self.target_encode = self.make_memory(self.add_target(encoder))
         self.actor = chain(
             actor.hidden("hidden"), actor.head("action", 2 * len(self._reach), gain=0.01)
         )
@@ -63,11 +64,15 @@ class SAC(OffPolicyAgent):
         return tf.random.stateless_normal([*shape, len(self._reach)], key)
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
-        action, _ = self.policy(self.encode(observation), 0.0 if noise is None else noise)
-        return Decision({"continuous": action})
+        features = self.encode(observation, carry)
+        action = {"continuous": self.policy(features, 0.0 if noise is None else noise)[0]}
+        return Decision(
+            action, self.encode.carry_after(features, action), self.encode.extras(carry)
+        )
 
     def draw_loss_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> tf.Tensor:
-        return self.draw_noise(key, (*shape, 2))  # For the next action, and for the actor's own.
+        # For the next action, and for the actor's own.
+        return self.draw_noise(key, (*shape, self.sequence_length, 2))
 
     def stages(self) -> list[Stage]:
         settings = self.settings
@@ -81,35 +86,39 @@ class SAC(OffPolicyAgent):
         ]
 
     def critic_loss(self, batch: Batch, noise: tf.Tensor, progress: tf.Tensor) -> Loss:
-        target = tf.stop_gradient(self.target(batch, noise[:, 0]))
-        values = self.critics(self.encode(batch.observation), batch.action["continuous"])
+        batch = batch.flat()
+        values, target = self.values_and_target(batch, merge_axes(noise)[:, 0])
         errors = tf.reduce_sum(tf.square(values - target[:, None]), axis=1)
-        return Loss(0.5 * batch.weight * errors, {"value": values[:, 0], "value_target": target})
+        metrics = {"value": values[:, 0], "value_target": target}
+        return Loss(0.5 * batch.weight * errors, metrics, batch.is_real)
 
     def actor_loss(self, batch: Batch, noise: tf.Tensor, progress: tf.Tensor) -> Loss:
         """alpha log pi(a|s) - min Q(s, a), and beside it the temperature's own loss."""
-        features = tf.stop_gradient(self.encode(batch.observation))
-        action, log_prob = self.policy(features, noise[:, 1])
+        batch = batch.flat()
+        features = tf.stop_gradient(self.encode.of_batch(batch)[0])
+        action, log_prob = self.policy(features, merge_axes(noise)[:, 1])
         temperature = tf.stop_gradient(tf.exp(self.log_temperature))
         policy_loss = temperature * log_prob - tf.reduce_min(self.critics(features, action), axis=1)
         excess_entropy = -log_prob - self.settings.target_entropy * len(self._reach)
         temperature_loss = self.log_temperature * tf.stop_gradient(excess_entropy)
         metrics = {"policy_loss": policy_loss, "entropy": -log_prob, "temperature": temperature}
-        return Loss(policy_loss + temperature_loss, metrics)
+        return Loss(policy_loss + temperature_loss, metrics, batch.is_real)
 
-    def target(self, batch: Batch, noise: tf.Tensor | float) -> tf.Tensor:
-        """r + gamma (min Q'(s', a') - alpha log pi(a'|s')), with a' from the current policy."""
-        action, log_prob = self.policy(self.encode(batch.next_observation), noise)
-        values = self.target_critics(self.target_encode(batch.next_observation), action)
-        soft_value = tf.reduce_min(values, axis=1) - tf.exp(self.log_temperature) * log_prob
-        return batch.reward + batch.discount * soft_value
+    def values_and_target(self, batch: Batch, noise: Nest) -> tuple[tf.Tensor, tf.Tensor]:
+        """Both Q(s, a), and r + gamma (min Q'(s', a') - alpha log pi(a'|s')) with a' from pi."""
+        features, following = self.encode.of_batch(batch)
+        action, log_prob = self.policy(following, noise)
+        ahead = self.target_critics(self.target_encode.of_batch(batch)[1], action)
+        soft_value = tf.reduce_min(ahead, axis=1) - tf.exp(self.log_temperature) * log_prob
+        target = tf.stop_gradient(batch.reward + batch.discount * soft_value)
+        return self.critics(features, batch.action["continuous"]), target
 
     def td_error(self, batch: Batch) -> tf.Tensor:
-        values = self.critics(self.encode(batch.observation), batch.action["continuous"])
-        return tf.reduce_mean(tf.abs(values - self.target(batch, noise=0.0)[:, None]), axis=1)
+        values, target = self.values_and_target(batch, noise=0.0)
+        return tf.reduce_mean(tf.abs(values - target[:, None]), axis=1)
 
     def explain(self, observation: Tensors, carry: Nest) -> Estimates:
-        features = self.encode(observation)
+        features = self.encode(observation, carry)
         action, _ = self.policy(features, 0.0)
         noise, weights = np.polynomial.hermite_e.hermegauss(32)  # Its spread has no closed form.
         weights = (weights / weights.sum()).astype(np.float32)[:, None, None]
@@ -121,7 +130,8 @@ class SAC(OffPolicyAgent):
 
     def cloning_loss(self, batch: Demonstration, key: tf.Tensor) -> Loss:
         """The critics learn to peak at the action too, or they would soon lead the actor away."""
-        features, shown = self.encode(batch.observation), batch.action["continuous"]
+        features, batch = self.encode.of_demonstration(batch)
+        shown = batch.action["continuous"]
         offset = 0.5 * self.draw_noise(key, shown.shape[:1])
         other = tf.clip_by_value(shown + offset, -self._reach, self._reach)
         distance = tf.reduce_sum(tf.square(other - shown), axis=1)
@@ -129,11 +139,11 @@ class SAC(OffPolicyAgent):
         errors = tf.square(self.critics(features, shown) - value[:, None])
         errors += tf.square(self.critics(features, other) - (value - distance)[:, None])
         miss = tf.reduce_sum(tf.square(self.policy(features, 0.0)[0] - shown), axis=1)
-        return Loss(miss + 0.5 * tf.reduce_sum(errors, axis=1))
+        return Loss(miss + 0.5 * tf.reduce_sum(errors, axis=1), weight=batch.weight)
 
     def _make_critics(self, network: SubNetwork) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
         """From features and actions to two estimates `[B, 2]` of their value."""
-        twins = [
+        critics = [
             chain(
                 network.hidden(f"{q}/hidden", self.settings.layer_norm),
                 network.head(f"{q}/value", 1, gain=0.1),
@@ -143,7 +153,7 @@ class SAC(OffPolicyAgent):
 
         def values(features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
             inputs = tf.concat([features, action], axis=1)
-            return tf.concat([twin(inputs) for twin in twins], axis=1)
+            return tf.concat([critic(inputs) for critic in critics], axis=1)
 
         return values
 

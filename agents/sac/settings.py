@@ -1,10 +1,20 @@
 """SAC's settings."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from rlapp.parts import Count, Fraction, Number, OffPolicySettings, Positive, PositiveCount, Range
+from rlapp.parts import (
+    Count,
+    Fraction,
+    Number,
+    OffPolicySettings,
+    Positive,
+    PositiveCount,
+    Range,
+    Traits,
+)
 
 
 class SACSettings(OffPolicySettings):
@@ -30,6 +40,7 @@ class SACSettings(OffPolicySettings):
     """Normalise the critics' layers."""
 
     title = "SAC"
+    recurrent = True
     actions = "continuous"
     architecture = ("layer_norm",)
     defaults: ClassVar = {
@@ -40,6 +51,8 @@ class SACSettings(OffPolicySettings):
         "optimizer.max_grad_norm": 0,
         "optimizer.final_fraction": 0.1,
         "optimizer.epsilon": 1e-8,
+        # With many inputs, critics would learn each step by heart, and miss what the action does.
+        "optimizer.weight_decay": 0.5,
     }
     tuning: ClassVar = {
         "learning_rate": Range(2e-4, 3e-3, log=True),
@@ -48,3 +61,9 @@ class SACSettings(OffPolicySettings):
         "tau": Range(0.003, 0.05, log=True),
         "target_entropy": Range(-2.0, 0.0),
     }
+
+    @classmethod
+    def defaults_for(cls, traits: Traits) -> Mapping[str, Any]:
+        # Most of a long horizon would be a guess about steps past the time limit. A short one can
+        # do without later rewards, which are those of older policies.
+        return {"sac.gamma": 0.98, "sac.target_steps": 1} if traits.short_episodes else {}

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _STEPS = 16
 _SECONDS = 0.5  # A slow environment is given fewer steps.
 _DISTURBING_STEPS = 4
+_SHORT_EPISODE = 64
 # Where a constructor draws random numbers. Two instances may draw alike by chance.
 _COMPARED_INSTANCES, _COMPARED_STEPS = 16, 32
 INSTANCES_DIFFER = (
@@ -57,6 +58,7 @@ class Probe:
     rows: int = 1
     agents: int = 0  # Of a team.
     instances_differ: bool = False  # Whether two give other episodes for one seed and actions.
+    short_episodes: bool = False  # Whether a time limit ends them early.
     unfit: str | None = None  # Why no new run may train on it, though a stored one goes on.
 
 
@@ -70,6 +72,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
     try:
         env, repeatable, seconds = adapter.env, True, [0.0]
         compared: Trace = []
+        limit = time_limit_of(env)
         if not declared_description(env):
             start, first = adapter.reset_patiently(itertools.count(seed))
             repeatable = same_observation(first, adapter.reset_patiently(_same(start))[1])
@@ -80,6 +83,8 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
             if repeatable and (may_differ or not are_alike):
                 compared = _steady_trace(adapter, start)
             _play_while_in_doubt(adapter, start)
+            if not (limit or exclusive) and statistics.median(seconds) * _SHORT_EPISODE < _SECONDS:
+                limit = _own_time_limit(adapter, start)
         if fault := adapter.passed_over:
             logger.warning("The quick check tried another episode, as %s", briefly(fault))
         shim = shim_under(env)
@@ -96,6 +101,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
             shim.trains_as if shim else None,
             shim.rows if shim else 1,
             len(shim.agents) if shim else 0,
+            short_episodes=bool(limit and limit <= _SHORT_EPISODE),
             unfit=why_unfit(env, builder.name),
         )
     finally:
@@ -222,6 +228,18 @@ def _play_while_in_doubt(adapter: EnvAdapter, seed: int) -> None:
     steps, has_time = random_play(adapter, seed + 1, patient=True), _short_while()
     while getattr(adapter.env.unwrapped, "may_be_partners", False) and has_time():
         next(steps)
+
+
+def _own_time_limit(adapter: EnvAdapter, seed: int) -> int | None:
+    """The step at which the environment itself truncates random play, if it does so early."""
+    shim = shim_under(adapter.env)
+    with contextlib.suppress(EnvError):  # Training will meet that fault, and save the run.
+        for count, step in enumerate(random_play(adapter, seed), 1):
+            turn = shim.turn() if shim else None
+            length = turn.steps if turn else count
+            if step.ended or length >= _SHORT_EPISODE:
+                return length if step.truncated and not step.terminated else None
+    return None
 
 
 def _steady_trace(adapter: EnvAdapter, seed: int) -> Trace:

@@ -13,12 +13,14 @@ from gymnasium import spaces
 
 from rlapp.spaces.description import Layout
 from rlapp.spaces.observations import as_leaf_array, split
+from rlapp.spaces.words import Words
 
 
 class FrameStack(gym.Wrapper):
     """Gives each array of the observation a first axis of the latest `depth` frames, oldest first.
 
     A new episode repeats its first frame. A `OneOf` becomes a `Tuple` of `depth` of them.
+    Of a text, only the latest is kept.
     """
 
     def __init__(self, env: gym.Env, depth: int) -> None:
@@ -26,7 +28,7 @@ class FrameStack(gym.Wrapper):
         self._frame = Layout(env.observation_space, "observation")
         self._depth = depth
         self._frames: list[Any] = []
-        self.observation_space = _stacked_space(env.observation_space, depth)
+        self.observation_space = _stacked_space(self._frame.space, depth)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -55,6 +57,8 @@ def _stacked_space(space: Any, depth: int) -> spaces.Space:
         return spaces.Tuple(_stacked_space(child, depth) for child in space)
     if isinstance(space, spaces.OneOf):
         return spaces.Tuple([space] * depth)
+    if isinstance(space, Words):
+        return space
     if isinstance(space, spaces.Box):
         return spaces.Box(repeat(space.low), repeat(space.high), dtype=space.dtype.type)
     if isinstance(space, spaces.MultiBinary):
@@ -70,4 +74,4 @@ def _stack(space: Any, frames: list[Any]) -> Any:
         return tuple(_stack(child, [frame[i] for frame in frames]) for i, child in enumerate(space))
     if isinstance(space, spaces.OneOf):
         return tuple(frames)
-    return np.array(frames, space.dtype)
+    return frames[-1] if isinstance(space, Words) else np.array(frames, space.dtype)

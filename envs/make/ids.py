@@ -100,6 +100,11 @@ def _spec_of(kind: Any, env_id: str, module: ModuleType) -> EnvSpec:
             f"The agents of `{env_id}` do not take turns. Name their `ParallelEnv`: "
             f"`{module_of(env_id)}:{PARALLEL_ENV}`."
         )
+    if isinstance(kind, type) and issubclass(kind, gym.Wrapper):
+        raise UsageError(
+            f"`{env_id}` is a wrapper. Name the environment that it wraps, and list it in "
+            "`wrappers`. Or register an id for it with `gymnasium.register`."
+        )
     foreign = foreign_interface(kind if isinstance(kind, type) else type(kind))
     raise UsageError(
         f"`{env_id}` is not a subclass of `gymnasium.Env`. "

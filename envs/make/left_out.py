@@ -32,7 +32,7 @@ class LeftOut:
             part = observation
             for key in path:
                 part = part.get(key) if isinstance(part, Mapping) else None
-            # A vector holds a tuple of its rows' texts.
+            # A vector holds a tuple of its rows' values.
             for row in part if is_batch and isinstance(part, tuple | list) else [part]:
                 if (text := _spelt(row)) != self._latest.get(name):
                     self._latest[name] = text

@@ -12,10 +12,12 @@ from rlapp.configs.agent_settings import AgentSettings, ReplaySettings
 from rlapp.configs.schema import Config
 from rlapp.core.environment import Ask
 from rlapp.core.known_rules import KnownRules
+from rlapp.core.memory import Memory
 from rlapp.core.networks.encoders import Encoder, MapEncoder
 from rlapp.core.networks.normalizers import ObservationNormalizer, RewardNormalizer
 from rlapp.core.networks.subnetwork import SubNetwork
-from rlapp.core.records import Decision, Demonstration, Estimates, Nest, Tensors
+from rlapp.core.randomness import subkey
+from rlapp.core.records import Decision, Demonstration, Estimates, Nest, Tensors, repeated
 from rlapp.core.replay.buffer import Buffer
 from rlapp.core.state import find_variables
 from rlapp.core.update.stages import Loss, Stage
@@ -23,6 +25,8 @@ from rlapp.errors import UsageError
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
 from rlapp.spaces.packing import Packing
+
+_LEAST_CLONING_STEPS = 32  # Of the windows from which a memory is cloned.
 
 
 class Targets(NamedTuple):
@@ -49,6 +53,7 @@ class Agent(ABC):
     cloning_steps: int | None = None  # The length of the windows that `cloning_loss` takes, if any.
     # If its settings say `needs_rules`: set after `__init__`, unless a saved policy has none.
     rules: KnownRules | None = None
+    _first_memory: Memory | None = None  # With a GRU. Its carry is the agent's.
 
     def __init__(self, description: EnvDescription, config: Config) -> None:
         self.description = description
@@ -80,6 +85,15 @@ class Agent(ABC):
         encoder = Encoder(network, self.description, self.config)
         return lambda observation: encoder(self.observation_normalizer(observation))
 
+    def make_memory(self, network: SubNetwork, sees_actions: bool = True) -> Memory:
+        """An encoder, and with `network.recurrent` a GRU after it."""
+        encode, settings = self.make_encoder(network), self.config.network
+        memory = Memory(encode, network, self.description, settings, sees_actions)
+        if memory.size and not self._first_memory:
+            self._first_memory = memory
+            self.cloning_steps = max(self.settings.rollout_steps, _LEAST_CLONING_STEPS)
+        return memory
+
     def make_map_encoder(self, network: SubNetwork) -> Callable[[Tensors], tf.Tensor] | None:
         """To features `[B, rows, columns, channels]`. None if no board or image is convolved."""
         images = convolved_images(self.description, self.config)
@@ -97,7 +111,7 @@ class Agent(ABC):
 
     def initial_carry(self) -> Nest:
         """What `act` is given at an episode's first step, without the batch axis."""
-        return ()
+        return self._first_memory.initial_carry() if self._first_memory else ()
 
     @abstractmethod
     def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
@@ -157,7 +171,8 @@ class Agent(ABC):
 
     def demonstration_extras(self, steps: Demonstration) -> Nest:
         """For the replay: the `extras` that `act` would have given with these `[N]` steps."""
-        return ()
+        memory = self._first_memory
+        return memory.extras(repeated(memory.initial_carry(), len(steps.reward))) if memory else {}
 
     # Reporting.
 
@@ -198,6 +213,15 @@ class Agent(ABC):
         if self.networks.setdefault(network.name, network) is not network:
             raise UsageError(f"{self.config.agent} has two sub-networks named `{network.name}`.")
         return network
+
+
+def shuffled_minibatches(key: tf.Tensor, count: int, epochs: int, minibatches: int) -> tf.Tensor:
+    """A `minibatch_order` in which each epoch takes all `count` samples, in a new order."""
+    shuffles = [
+        tf.random.experimental.stateless_shuffle(tf.range(count), subkey(key, str(epoch)))
+        for epoch in range(epochs)
+    ]
+    return tf.reshape(shuffles, [-1, count // minibatches])
 
 
 def make_agent(description: EnvDescription, config: Config) -> Agent:

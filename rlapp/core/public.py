@@ -2,12 +2,14 @@
 
 from rlapp.core.actions import is_bounded
 from rlapp.core.actor_critic import ActorCritic
-from rlapp.core.agent import Agent, Targets
+from rlapp.core.agent import Agent, Targets, shuffled_minibatches
 from rlapp.core.compilation import traced
 from rlapp.core.known_rules import Symmetry
+from rlapp.core.memory import Memory
 from rlapp.core.networks.distributions import PolicyHead
 from rlapp.core.networks.subnetwork import SubNetwork, chain, flattened
 from rlapp.core.off_policy import OffPolicyAgent
+from rlapp.core.q_network import QNetwork, epsilon_at
 from rlapp.core.randomness import subkey
 from rlapp.core.records import (
     Decision,

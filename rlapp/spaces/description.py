@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.errors import UsageError
+from rlapp.spaces.words import Words, hashed, with_words
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
@@ -17,7 +18,7 @@ TO_PLAY = "to_play"  # The entry of a game's `info` that says whose turn it is.
 ENCODING = 3  # The latest. See `EnvDescription.encoding`.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {
-    "Text": "encode it as a fixed-length MultiDiscrete of character codes",
+    "Text": "list the texts that may be said, and choose among them with a Discrete",
     "Graph": "pad the nodes and edges to a fixed size and use a Dict of Box spaces",
     "Sequence": "pad it to a fixed length and use a Box or MultiDiscrete",
 }
@@ -30,6 +31,10 @@ class Leaf:
     name: str  # "observation", or "observation.key.0" inside Dict and Tuple spaces
     space: Any  # Box, Discrete, MultiDiscrete or MultiBinary
     in_one_of: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.space, Words)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -105,11 +110,12 @@ class Layout:
     """
 
     def __init__(self, space: spaces.Space, name: str) -> None:
-        self.space = space
+        self.space = space = space if name == "action" else with_words(space)
         self.leaves = tuple(_leaves(space, name))
         self.nested = _children(space) is not None
         # Its values then differ in shape, so a batch of them is a sequence.
         self.has_one_of = any(leaf.in_one_of for leaf in self.leaves)
+        self.has_words = any(leaf.is_text for leaf in self.leaves)
         names = [leaf.name for leaf in self.leaves]
         if not names or len(set(names)) < len(names):
             raise UsageError(
@@ -119,7 +125,7 @@ class Layout:
 
     def flatten(self, value: Any) -> list[Any]:
         """The parts of `value`, in the order of `leaves`, neither copied nor converted."""
-        return list(_flatten(self.space, value)) if self.nested else [value]
+        return list(_flatten(self.space, value)) if self.nested or self.has_words else [value]
 
     def nest(self, parts: Sequence[Any]) -> Any:
         """The inverse of `flatten`."""
@@ -155,12 +161,15 @@ class EnvDescription:
     # The version of how networks are given the spaces. A policy keeps the one it was trained with.
     # In 1, every one-hot of a leaf is as wide as its widest, no leaves are packed, a mask inside
     # the observation is only an input, and images are told by an earlier rule (`images.py`).
-    # Before 3, wide bounds count as none (`bounds.py`), and the normalisers neither magnify faint
-    # inputs nor keep rewards within an agent's bins (`normalizers.py`).
+    # Before 3, wide bounds count as none (`bounds.py`), text is not shown, grids get no one-hots,
+    # and the normalisers neither suit faint or rare inputs nor keep rewards within an agent's bins.
     encoding: int = field(default=ENCODING, compare=False)
     computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
     # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.
     names_turns: bool = field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "observation_space", with_words(self.observation_space))
 
     def encoded_as(self, other: "EnvDescription") -> "EnvDescription":
         """The same spaces, for a policy that was trained on `other`."""
@@ -169,6 +178,11 @@ class EnvDescription:
     @cached_property
     def observations(self) -> Layout:
         return Layout(self.observation_space, "observation")
+
+    @cached_property
+    def seen_leaves(self) -> tuple[Leaf, ...]:
+        """Those of the observation that an agent is shown."""
+        return tuple(x for x in self.observations.leaves if self.encoding >= 3 or not x.is_text)
 
     @cached_property
     def actions(self) -> Layout:
@@ -277,7 +291,7 @@ def _leaves(space: spaces.Space, name: str, in_one_of: bool = False) -> Iterator
 def _flatten(space: spaces.Space, value: Any) -> Iterator[Any]:
     children = _children(space)
     if children is None:
-        yield value
+        yield hashed(value) if isinstance(space, Words) else value
     elif isinstance(space, spaces.OneOf):
         yield value[0]
         for index, child in children:

@@ -9,6 +9,7 @@ from rlapp.spaces.description import ENCODING, EnvDescription, Leaf
 
 _LARGE_SIDE = 36  # The least that the Atari network's strides can take.
 _NEARLY_SQUARE = 4 / 3
+_GRID_SIDE, _MOST_CATEGORIES = 25, 16
 
 
 class ImageForm(NamedTuple):
@@ -53,6 +54,20 @@ def normalized_as_images(description: EnvDescription, config: Config) -> set[str
         fields = description.observation_fields
         return {name for name in images if fields[name][1] == "uint8"}
     return set(images)
+
+
+def categories_in_grids(description: EnvDescription, config: Config) -> dict[str, int]:
+    """The small images of bytes, each with how many of its lowest values get a one-hot as well.
+
+    Such a grid often holds the numbers of kinds of things, and declares 0 to 255 all the same.
+    """
+    forms = _images(description, config) if description.encoding >= 3 else {}
+    return {
+        leaf.name: min(top + 1, _MOST_CATEGORIES)
+        for leaf in description.observations.leaves
+        if (form := forms.get(leaf.name)) and max(form.rows, form.columns) <= _GRID_SIDE
+        if leaf.observation_dtype == "uint8" and (top := int(leaf.bounds[1].max())) > 1
+    }
 
 
 def _images(description: EnvDescription, config: Config) -> dict[str, ImageForm]:

@@ -30,7 +30,7 @@ class Packing:
     """`leaves` and `fields` are as an `EnvDescription`'s, for the observations that agents see."""
 
     def __init__(self, description: EnvDescription) -> None:
-        leaves = description.observations.leaves
+        leaves = description.seen_leaves
         alike, goals = defaultdict(list), {leaf.name for x in description.goals for leaf in x}
         for leaf in leaves if len(leaves) > _MOST_APART and description.encoding > 1 else ():
             if not may_be_an_image(leaf) and leaf.name not in goals:
@@ -47,10 +47,11 @@ class Packing:
         if description.has_masks:
             self.fields[MASK] = ((description.mask_size,), np.dtype(np.bool_))
         self._description = description
+        self._unseen = {x.name for x in description.observations.leaves} - {x.name for x in leaves}
 
     def stacking(self, frame_stack: int) -> Stacking:
-        """A mask, a packed leaf and the parts of a `OneOf` have no axis of frames."""
-        leaves = frozenset(leaf.name for leaf in self.leaves if not leaf.in_one_of)
+        """A mask, a text, a packed leaf and the parts of a `OneOf` have no axis of frames."""
+        leaves = frozenset(x.name for x in self.leaves if not (x.in_one_of or x.is_text))
         return Stacking(frame_stack, leaves - set(self.members)) if frame_stack > 1 else NO_STACKING
 
     def pack(
@@ -60,7 +61,8 @@ class Packing:
         concatenate: Callable = np.concatenate,
     ) -> dict[str, Any]:
         """Packs a batch of arrays or, given TensorFlow's two functions, of tensors."""
-        packed = {name: x for name, x in observation.items() if name not in self._joined}
+        dropped = self._joined | self._unseen
+        packed = {name: x for name, x in observation.items() if name not in dropped}
         for name, members in self.members.items():
             rows = [reshape(observation[leaf.name], (-1, leaf.size)) for leaf in members]
             packed[name] = concatenate(rows, 1)

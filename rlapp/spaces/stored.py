@@ -1,12 +1,14 @@
 """An environment's description as JSON values, and back."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.words import Words, without_words
 
 _MOST_ELEMENTS = 2**28  # A few bytes of manifest must not ask for all the memory.
 
@@ -35,6 +37,8 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
 
 def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
+    if min(a.encoding, b.encoding) < 3:
+        a, b = (replace(x, observation_space=_as_shown(x.observation_space)) for x in (a, b))
     return encode_description(a) == encode_description(b.encoded_as(a))
 
 
@@ -54,6 +58,10 @@ def describe(description: EnvDescription) -> str:
     return " ".join(text.split())
 
 
+def _as_shown(space: spaces.Space) -> spaces.Space:
+    return space if (shown := without_words(space)) is None else shown
+
+
 def _encode(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         # Pairs, because the order matters and a key need not be a string.
@@ -62,6 +70,8 @@ def _encode(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Tuple | spaces.OneOf):
         kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
         return {"type": kind, "spaces": [_encode(child) for child in space.spaces]}
+    if isinstance(space, Words):
+        return {"type": "Text"}
     array = {"shape": [int(side) for side in space.shape or ()], "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         return {"type": "Box", **array, "low": _pack(space.low), "high": _pack(space.high)}
@@ -81,6 +91,8 @@ def _decode(stored: dict[str, Any]) -> spaces.Space:
         return spaces.Dict([(key, _decode(child)) for key, child in stored["entries"]])
     if kind in ("Tuple", "OneOf"):
         return getattr(spaces, kind)([_decode(child) for child in stored["spaces"]])
+    if kind == "Text":
+        return Words()
     if kind == "MultiBinary":
         return spaces.MultiBinary(stored["n"])
     shape, dtype = tuple(stored["shape"]), np.dtype(stored["dtype"])

@@ -7,7 +7,7 @@ import tensorflow as tf
 from rlapp.core.transforms import support_to_scalar
 from tests.learners import Corridor, make_config, make_learner
 
-ITERATIONS = {"ppo": 300, "reinforce": 1000, "muzero": 250, "dqn": 2500}
+ITERATIONS = {"ppo": 300, "reinforce": 1000, "muzero": 250, "dqn": 2500, "pqn": 500}
 
 
 def learned_values(agent, env, observations):
@@ -19,7 +19,7 @@ def learned_values(agent, env, observations):
     learner.advance(ITERATIONS[agent])
     model = getattr(learner.agent, "model", None)
     batch = {"observation": tf.constant(observations, tf.float32)}
-    if agent == "dqn":
+    if agent in ("dqn", "pqn"):
         value = learner.agent.network(batch)[:, 0]
     elif agent == "muzero":
         value = support_to_scalar(tf.nn.softmax(model.predict(model.represent(batch))[1]))

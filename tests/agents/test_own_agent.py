@@ -142,7 +142,7 @@ def test_its_settings_are_read_like_any_others(tmp_path):
         ("Pendulum-v1", {"td3.tau": 2}, r"td3\.tau is 2, but should be less than or equal to 1"),
         ("Pendulum-v1", {"td3.replay_size": 3}, "Raise it to 32"),
         ("Pendulum-v1", {"td3.replay_size": 10**13}, r"Lower td3\.replay_size"),
-        ("Pendulum-v1", {"network.recurrent": True}, "only with PPO"),
+        ("Pendulum-v1", {"network.recurrent": True}, "only with .*PPO.*not with"),
         ("CartPole-v1", {}, "not a continuous one. Use --agent ppo or --agent reinforce or"),
         ("Pendulum-v1", {"agent": Odd}, r"odd\.K is missing"),
         ("Pendulum-v1", {"agent": Eval}, r"\[eval\].*Rename the class"),

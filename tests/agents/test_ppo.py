@@ -117,7 +117,7 @@ def test_training_sequences_repeat_the_carry_of_acting(minibatches):
 
     batch = replica.targets(steps).samples
     model = replica.agent.model
-    features = model.sequence_features(batch["observation"], batch["carry"][:, 0], batch["ended"])
+    features, _ = model.memory.of_samples(batch)
     np.testing.assert_allclose(model.value(features), batch["value"].numpy().ravel(), atol=1e-5)
 
 

@@ -1,12 +1,16 @@
 """SAC's densities, targets and gradients, against closed forms and plain NumPy."""
 
+import tomllib
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from click.testing import CliRunner
 from gymnasium import spaces
 
 import rlapp
 from rlapp.agents.sac.agent import squashed_gaussian
+from rlapp.cli.main import main
 from rlapp.core.actions import to_env
 from rlapp.core.agent import make_agent
 from rlapp.core.state import read_variables
@@ -51,7 +55,7 @@ def make(space=VECTOR, actions=ACTIONS, **settings):
     reward, discount, weight = rng.random((3, COUNT), np.float32)
     action = {"continuous": rng.uniform(-1, 1, (COUNT, 2)).astype(np.float32)}
     batch = tf.nest.map_structure(tf.constant, Batch(now, action, reward, discount, after, weight))
-    return agent, batch, tf.constant(rng.normal(size=(COUNT, 2, 2)), tf.float32)
+    return agent, batch, tf.constant(rng.normal(size=(COUNT, 1, 2, 2)), tf.float32)
 
 
 def numpy_policy(agent, observation, noise):
@@ -78,10 +82,19 @@ def test_the_density_integrates_to_one_and_stays_finite_at_the_bounds(reach):
     np.testing.assert_allclose(log_prob, 120 - np.log(4 * np.sqrt(2 * np.pi)), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "expected"), [(["--env-kwarg=max_episode_steps=50"], (0.98, 1)), ([], (0.99, 3))]
+)
+def test_short_episodes_get_a_short_horizon(arguments, expected):
+    command = ["train", "Pendulum-v1", "--agent=sac", "--print-config", *arguments]
+    found = tomllib.loads(CliRunner().invoke(main, command).stdout)["sac"]
+    assert (found["gamma"], found["target_steps"]) == expected
+
+
 def test_the_losses_are_those_of_the_paper():
     agent, batch, noise = make()
     now, after = (x["observation"].numpy() for x in (batch.observation, batch.next_observation))
-    action, log_prob = numpy_policy(agent, after, noise[:, 0].numpy())
+    action, log_prob = numpy_policy(agent, after, noise[:, 0, 0].numpy())
     gap = np.median(np.diff(numpy_critics(agent, "target_critic", after, action)))
     agent.networks["target_critic"].state()["q1/value/bias"].assign_add([gap])  # Now they cross.
     twins = numpy_critics(agent, "target_critic", after, action)
@@ -93,7 +106,7 @@ def test_the_losses_are_those_of_the_paper():
         agent.critic_loss(batch, noise, PROGRESS).total, expected, 1e-3, 1e-5
     )
 
-    action, log_prob = numpy_policy(agent, now, noise[:, 1].numpy())
+    action, log_prob = numpy_policy(agent, now, noise[:, 0, 1].numpy())
     expected = 0.3 * log_prob - numpy_critics(agent, "critic", now, action).min(1)
     found = agent.actor_loss(batch, noise, PROGRESS).metrics["policy_loss"]
     np.testing.assert_allclose(found, expected, atol=1e-3)
@@ -101,7 +114,9 @@ def test_the_losses_are_those_of_the_paper():
 
 def test_the_log_temperature_is_steered_toward_an_entropy_of_minus_one_an_element():
     agent, batch, noise = make()
-    _, log_prob = numpy_policy(agent, batch.observation["observation"].numpy(), noise[:, 1].numpy())
+    _, log_prob = numpy_policy(
+        agent, batch.observation["observation"].numpy(), noise[:, 0, 1].numpy()
+    )
     stage = Engine(agent.networks, agent.stages(), agent.config).stages[1]
     gradient = stage.gradients(batch, noise, PROGRESS).gradients["temperature"]
     np.testing.assert_allclose(gradient, [-log_prob.mean() + 2], rtol=1e-3)
@@ -127,7 +142,7 @@ def test_actions_are_kept_within_one_and_scaled_for_the_environment():
     agent, batch, noise = make(
         actions=spaces.Box(np.float32([10, -np.inf]), np.float32([50, np.inf]))
     )
-    action = agent.act(batch.observation, (), 1e4 * noise[:, 0], PROGRESS).action
+    action = agent.act(batch.observation, (), 1e4 * noise[:, 0, 0], PROGRESS).action
     assert np.abs(action["continuous"]).max(0).tolist() == [1, 10]
     sent = to_env(agent.description, action)["action"]
     np.testing.assert_allclose(sent, action["continuous"] * [20, 1] + [30, 0])

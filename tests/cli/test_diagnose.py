@@ -35,8 +35,8 @@ def test_json_and_text_with_and_without_findings(tmp_path):
     assert list(finding) == ["kind", "problem", "evidence", "numbers", "advice", "command"]
     assert json.loads(bad) == rlapp.diagnose("bad").to_dict()
     assert "All 100,000 steps paid 0." in bad_text
-    assert bad_text.endswith("    rlapp check-env bad/config.toml\n")
-    assert run(*finding["command"].split()[1:]).exit_code == 0
+    assert "    rlapp train bad/config.toml --set exploration.bonus=true" in bad_text
+    assert run(*finding["command"].split()[1:], "--print-config").exit_code == 0
 
 
 @pytest.mark.parametrize("inside", ["checkpoints", "checkpoints/step-000100000", "config.toml"])

@@ -21,6 +21,8 @@ pytestmark = pytest.mark.skipif(not can_audit(), reason="this TensorFlow has no 
         ("alphazero", "rlapp/TicTacToe-v0", {}),
         ("sac", "Pendulum-v1", {"sac__priority_alpha": 0.5}),
         ("dqn", "rlapp/TicTacToe-v0", {"dqn__priority_alpha": 0.5}),
+        ("dqn", "CartPole-v1", {"network__recurrent": True, "exploration__bonus": True}),
+        ("pqn", "rlapp/TicTacToe-v0", {}),
         (TD3, "Pendulum-v1", {}),
     ],
 )

@@ -10,6 +10,7 @@ RUNS = {
     "ppo": (CUE, 4000, 7.5),
     "reinforce": (CUE, 12_000, 7.5),
     "dqn": (CUE, 2000, 7.5),
+    "pqn": (CUE, 8000, 7.5),
     "muzero": (CUE, 3000, 5.5),
     "sac": ("tests.toy_envs:HalfBoundedAction-v0", 3000, 7),
     "alphazero": ("tests.defaults.compiled_envs:Shown", 3000, 5.5),  # Random play scores 2 of 6.

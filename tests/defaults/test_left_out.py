@@ -21,7 +21,7 @@ def test_the_check_names_the_part_that_changes(cli, env, changes, key):
     assert key in checked.said.partition("fault")[2]
 
 
-def test_a_text_that_changes_at_once_is_refused_before_there_is_a_run(cli, project):
+def test_a_sequence_that_changes_at_once_is_refused_before_there_is_a_run(cli, project):
     trained = cli("train", f"{ENVS}:Errand", "--env-kwarg=changes=within", "--run-dir=run")
     assert trained.refuses("observation.board.note", "changes")
     assert not (project / "run").exists()
@@ -35,7 +35,7 @@ def test_a_text_that_changes_at_once_is_refused_before_there_is_a_run(cli, proje
         pytest.param("Errands-v0", 0, marks=pytest.mark.slow),
     ],
 )
-def test_a_text_trains_until_it_changes_however_late(cli, project, env, workers):
+def test_a_sequence_trains_until_it_changes_however_late(cli, project, env, workers):
     target = f"{ENVS}:{env}", "--env-kwarg=changes=late", "--run-dir=run", "--json"
     trained = cli("train", *target, "--steps=64", num_workers=workers, **SMALL)
     assert trained.json["eval_return"] == 200

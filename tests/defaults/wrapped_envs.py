@@ -91,7 +91,9 @@ class Errand(Rent):
     observation_space = spaces.Dict(
         left=Rent.observation_space,
         board=spaces.Dict(
-            note=spaces.Text(9), stops=spaces.Sequence(spaces.Discrete(9)), parcel=Parcels()
+            note=spaces.Sequence(spaces.Text(9)),
+            stops=spaces.Sequence(spaces.Discrete(9)),
+            parcel=Parcels(),
         ),
     )
     shown = 0
@@ -106,7 +108,7 @@ class Errand(Rent):
             "between": self.np_random_seed % 8 >= 4,
             "late": self.shown > 250,
         }
-        note = "right" if turns.get(self.changes) else "left"
+        note = ("right",) if turns.get(self.changes) else ("left",)
         stops = (1, self.left if self.changes == "stops" else 2)
         parcel = Parcel(self.left if self.changes == "parcel" else 2)
         return {"left": super().show(), "board": {"note": note, "stops": stops, "parcel": parcel}}

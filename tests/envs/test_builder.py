@@ -41,7 +41,7 @@ def test_only_the_time_limit_wraps_a_plain_id():
 
 
 @pytest.mark.parametrize(
-    "toy", [kind for kind in toys.OBSERVATION_KINDS if kind is not toys.ReusedArray]
+    "toy", [x for x in toys.OBSERVATION_KINDS if x not in (toys.ReusedArray, toys.TextObservation)]
 )
 def test_frames_stack_as_gymnasium_stacks_them(toy):
     ours = make(toys.env_id(toy), frame_stack=3)

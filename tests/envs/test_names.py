@@ -56,7 +56,7 @@ def test_a_class_or_a_file_stands_for_an_id(project, name):
         ),
         ("dial.py", "del Dial", "defines no environments"),
         ("dial:Dail", "", "Did you mean `dial:Dial`"),
-        ("dial:Same", "", "not a subclass of `gymnasium.Env`"),
+        ("dial:Same", "", "is a wrapper"),
         ("dial:make", "def make(): raise SystemExit", "not a subclass of `gymnasium.Env`"),
         ("dial:Go", "Go = type('Game', (), {'__module__': 'pyspiel'})", "an OpenSpiel game"),
     ],
@@ -119,17 +119,17 @@ def test_a_missing_render_mode_is_named():
         EnvBuilder("TextOnly-v0").make("rgb_array")
 
 
-def test_text_in_a_dict_observation_is_left_out_and_named():
-    space = spaces.Dict(cue=toys.Cue.observation_space, mission=spaces.Text(9))
+def test_a_sequence_in_a_dict_observation_is_left_out_and_named():
+    space = spaces.Dict(cue=toys.Cue.observation_space, mission=spaces.Sequence(spaces.Discrete(9)))
 
     def factory():
         return gym.wrappers.TransformObservation(
-            toys.Cue(), lambda cue: {"cue": cue, "mission": "go"}, space
+            toys.Cue(), lambda cue: {"cue": cue, "mission": (1, 2)}, space
         )
 
     found = probe(EnvBuilder("Toy", factory=factory, frame_stack=2))
     assert list(found.description.observation_fields) == ["observation.cue"]
-    assert found.left_out == ("`observation.mission` (a Text)",)
+    assert found.left_out == ("`observation.mission` (a Sequence)",)
 
 
 def test_a_class_is_not_taken_for_gymnasiums_id_of_the_same_name(tmp_path):

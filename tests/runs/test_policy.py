@@ -42,6 +42,7 @@ def starts(env, count):
         ("ppo", toy_envs.NestedObservation),
         ("ppo", toy_envs.DictAction),
         ("ppo", toy_envs.OneOfObservation),
+        ("ppo", toy_envs.TextObservation),
         ("dqn", toy_envs.MaskedGrid),
         ("sac", toy_envs.Float64Action),
         ("muzero", toy_envs.Masked),
@@ -62,8 +63,9 @@ def test_a_batch_gets_the_actions_that_each_would_alone(agent, toy, monkeypatch)
     assert len(tf.nest.flatten(policy.act_batch([], masks and []))[0]) == 0
 
 
-def test_each_row_has_its_own_memory_and_explain_leaves_it_alone():
-    policy = random_policy("ppo", toy_envs.Aim(), network__recurrent=True)
+@pytest.mark.parametrize("agent", ["ppo", "sac"])
+def test_each_row_has_its_own_memory_and_explain_leaves_it_alone(agent):
+    policy = random_policy(agent, toy_envs.Aim(), network__recurrent=True)
     steps = np.random.default_rng(0).random(
         (4, 3, *toy_envs.Aim.observation_space.shape), np.float32
     )
@@ -82,7 +84,8 @@ def test_each_row_has_its_own_memory_and_explain_leaves_it_alone():
                 policy.reset()
             explained = policy.explain(steps[t, row])
             np.testing.assert_allclose(policy.act(steps[t, row]), together[t][row], atol=1e-5)
-            np.testing.assert_allclose(explained.mean, together[t][row], atol=1e-5)
+            shown = explained.mean if agent == "ppo" else explained.action
+            np.testing.assert_allclose(shown, together[t][row], atol=1e-5)
 
 
 def test_a_bad_batch_is_refused():

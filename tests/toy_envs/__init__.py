@@ -36,7 +36,7 @@ from .faults import (
     OutOfRange,
     Raises,
     SequenceAction,
-    TextObservation,
+    SequenceObservation,
     WrongDtype,
     WrongShape,
 )
@@ -45,6 +45,8 @@ from .masks import Masked, MaskedByMethod, MaskedGrid, OneLegalAction
 from .observations import (
     BitsObservation,
     BooleanObservation,
+    CellsObservation,
+    ConstantObservation,
     FarObservation,
     Float64Observation,
     GridObservation,
@@ -52,10 +54,12 @@ from .observations import (
     IntegerObservation,
     ManyKeys,
     NestedObservation,
+    NoisyObservation,
     OffsetDiscrete,
     OneOfObservation,
     ReusedArray,
     ScalarObservation,
+    TextObservation,
 )
 from .recall import MaskedRecall, Recall
 from .rewards import Endless, LargeRewards, Success
@@ -84,6 +88,10 @@ OBSERVATION_KINDS = (
     FarObservation,
     Image,
     ReusedArray,
+    CellsObservation,
+    ConstantObservation,
+    NoisyObservation,
+    TextObservation,
 )
 ACTION_KINDS = (
     GridAction,

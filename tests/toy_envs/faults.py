@@ -11,8 +11,8 @@ from .masks import Masked
 from .observations import Image, OffsetDiscrete
 
 
-class TextObservation(Cue):
-    observation_space = spaces.Dict(note=spaces.Text(5))
+class SequenceObservation(Cue):
+    observation_space = spaces.Dict(note=spaces.Sequence(spaces.Discrete(5)))
 
 
 class GraphObservation(Cue):

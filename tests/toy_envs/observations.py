@@ -127,3 +127,40 @@ class ManyKeys(Cue):
 
     def score(self, action):
         return float(action[1][0] == self.cue)
+
+
+class CellsObservation(Cue):
+    """As in MiniGrid, bytes number the kinds of things."""
+
+    observation_space = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+
+    def show(self):
+        cells = np.ones((7, 7, 3), np.uint8)
+        cells[3, 2, 0] = 2 + self.cue
+        return cells
+
+
+class ConstantObservation(Cue):
+    def draw(self):
+        self.cue = 2
+
+
+class NoisyObservation(Cue):
+    """No two observations are alike, so a network can learn each step's luck by heart."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (12,), np.float32)
+
+    def show(self):
+        return np.concatenate([super().show(), self.np_random.normal(size=8)], dtype=np.float32)
+
+
+class TextObservation(Cue):
+    """Two of the missions have the same words, in another order."""
+
+    observation_space = spaces.Dict(
+        mission=spaces.Text(30, charset="abcdefghijklmnopqrstuvwxyz "), lamp=spaces.Discrete(2)
+    )
+    missions = ("put key by box", "put box by key", "go to the red door", "go to the blue door")
+
+    def show(self):
+        return {"mission": self.missions[self.cue], "lamp": 1}

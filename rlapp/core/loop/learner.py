@@ -78,7 +78,7 @@ class Learner:
 
     def store(self, rollouts: list[Rollout]) -> tf.Tensor:
         """Returns the steps that the run has then taken."""
-        self._normalize(self._each(Replica.store, rollouts))
+        self._normalize(self._each(Replica.store, rollouts, shared=self.moment()[1:]))
         self.iteration.assign_add(1)
         return tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 

@@ -11,6 +11,7 @@ from rlapp.core.environment import Ask
 from rlapp.core.metrics.averages import Averages
 from rlapp.core.metrics.value_fit import measuring_value_fit
 from rlapp.core.networks.normalizers import Sums
+from rlapp.core.novelty import Novelty
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest, Rollout, Tensors, Transition
 from rlapp.core.replay.buffer import Buffer
@@ -51,6 +52,8 @@ class Replica:
         self._replays = isinstance(settings, ReplaySettings)
         # On a GPU, each write to a variable of integers would copy all of it to the host and back.
         self.buffer_device = host_of(device) if self._replays else device
+        with tf.device(host_of(device)):
+            self.novelty = Novelty(agent) if config.exploration.bonus else None
         with tf.device(self.buffer_device):
             self.buffer = Buffer(
                 step_spec,
@@ -59,6 +62,7 @@ class Replica:
                 write_length=settings.rollout_steps,
                 stacking=Packing(agent.description).stacking(config.frame_stack),
                 tracks_episodes=agent.tracks_episodes,
+                bonus_weight=self.novelty.weight if self.novelty else None,
             )
         with tf.device(device):
             self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
@@ -69,19 +73,27 @@ class Replica:
         # Otherwise its steps have been learned from, and the next write replaces them all.
         self.saves_buffer = self.buffer.outlasts_a_write or config.overlap
 
-    def store(self, rollout: Rollout) -> Nest:
+    def store(self, rollout: Rollout, progress: tf.Tensor) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
         if tf.is_tensor(rollout.restarted):
             self.end_episodes(rollout.restarted)
+        with tf.device(host_of(self.device)):
+            bonus = self.novelty.visit(rollout.steps, progress) if self.novelty else None
         with tf.device(self.buffer_device):
-            self.buffer.write(rollout.steps)
-        return rollout.steps.observation, rollout.steps.reward, rollout.discounted_return
+            self.buffer.write(rollout.steps, bonus)
+        steps = rollout.steps
+        ends = (steps.terminated, steps.truncated)
+        return steps.observation, steps.reward, rollout.discounted_return, *ends
+
+    def state(self) -> Nest:
+        """Its own variables, beside the buffer."""
+        return {"novelty": self.novelty.state()} if self.novelty else {}
 
     def measure(self, collected: Nest) -> Nest:
-        observation, reward, discounted_return = collected
+        observation, *of_rewards = collected
         return (
             self.agent.observation_normalizer.measure(observation),
-            self.agent.reward_normalizer.measure(reward, discounted_return),
+            self.agent.reward_normalizer.measure(*of_rewards),
         )
 
     def update_statistics(self, sums: Nest) -> None:

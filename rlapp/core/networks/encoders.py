@@ -9,7 +9,7 @@ from rlapp.core.networks.subnetwork import Forward, SubNetwork, chain, flattened
 from rlapp.core.records import Tensors
 from rlapp.errors import UsageError
 from rlapp.spaces.description import EnvDescription, Leaf
-from rlapp.spaces.images import ImageForm, convolved_images
+from rlapp.spaces.images import ImageForm, categories_in_grids, convolved_images
 from rlapp.spaces.packing import Packing
 from rlapp.system.user_imports import import_user_object
 
@@ -34,11 +34,12 @@ class Encoder:
             self._users_own = _build_users_encoder(network, description, config.network.encoder)
             return
         self._forms = convolved_images(description, config)
+        self._grids = categories_in_grids(description, config)
         for name, form in self._forms.items():
             self._towers[name] = (
                 _atari_tower(network, name)
                 if form.large
-                else _residual_tower(network, name, form, config.network)
+                else _residual_tower(network, name, form, config.network, name in self._grids)
             )
 
     def __call__(self, observation: Tensors) -> tf.Tensor:
@@ -46,7 +47,7 @@ class Encoder:
         if self._users_own is not None:
             inputs = _users_inputs(_unpacked(observation, self._packing), self._description)
             return flattened(self._users_own(inputs))
-        inputs = _inputs(observation, self._description, self._forms)
+        inputs = _inputs(observation, self._description, self._forms, self._grids)
         for name, tower in self._towers.items():
             inputs[name] = tower(inputs[name])
         return tf.concat([flattened(x) for x in inputs.values()], axis=-1)
@@ -62,6 +63,7 @@ class MapEncoder:
         self._description = description
         (self._name, form), *_ = convolved_images(description, config).items()
         self._forms, channels = {self._name: form}, config.network.channels
+        self._grids = categories_in_grids(description, config)
         strides = (4, 2, 2) if form.large else (1,)
         self._stem = chain(
             *(
@@ -80,7 +82,7 @@ class MapEncoder:
         self._blocks = network.residual_blocks("block", gain=_BRANCH_GAIN)
 
     def __call__(self, observation: Tensors) -> tf.Tensor:
-        inputs = _inputs(observation, self._description, self._forms)
+        inputs = _inputs(observation, self._description, self._forms, self._grids)
         # A plane of ones tells an empty cell from the padding beyond the edge.
         planes = inputs.pop(self._name)
         x = self._stem(tf.concat([planes, tf.ones_like(planes[..., :1])], -1))
@@ -90,10 +92,16 @@ class MapEncoder:
 
 
 def _inputs(
-    observation: Tensors, description: EnvDescription, forms: dict[str, ImageForm]
+    observation: Tensors,
+    description: EnvDescription,
+    forms: dict[str, ImageForm],
+    grids: dict[str, int],
 ) -> Tensors:
     padded, leaves = description.encoding == 1, Packing(description).leaves
     floats = {leaf.name: _as_floats(observation[leaf.name], leaf, padded) for leaf in leaves}
+    for name, count in grids.items():  # A new last axis, which joins the channels.
+        one_hots = tf.one_hot(tf.cast(observation[name], tf.int32), count)
+        floats[name] = tf.concat([floats[name][..., None], one_hots], axis=-1)
     # Axes move after the cast, as oneDNN transposes floats faster than TensorFlow does bytes.
     return floats | {name: _channels_last(floats[name], form) for name, form in forms.items()}
 
@@ -134,9 +142,10 @@ def _atari_tower(network: SubNetwork, name: str) -> Forward:
 
 
 def _residual_tower(
-    network: SubNetwork, name: str, form: ImageForm, settings: NetworkSettings
+    network: SubNetwork, name: str, form: ImageForm, settings: NetworkSettings, is_grid: bool
 ) -> Forward:
-    steps = [network.conv(f"{name}/stem", settings.channels, 3)]
+    # A grid has many planes, so each cell is first embedded by itself.
+    steps = [network.conv(f"{name}/stem", settings.channels, 1 if is_grid else 3)]
     side = max(form.rows, form.columns)
     while side > _RESIDUAL_SIDE:
         steps.append(network.conv(f"{name}/halve{len(steps)}", settings.channels, 3, stride=2))
@@ -157,7 +166,7 @@ def _unpacked(observation: Tensors, packing: Packing) -> Tensors:
 
 def _users_inputs(observation: Tensors, description: EnvDescription) -> Tensors | tf.Tensor:
     """Each one-hot is as wide as its leaf's widest, a shape on which the user's code may count."""
-    leaves = description.observations.leaves
+    leaves = description.seen_leaves
     inputs = {leaf.name: _as_floats(observation[leaf.name], leaf, padded=True) for leaf in leaves}
     return inputs.get("observation", inputs)
 

@@ -4,7 +4,8 @@ Each has `measure`, whose sums can be added across replicas, and `update`, which
 Only the learner calls these, so evaluation leaves the statistics alone.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -15,8 +16,8 @@ from rlapp.spaces.images import normalized_as_images
 from rlapp.spaces.packing import Packing
 
 _CLIP = 10.0
-_VARIANCE_FLOOR = 1e-8
-_MOST_FLOOR_SHARE = 0.01  # Of the variance of an input that does vary.
+_VARIANCE_FLOOR = 1e-8  # Before encoding 3.
+_RARE_SHARE = 0.7  # Below 0.8, so that a normal input keeps its own deviation.
 _ROUNDING = 2.0**-23  # Of float32: an input that varies by less, for its size, is constant.
 _LEAST_VARIANCE = 1e-70  # Keeps the scale finite in float32.
 
@@ -76,25 +77,43 @@ class RunningMoments:
 class _Standardizer(RunningMoments):
     """Keeps float32 copies of its statistics, for speed and for runtimes without float64."""
 
-    def __init__(self, shape: tuple[int, ...], magnifies_faint_inputs: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], encoding: int) -> None:
         super().__init__(shape)
-        self._magnifies = magnifies_faint_inputs
         self._offset = tf.Variable(tf.zeros(shape), trainable=False)
         self._scale = tf.Variable(tf.ones(shape), trainable=False)
+        self._distance = None  # The mean absolute deviation.
+        if encoding >= 3:
+            self._distance = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value((x - self._offset) * self._scale, -_CLIP, _CLIP)
 
+    def measure_all(self, x: tf.Tensor) -> tuple[Sums, tf.Tensor]:
+        rows = tf.reshape(x, [-1, *self._shape])
+        centre = tf.where(self.count > 0, self.mean, tf.reduce_mean(rows, axis=0))
+        return self.measure(x), tf.reduce_sum(tf.abs(rows - centre), axis=0)
+
+    def update_all(self, sums: Sums, distances: tf.Tensor) -> None:
+        self.update(sums)
+        if self._distance is not None:
+            self._distance.assign_add((distances - sums.weight * self._distance) / self.count)
+
     def refresh(self) -> None:
-        floor = tf.constant(_VARIANCE_FLOOR, tf.float64)
-        if self._magnifies:  # The floor is for constant inputs, and must not drown small units.
+        variance = self.variance + _VARIANCE_FLOOR
+        if self._distance is not None:
+            # An input that is nearly always the same has a tiny variance, and its rare values would
+            # be magnified. Variance over mean distance is about half the size of those values, and
+            # for a normal input 1.25 deviations.
+            typical = _RARE_SHARE * tf.math.divide_no_nan(self.variance, self._distance)
             varies = self.variance > tf.square(_ROUNDING * self.mean) + _LEAST_VARIANCE
-            floor = tf.where(varies, tf.minimum(floor, _MOST_FLOOR_SHARE * self.variance), floor)
+            constant = tf.maximum(tf.square(self.mean), 1.0)
+            variance = tf.where(varies, tf.maximum(self.variance, tf.square(typical)), constant)
         self._offset.assign(tf.cast(self.mean, tf.float32))
-        self._scale.assign(tf.cast(tf.math.rsqrt(self.variance + floor), tf.float32))
+        self._scale.assign(tf.cast(tf.math.rsqrt(variance), tf.float32))
 
     def state(self) -> dict[str, tf.Variable]:
-        return {**super().state(), "offset": self._offset, "scale": self._scale}
+        state = {**super().state(), "offset": self._offset, "scale": self._scale}
+        return state if self._distance is None else state | {"distance": self._distance}
 
 
 class ObservationNormalizer:
@@ -111,7 +130,7 @@ class ObservationNormalizer:
             if leaf.observation_dtype != "int64" and not is_binary and not (is_image and is_bytes):
                 # One statistic serves a whole image, as one filter does.
                 shape = () if is_image else leaf.shape
-                self._leaves[leaf.name] = _Standardizer(shape, description.encoding >= 3)
+                self._leaves[leaf.name] = _Standardizer(shape, description.encoding)
 
     def __call__(self, observation: Tensors) -> Tensors:
         return {
@@ -124,17 +143,17 @@ class ObservationNormalizer:
         """Has leaves of one shape share their statistics, as their values will change places."""
         self._pooled |= dict.fromkeys(names, names)
 
-    def measure(self, observation: Tensors) -> dict[str, Sums]:
+    def measure(self, observation: Tensors) -> dict[str, tuple[Sums, tf.Tensor]]:
         def values(name: str) -> tf.Tensor:
             names = self._pooled.get(name, (name,))
             return tf.concat([tf.cast(observation[each], tf.float64) for each in names], axis=0)
 
-        return {name: leaf.measure(values(name)) for name, leaf in self._leaves.items()}
+        return {name: leaf.measure_all(values(name)) for name, leaf in self._leaves.items()}
 
-    def update(self, sums: dict[str, Sums]) -> None:
+    def update(self, sums: dict[str, tuple[Sums, tf.Tensor]]) -> None:
         """Observations are standardised as before, until `refresh`."""
         for name, leaf in self._leaves.items():
-            leaf.update(sums[name])
+            leaf.update_all(*sums[name])
 
     def refresh(self) -> None:
         for leaf in self._leaves.values():
@@ -154,7 +173,9 @@ class RewardNormalizer:
 
     def __init__(self, by: str | None, encoding: int = ENCODING) -> None:
         self._by = by
-        self._takes_limits = by is not None and encoding >= 3  # Older weights have no place for it.
+        self._is_recent = encoding >= 3  # Older weights have no place for limits or for an offset.
+        self._takes_limits = by is not None and self._is_recent
+        self._per_step: RunningMoments | None = None  # Of the reward, and of both kinds of end.
         self._moments = RunningMoments(())
         self._limits: tuple[float, float] | None = None
 
@@ -168,6 +189,18 @@ class RewardNormalizer:
             self._least_scale = tf.Variable(0.0, dtype=tf.float64, trainable=False)
         return self._takes_limits
 
+    def value_offset(self, gamma: float) -> Callable[[], tf.Tensor | float]:
+        """For a critic to add to its output: the mean value, if time limits cut the horizon short.
+
+        Only bootstrapping could find this level, and slowly. Until it has, states near a time limit
+        seem to differ from the others, and the policy seeks out or shuns whatever marks them.
+        """
+        if not self._is_recent or gamma == 1:
+            return lambda: 0.0
+        self._per_step, self._gamma = RunningMoments((3,)), gamma
+        self._offset = tf.Variable(0.0, trainable=False)
+        return self._offset.read_value
+
     def scale(self) -> tf.Tensor:
         if self._by is None:
             return tf.constant(1.0)
@@ -177,7 +210,10 @@ class RewardNormalizer:
         scale = tf.where(square > 0, tf.sqrt(square), tf.ones_like(square))
         return tf.cast(tf.maximum(scale, self._least_scale) if self._limits else scale, tf.float32)
 
-    def measure(self, reward: tf.Tensor, discounted_return: tf.Tensor) -> list[Sums]:
+    def measure(
+        self, reward: tf.Tensor, discounted_return: tf.Tensor, *ends: tf.Tensor
+    ) -> list[Sums]:
+        """`ends` are `terminated` and `truncated`, which only `value_offset` needs."""
         if self._by == "rewards":
             sums = [self._moments.measure(reward, weight=reward != 0.0)]
         else:
@@ -186,6 +222,9 @@ class RewardNormalizer:
             sizes = zip((reward, discounted_return), self._limits, strict=True)
             needed = tf.reduce_max([tf.abs(x) / limit for x, limit in sizes])
             sums.append(Sums.of(needed[None]))
+        if self._per_step:
+            steps = tf.stack([reward, *(tf.cast(x, reward.dtype) for x in ends)], axis=-1)
+            sums.append(self._per_step.measure(steps))
         return sums
 
     def update(self, sums: list[Sums]) -> None:
@@ -194,6 +233,16 @@ class RewardNormalizer:
             # Replicas can only add. This is the need of one alone, and near the greatest of many.
             needed = tf.math.divide_no_nan(sums[1].second, sums[1].first)
             self._least_scale.assign(tf.maximum(self._least_scale, needed))
+        if self._per_step:
+            self._per_step.update(sums[-1])
+            reward, terminations, truncations = tf.unstack(tf.cast(self._per_step.mean, tf.float32))
+            fading = 1.0 - self._gamma * (1.0 - terminations)  # Of a step's weight in a value.
+            # Longer episodes find the level themselves, and may owe their exploration to a 0.
+            share = tf.clip_by_value(truncations / fading - 1.0, 0.0, 1.0)
+            self._offset.assign(share * self(reward) / fading)
 
     def state(self) -> dict[str, tf.Variable]:
-        return self._moments.state() | ({"least_scale": self._least_scale} if self._limits else {})
+        state: dict[str, Any] = self._moments.state()
+        if self._per_step:
+            state |= {"per_step": self._per_step.state(), "offset": self._offset}
+        return state | ({"least_scale": self._least_scale} if self._limits else {})

@@ -14,6 +14,7 @@ from rlapp.errors import UsageError
 
 Forward: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 _HIDDEN_GAIN = math.sqrt(2.0)
+_FIRST_BIAS = 0.2
 
 
 class SubNetwork:
@@ -89,7 +90,12 @@ class SubNetwork:
         settings, steps = self._config.network, []
         for index, units in enumerate(settings.hidden):
             activation = None if layer_norm else settings.activation
-            steps.append(self.dense(f"{name}{index}", units, activation))
+            layer = self.dense(f"{name}{index}", units, activation)
+            if not index:  # Inputs that never change are all 0, where a ReLU passes no gradient.
+                spread = _FIRST_BIAS * (settings.activation != "tanh")
+                bias = keras.initializers.RandomUniform(-spread, spread, self.seed(f"{name}/bias"))
+                self.layers[f"{name}{index}"].bias_initializer = bias
+            steps.append(layer)
             if layer_norm:
                 steps += [rms_normalized, keras.activations.get(settings.activation)]
         return chain(*steps)

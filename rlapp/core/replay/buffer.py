@@ -4,7 +4,7 @@ Its methods are plain TensorFlow ops, and are never traced inside XLA: there a r
 write copies the whole ring, while here a step's cost does not depend on the capacity.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +30,26 @@ class Windows(NamedTuple):
         """`[N]` int32: how many steps of each count, at least 1."""
         return tf.reduce_sum(tf.cast(self.written, tf.int32), axis=1)
 
+    def slots_at(self, steps: tf.Tensor) -> tf.Tensor:
+        """For steps `[M]` or `[N, M]`. Past its length, a window repeats its last real step."""
+        return tf.gather(self.slots, tf.minimum(steps, self.length[:, None] - 1), batch_dims=1)
+
     def cut_after(self, last: tf.Tensor) -> "Windows":
         """Ends each window at its first step for which `[N, L]` `last` is true."""
         earlier = tf.cumsum(tf.cast(last, tf.float32), axis=1, exclusive=True)
         return self._replace(written=self.written & (earlier == 0))
+
+
+class _WithBonus:
+    """Read as a field is. Adding the bonus only then lets it fade in old steps too."""
+
+    def __init__(
+        self, reward: tf.Variable, bonus: tf.Variable, weight: Callable[[], tf.Tensor]
+    ) -> None:
+        self._reward, self._bonus, self._weight = reward, bonus, weight
+
+    def sparse_read(self, slots: tf.Tensor) -> tf.Tensor:
+        return self._reward.sparse_read(slots) + self._weight() * self._bonus.sparse_read(slots)
 
 
 class Buffer:
@@ -49,10 +65,12 @@ class Buffer:
         write_length: int = 0,
         stacking: Stacking = NO_STACKING,
         tracks_episodes: bool = False,
+        bonus_weight: Callable[[], tf.Tensor] | None = None,
     ) -> None:
         """`step_spec` is a nest of `[B, ...]` tensor specs. A `Transition` keeps frames once.
 
-        `write_length`, if it is given, promises that each write has that many steps.
+        `write_length`, if it is given, promises that each write has that many steps. With a
+        `bonus_weight`, each step has a bonus, and its reward is read with that much of it added.
         """
         # If not, a write copies no step, and a checkpoint need not hold any.
         self.outlasts_a_write = write_length != length or prioritized or tracks_episodes
@@ -72,24 +90,35 @@ class Buffer:
                 observation=self._frames.view(successor=False),
                 next_observation=self._frames.view(successor=True),
             )
+        self._bonus = rows.zero_rows([step_spec.reward], self.capacity) if bonus_weight else []
+        if bonus_weight:
+            reward = _WithBonus(self.fields.reward, self._bonus[0], bonus_weight)
+            self.fields = self.fields._replace(reward=reward)
         self._priorities = SumTree(self.capacity) if prioritized else None
         # Each slot's episode, and in the slot of each episode's number, its latest step's time.
         numbers = [tf.TensorSpec([1], tf.int64)] * 2 * tracks_episodes
         self._episodes = rows.zero_rows(numbers, self.capacity)
 
     @property
+    def own_reward(self) -> tf.Variable:
+        """The field of the environment's rewards, without any bonus."""
+        return self._variables.reward
+
+    @property
     def nbytes(self) -> int:
-        own = rows.count_bytes((self._variables, self._episodes))
+        own = rows.count_bytes((self._variables, self._episodes, self._bonus))
         return own + (self._frames.nbytes if self._frames else 0)
 
-    def write(self, steps: Nest) -> None:
+    def write(self, steps: Nest, bonus: tf.Tensor | None = None) -> None:
         """Appends `[T, B, ...]` steps, with `T <= length`, over the oldest."""
         count = tf.nest.flatten(steps)[0].shape[0]
         # Nothing moves until the steps exist: a rollout can fail or be abandoned.
         with tf.control_dependencies(tf.nest.flatten(steps)):
-            values = merge_axes(self._beside_frames(steps))
+            fields, values = [self._variables], [merge_axes(self._beside_frames(steps))]
+            if bonus is not None:
+                fields, values = [*fields, *self._bonus], [*values, merge_axes(bonus)]
             if not self.outlasts_a_write:
-                tf.nest.map_structure(lambda f, x: f.assign(x), self._variables, values)
+                tf.nest.map_structure(lambda f, x: f.assign(x), fields, values)
             else:
                 times = self.steps_written + tf.range(count, dtype=tf.int64)
                 slots = tf.reshape(self._slots_at(times), [-1])
@@ -97,7 +126,7 @@ class Buffer:
                     self._frames.write(steps.observation, steps.next_observation)
                 if self._episodes:
                     self._number_episodes(times, steps.ended)
-                rows.scatter(self._variables, slots, values)
+                rows.scatter(fields, slots, values)
                 if self._priorities is not None:
                     self._priorities.add_at_maximum(slots)
             self.steps_written.assign_add(count)
@@ -109,7 +138,7 @@ class Buffer:
 
     def latest(self, count: int) -> Nest:
         """The newest `[count, B, ...]` steps, in order."""
-        if not self.outlasts_a_write and count == self.length:
+        if not (self.outlasts_a_write or self._bonus) and count == self.length:
             return tf.nest.map_structure(
                 lambda field: tf.reshape(field, [count, self.num_envs, *field.shape[1:]]),
                 self.fields,
@@ -160,6 +189,7 @@ class Buffer:
         """The slots that have been written, and what is needed to go on from them."""
         slots = tf.range(self._stored())
         arrays = named_leaves(self.gather(self._variables, slots), "fields")
+        arrays |= named_leaves(self.gather(self._bonus, slots), "bonus")
         arrays["steps_written"] = self.steps_written
         if self._priorities is not None:
             arrays |= named_leaves(self._priorities.snapshot(slots), "priorities")
@@ -168,7 +198,7 @@ class Buffer:
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.steps_written.assign(arrays["steps_written"])
-        for name, field in named_leaves(self._variables, "fields").items():
+        for name, field in named_leaves({"fields": self._variables, "bonus": self._bonus}).items():
             rows.fill(field, arrays[name])
         if self._frames:
             self._frames.restore(under(arrays, "frames"))

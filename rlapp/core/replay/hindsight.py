@@ -40,7 +40,7 @@ class Hindsight:
         batch, last = n_step_batch(buffer, windows, self._gamma)
         later = buffer.sample_later(subkey(key, "later"), windows.slots[:, 0])
         reward, terminated, action = buffer.gather(
-            (fields.reward, fields.terminated, fields.action), last
+            (buffer.own_reward, fields.terminated, fields.action), last
         )
         actions = (action.get(kind, tf.zeros([count, 0])) for kind in ("discrete", "continuous"))
         sides = (self._achieved, self._desired)

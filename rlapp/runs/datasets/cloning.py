@@ -129,7 +129,9 @@ def _update_normalizers(steps: RecordedSteps, agent: Agent) -> None:
         batch = steps.at(piece)
         sums = observations.measure(batch.observation)
         observations.update(tf.nest.map_structure(lambda x: weight * x, sums))
-        rewards.update(rewards.measure(batch.reward, tf.constant(steps.return_so_far[piece])))
+        so_far = tf.constant(steps.return_so_far[piece])
+        ends = (batch.terminated, ~batch.terminated & (steps.last[piece] == piece))
+        rewards.update(rewards.measure(batch.reward, so_far, *ends))
     observations.refresh()
 
 

@@ -19,6 +19,7 @@ from rlapp.spaces.bounds import Bounds
 from rlapp.spaces.description import MASK, TO_PLAY, Arrays, EnvDescription, Layout, Leaf
 from rlapp.spaces.masks import read_mask
 from rlapp.spaces.observations import ObservationRows, as_leaf_array, spell
+from rlapp.spaces.words import with_words
 from rlapp.system import paths
 from rlapp.system.memory_limits import available_memory, format_bytes
 
@@ -61,7 +62,9 @@ def read_demonstrations(config: Config, description: EnvDescription) -> Demonstr
             # Minari would make the environment that the file names, which may be any code.
             raise _MisfitError("it does not say what its spaces are")
         storage = MinariStorage.read(folder)
-        depth = _frames_to_stack(description, storage.observation_space, config.frame_stack)
+        depth = _frames_to_stack(
+            description, with_words(storage.observation_space), config.frame_stack
+        )
         _require_actions(description, storage.action_space)
         _require_room(name, description, storage.total_steps + storage.total_episodes)
         episodes: list[Demonstrations] = []

@@ -1,7 +1,6 @@
 """Applies the rules to a run, and orders what they find: `rlapp.diagnose`."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from rlapp.runs.diagnosis import of_score, of_task, of_updates
@@ -10,6 +9,8 @@ from rlapp.runs.diagnosis.report import Diagnosis, Finding
 from rlapp.runs.diagnosis.trends import against_random
 from rlapp.runs.storage.metrics import METRICS
 from rlapp.system.paths import quoted
+
+_SEE_ABOVE = "The advice above should mend this too."
 
 
 def diagnose(run: str | Path) -> Diagnosis:
@@ -32,7 +33,11 @@ def findings_of(run: History) -> list[Finding]:
         found = [no_signal, of_task.no_episode_ends(run)]
         if not no_signal:  # Or else all the rest would only follow from it.
             found += _of_learning(run)
-    return [finding for finding in (*found, of_task.slow_environment(run)) if finding]
+    findings: list[Finding] = []
+    for finding in filter(None, (*found, of_task.slow_environment(run))):
+        is_repeated = finding.command and any(finding.command == x.command for x in findings)
+        findings.append(replace(finding, advice=_SEE_ABOVE, command="") if is_repeated else finding)
+    return findings
 
 
 def _of_learning(run: History) -> list[Finding | None]:
@@ -50,9 +55,7 @@ def _of_learning(run: History) -> list[Finding | None]:
     ]
     symptoms.append(of_updates.values_explain_nothing(run))
     if cause := next(filter(None, causes), None):
-        advice = f"Mend the likely cause first. {cause.advice}"
-        mend = partial(replace, advice=advice, command=cause.command)
-        symptoms = [mend(symptom) for symptom in symptoms if symptom]
+        symptoms = [replace(symptom, command=cause.command) for symptom in symptoms if symptom]
     return [*causes, *symptoms]
 
 

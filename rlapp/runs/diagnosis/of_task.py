@@ -26,9 +26,9 @@ def constant_reward(run: History) -> Finding | None:
         "The reward never varies, so there is nothing to learn from.",
         evidence,
         numbers | {"steps": run.steps},
-        "Check what `step` returns, and any wrapper. If the reward is only rare, also pay for "
-        "progress toward it, or start from --demonstrations.",
-        remedies.check_env(run, or_else=remedies.more_steps(run)),
+        "Check what `step` returns, and any wrapper. If the reward is only rare, pay for progress "
+        f"toward it, start from --demonstrations, or {_how_to_explore(run)}",
+        _explore(run),
     )
 
 
@@ -49,8 +49,8 @@ def goal_never_reached(run: History) -> Finding | None:
         "The goal is never reached.",
         evidence,
         {"episodes": episodes},
-        "Pay for progress toward it, start from --demonstrations, or explore more and for longer:",
-        remedies.train_again(run, remedies.more_exploration(run) | remedies.more_steps(run)),
+        f"Pay for progress toward it, start from --demonstrations, or {_how_to_explore(run)}",
+        _explore(run),
     )
 
 
@@ -117,7 +117,7 @@ def slow_environment(run: History) -> Finding | None:
             "Make `step` and `reset` faster, use more cores, or write a compiled copy. An agent "
             "with a replay needs fewer steps."
         )
-        command = remedies.check_env(run, or_else={"num_workers": "auto"})
+        command = ""
     return Finding(
         "slow_environment",
         "The environment takes nearly all the time.",
@@ -126,6 +126,15 @@ def slow_environment(run: History) -> Finding | None:
         advice,
         command,
     )
+
+
+def _how_to_explore(run: History) -> str:
+    return "reward novelty:" if remedies.novelty_bonus(run) else "explore more and for longer:"
+
+
+def _explore(run: History) -> str:
+    changes = remedies.novelty_bonus(run) or remedies.more_exploration(run)
+    return remedies.train_again(run, changes | remedies.more_steps(run))
 
 
 def _only_reward(run: History) -> float | None:

@@ -8,6 +8,7 @@ import shlex
 from typing import Any
 
 from rlapp.configs.agent_settings import AgentSettings, Range
+from rlapp.configs.keys import flatten
 from rlapp.configs.schema import NetworkSettings
 from rlapp.envs.make.builder import FACTORY_ENV
 from rlapp.runs.diagnosis.history import History
@@ -19,7 +20,9 @@ _USUAL_LOG_STD = NetworkSettings().log_std
 
 
 def train_again(run: History, changes: Changes) -> str:
-    """A new run with the same config, but for `changes`."""
+    """A new run with the same config, but for `changes`. If they are none, it is a longer one."""
+    settings = flatten(run.config.as_table())
+    changes = {key: x for key, x in changes.items() if settings.get(key) != x} or more_steps(run)
     config = run.folder / CONFIG
     if run.config.env == FACTORY_ENV:  # A function and a file cannot both be the target.
         return f"rlapp.train(make_env, agent={run.config.agent!r}, settings={changes!r})"
@@ -39,12 +42,6 @@ def train_further(run: History, steps: int) -> str:
         target = "make_env, " * (run.config.env == FACTORY_ENV)
         return f"rlapp.train({target}resume={str(run.folder)!r}, steps={steps})"
     return f"rlapp train --resume {quoted(run.folder)} --steps {steps}"
-
-
-def check_env(run: History, or_else: Changes) -> str:
-    if _needs_python(run):
-        return train_again(run, or_else)
-    return f"rlapp check-env {quoted(run.folder / CONFIG)}"
 
 
 def learning_rates(run: History) -> dict[str, float]:
@@ -95,6 +92,12 @@ def more_exploration(run: History) -> Changes:
     }
     is_narrow = run.config.network.log_std < _USUAL_LOG_STD - 1
     return (usual_spread(run) if is_narrow else {}) or changes
+
+
+def novelty_bonus(run: History) -> Changes:
+    """Nothing if it is on already, or the agent searches."""
+    may_have = not run.config.exploration.bonus and run.own("simulations") is None
+    return {"exploration.bonus": True} if may_have else {}
 
 
 def usual_spread(run: History) -> Changes:

@@ -20,11 +20,12 @@ class Finding:
     evidence: str
     numbers: dict[str, float]  # Those of the evidence.
     advice: str
-    command: str  # For a shell, or for Python if only Python can start such a run.
+    command: str  # For a shell, or for Python if only that can start the run. It may be empty.
 
     def __str__(self) -> str:
         details = _paragraph(f"{self.evidence} {self.advice}", "  ")
-        return "\n".join([_paragraph(self.problem), details, _command_lines(self.command, "    ")])
+        command = [_command_lines(self.command, "    ")] if self.command else []
+        return "\n".join([_paragraph(self.problem), details, *command])
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from rlapp.runs.storage.trust import UntrustedError
 from rlapp.spaces.description import MASK, Arrays, EnvDescription
 from rlapp.spaces.masks import element_offsets
 from rlapp.spaces.random_actions import random_action
+from rlapp.spaces.stored import same_spaces
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def gather(policy: Policy) -> Samples:
 def _played(builder: EnvBuilder, description: EnvDescription, count: int) -> list[list[Arrays]]:
     episodes: list[list[Arrays]] = []
     with opened(builder) as adapter:
-        if adapter.description != description:
+        if not same_spaces(adapter.description, description):
             raise UsageError(f"{builder.name} no longer has the checkpoint's spaces.")
         deadline = time.monotonic() + _SECONDS
         for step in itertools.islice(random_play(adapter, 1, _LONGEST_EPISODE), count):

@@ -10,6 +10,10 @@ import numpy as np
 from rlapp.spaces.description import MASK, EnvDescription, Leaf
 
 CARRY = "memory"  # What exported models call it.
+_WORDS = (
+    "1 at crc32(term) % 256 for each word or mark of the case-folded text, and for each two "
+    "neighbours joined by a space"
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ def _ports(leaves: Sequence[Leaf], meaning: str) -> list[Port]:
     ports: dict[str, Port] = {}
     for leaf in leaves:
         name = _port_name(leaf.name, ports)
-        ports[name] = Port(name, leaf.shape, leaf.space.dtype, meaning, leaf)
+        said = _WORDS if leaf.is_text else meaning
+        ports[name] = Port(name, leaf.shape, leaf.space.dtype, said, leaf)
     return list(ports.values())
 
 

@@ -98,13 +98,15 @@ def resolve_for_training(
 def find_traits(config: Config, factory: EnvFactory | None, instances: Instances) -> Traits | None:
     """For an agent whose defaults depend on the environment. A fault is left for the run."""
     try:
-        description = check_env(config, factory, instances).description
+        found = check_env(config, factory, instances)
     except RlappError:
         return None
+    description = found.description
     return Traits(
         description.is_one_choice,
         any(image.large for image in convolved_images(description, config).values()),
         all(leaf.observation_dtype == "int64" for leaf in description.observations.leaves),
+        found.short_episodes,
     )
 
 

@@ -9,7 +9,7 @@ from rlapp.configs.agent_settings import ReplaySettings, Sizes
 from rlapp.configs.schema import Config, section_of
 from rlapp.errors import UsageError
 from rlapp.spaces.description import EnvDescription
-from rlapp.spaces.images import convolved_images
+from rlapp.spaces.images import categories_in_grids, convolved_images
 from rlapp.spaces.packing import Packing
 from rlapp.system.memory_limits import available_memory, format_bytes, memory_limit
 
@@ -105,6 +105,7 @@ def _network_size(
 ) -> tuple[int, int]:
     """The parameters, and the floats that learning from one sample takes."""
     network, images = config.network, convolved_images(description, config)
+    grids = categories_in_grids(description, config)
     features, parameters, activations = carry, 6 * carry**2, 0
     for leaf in description.observations.leaves:
         if image := images.get(leaf.name):
@@ -112,7 +113,7 @@ def _network_size(
             channels = 4 if image.large else network.channels * (2 * network.blocks + 1)
             features += 512
             parameters += (9 * network.channels + pixels) * channels * 8
-            activations += leaf.size + pixels * channels
+            activations += leaf.size * (1 + grids.get(leaf.name, 0)) + pixels * channels
         elif leaf.observation_dtype == "int64" and leaf.choices is not None:
             features += int(leaf.choices.sum())
         else:

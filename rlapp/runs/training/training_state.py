@@ -24,6 +24,7 @@ def read_training(loop: TrainingLoop) -> Arrays:
     for replica, collector in zip(learner.replicas, loop.collectors, strict=True):
         own = {
             "collector": read_variables(collector.state()),
+            "learner": read_variables(replica.state()),
             "buffer": replica.buffer.snapshot() if replica.saves_buffer else {},
             "episodes": collector.env.snapshot(),
         }
@@ -71,6 +72,7 @@ def _restore_replica(loop: TrainingLoop, index: int, own: Arrays) -> int:
     """Returns how many of its environments had to start afresh."""
     replica, collector = loop.learner.replicas[index], loop.collectors[index]
     assign_variables(collector.state(), under(own, "collector"))
+    assign_variables(replica.state(), under(own, "learner"))
     if replica.saves_buffer:
         with tf.device(replica.buffer_device):
             replica.buffer.restore(under(own, "buffer"))

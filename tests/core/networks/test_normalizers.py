@@ -103,5 +103,33 @@ def test_constants_and_their_rounding_are_not_magnified():
 
 def test_ordinary_inputs_and_stored_runs_keep_their_arithmetic():
     ordinary = np.random.default_rng(0).normal(size=(64, 3)) * [2e-3, 1, 1e4]
-    np.testing.assert_array_equal(standardized(ordinary), standardized(ordinary, encoding=2))
+    for encoding, floor in ((3, 0), (2, 1e-8)):
+        expected = (ordinary - ordinary.mean(0)) / np.sqrt(ordinary.var(0) + floor)
+        np.testing.assert_allclose(standardized(ordinary, encoding=encoding), expected, atol=1e-6)
     np.testing.assert_allclose(standardized(1e-9 * SIGNS, encoding=2), 1e-5 * SIGNS, rtol=1e-4)
+
+
+def test_a_rare_input_is_not_magnified_and_a_constant_one_is_zero():
+    rng = np.random.default_rng(0)
+    rare = np.where(np.arange(20_000) % 2000 == 7, 3.0, 0.0)
+    data = np.stack([1e-3 * rng.normal(size=20_000), rare, np.full(20_000, 50.0)], 1)
+    description = EnvDescription(spaces.Box(-99, 99, (3,)), spaces.Discrete(2))
+    normalizer = ObservationNormalizer(description, make_config())
+    for part in np.split(data.astype(np.float32), 10):
+        normalizer.update(normalizer.measure({"observation": part}))
+    normalizer.refresh()
+    seen = normalizer({"observation": tf.constant([[1e-3, 3, 50], [0, 0, 55]])})["observation"]
+    # By its deviation alone, the rare value would be 45. The spread is 0.7 of half its size.
+    np.testing.assert_allclose(seen, [[1, 1 / 0.35, 0], [0, 0, 0.1]], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("length", "terminates", "offset"), [(25, False, -200), (200, False, 0), (25, True, 0)]
+)
+def test_a_critic_starts_at_the_mean_value_if_a_time_limit_is_short(length, terminates, offset):
+    normalizer = RewardNormalizer(None)
+    read = normalizer.value_offset(gamma=0.99)
+    reward, ended = tf.fill([200], -2.0), np.arange(1, 201) % length == 0
+    ends = (ended & terminates, ended & (not terminates))
+    normalizer.update(normalizer.measure(reward, reward, *ends))
+    assert float(read()) == pytest.approx(offset, rel=1e-4)

@@ -16,13 +16,15 @@ from tests.learners import AGENTS, TD3
 QUICK = {
     "ppo": {"ppo.rollout_steps": 32, "network.recurrent": True, "network.memory_size": 8},
     "reinforce": {"reinforce.rollout_steps": 16},
+    "pqn": {"num_envs": 8, "pqn.exploration_fraction": 0.01, "exploration.bonus": True},
     # The check's actions are of every kind, so MuZero samples them.
     "muzero": {"num_envs": 8, "muzero.simulations": 8, "muzero.batch_size": 32}
     | {"muzero.chance_outcomes": 2}
     | {"muzero.unroll_steps": 1, "muzero.target_steps": 1, "muzero.learning_starts": 128},
     "alphazero": {"num_envs": 8, "alphazero.simulations": 4, "alphazero.batch_size": 32}
     | {"alphazero.learning_starts": 128, "alphazero.updates_per_step": 0.125},
-    "sac": {"sac.batch_size": 32, "sac.learning_starts": 128, "sac.priority_alpha": 0.5},
+    "sac": {"sac.batch_size": 32, "sac.learning_starts": 128, "sac.priority_alpha": 0.5}
+    | {"network.recurrent": True, "network.memory_size": 8},
     "dqn": {"dqn.batch_size": 32, "dqn.learning_starts": 128, "dqn.priority_alpha": 0.5}
     | {"dqn.exploration_fraction": 0.01},
     TD3: {"td3.batch_size": 32, "td3.learning_starts": 128, "td3.learning_rate": 3e-3},

@@ -10,7 +10,7 @@ import rlapp
 from rlapp.agents import BUILT_IN
 from rlapp.cli.main import main
 from rlapp.configs.keys import flatten
-from rlapp.configs.loader import differences, read_config, resolve
+from rlapp.configs.loader import differences, read_config
 from tests.learners import TD3
 from tests.runs.diagnosis.logs import (
     LEVERS,
@@ -168,7 +168,9 @@ def test_each_command_is_taken_and_changes_the_config(tmp_path, monkeypatch, age
             continue
         settings = run.get("settings", {}) | {"agent": agent}
         folder = write_run(tmp_path / f"it's {index}", **run | shape | {"settings": settings})
-        for finding in rlapp.diagnose(folder.name).findings:
+        findings = [x for x in rlapp.diagnose(folder.name).findings if x.command]
+        assert len({finding.command for finding in findings}) == len(findings)
+        for finding in findings:
             printed = str(finding).partition("\n    rlapp ")[2].replace("\\\n", "")
             words = shlex.split(printed)
             assert ["rlapp", *words] == shlex.split(finding.command)
@@ -177,13 +179,19 @@ def test_each_command_is_taken_and_changes_the_config(tmp_path, monkeypatch, age
     assert len(commands) >= 8
     for words, folder in commands.values():
         before = read_config(folder / "config.toml")
-        if words[0] == "check-env":
-            assert resolve(words[1]) == before
-            continue
         result = CliRunner().invoke(main, [*words, "--print-config"])
         assert (result.exit_code, result.stderr) == (0, ""), words
         (tmp_path / "new.toml").write_text(result.stdout)
         assert differences(before, read_config(tmp_path / "new.toml")), words
+
+
+@pytest.mark.parametrize(
+    ("settings", "advised"),
+    [({}, True), ({"exploration.bonus": True}, False), ({"agent": "muzero"}, False)],
+)
+def test_a_reward_that_is_never_seen_gets_the_bonus_once(tmp_path, settings, advised):
+    [finding] = rlapp.diagnose(write_run(tmp_path, flat, paying(0), settings=settings)).findings
+    assert ("exploration.bonus=true" in finding.command) == advised
 
 
 def test_a_high_rate_of_one_network_is_the_one_lowered(tmp_path):

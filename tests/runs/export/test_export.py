@@ -71,6 +71,11 @@ CASES = {
     },
     "masked": {"env": "Taxi-v4"},
     "recurrent": {"env": "Acrobot-v1", "network": {"recurrent": True, "memory_size": 8}},
+    "recurrent_dqn": {
+        "env": "Acrobot-v1",
+        "agent": "dqn",
+        "network": {"recurrent": True, "memory_size": 5},  # With the last action, 8.
+    },
     "nested": {"env": "ExportNested-v0"},
     "muzero": {"env": "rlapp/TicTacToe-v0", "agent": "muzero", "muzero": {"simulations": 6}},
 }
@@ -185,7 +190,7 @@ def test_export_acts_as_the_policy_does(checkpoint, case, format_name, tmp_path,
         *played(checkpoint(case), 0 if without_search else None), strict=True
     )
     inputs = stacked(rows)
-    if case == "recurrent":
+    if case.startswith("recurrent"):
         memories = []
         for row, start in zip(rows, starts, strict=True):
             if start:

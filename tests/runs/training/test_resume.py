@@ -50,10 +50,10 @@ def test_a_signal_and_a_resume_change_nothing(tmp_path, agent, compiled, number)
     # Each agent with the most state to restore.
     extras = {
         "ppo": {"network__recurrent": True},
-        "reinforce": {},
+        "reinforce": {"network__recurrent": True},
         "muzero": {"muzero__priority_alpha": 1},
-        "sac": {"sac__priority_alpha": 1},
-        "dqn": {"dqn__priority_alpha": 1, "frame_stack": 3},
+        "sac": {"sac__priority_alpha": 1, "network__recurrent": True},
+        "dqn": {"dqn__priority_alpha": 1, "frame_stack": 3, "exploration__bonus": True},
     }
     settings = small_settings(
         agent,

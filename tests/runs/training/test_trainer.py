@@ -253,7 +253,7 @@ def test_a_full_disk_ends_the_run_and_loses_nothing(train, tmp_path, monkeypatch
         ({"ppo__rollout_steps": 10**12}, r"of memory"),
         ({"network__encoder": "builtins:repr"}, "standard library"),
         ({"network__encoder": "numpy:shape"}, "must take the observation space"),
-        ({"target": env_id(toy_envs.TextObservation)}, "Text space"),
+        ({"target": env_id(toy_envs.SequenceObservation)}, "Sequence space"),
         ({"target": toy_envs.Cue()}, "function that makes a new one"),
         ({"device": "gpu"}, "sees no GPU"),
         ({"replicas": 2, "all_reduce": "nccl"}, "nccl needs GPUs"),

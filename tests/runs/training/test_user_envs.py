@@ -19,6 +19,13 @@ CASES = [
     *[("ppo", toy, 24_000) for toy in (toys.LopsidedAction, toys.HugeBoundsAction)],
     ("ppo", toys.MaskedRecall, 12_000),
     ("ppo", toys.Image, 2000),
+    ("ppo", toys.TextObservation, 5000),
+    ("ppo", toys.CellsObservation, 15_000),
+    ("reinforce", toys.Recall, 60_000),
+    ("dqn", toys.MaskedRecall, 6000),
+    ("pqn", toys.Recall, 40_000),
+    ("dqn", toys.ConstantObservation, 2000),
+    ("dqn", toys.NoisyObservation, 20_000),
     *[("reinforce", toy, 12_000) for toy in (toys.MaskedByMethod, toys.GridObservation)],
     ("muzero", toys.Masked, 1500),
     *[("dqn", toy, 2000) for toy in (toys.MaskedGrid, toys.LargeRewards)],
@@ -31,7 +38,7 @@ def learn(tmp_path, target, steps, agent="ppo", **settings):
     return rlapp.train(target, agent=agent, steps=steps, run_dir=tmp_path, settings=settings)
 
 
-@pytest.mark.slow_except("NestedObservation")
+@pytest.mark.slow_except("NestedObservation", "TextObservation", "ConstantObservation")
 @pytest.mark.parametrize(("agent", "toy", "steps"), CASES)
 def test_it_is_learned(tmp_path, agent, toy, steps):
     memory = {"network.recurrent": toy in toys.MEMORY}
