@@ -15,7 +15,7 @@ from rlapp.spaces.description import EnvDescription
 from tests import toy_envs as toys
 
 BUDGETS = {"ppo": 60_000, "recurrent": 100_000, "reinforce": 150_000, "muzero": 15_000}
-BUDGETS |= {"sac": 15_000, "dqn": 15_000}
+BUDGETS |= {"sac": 15_000, "dqn": 15_000, "pqn": 60_000}
 
 
 def steps_to_learn(toy: type, agent: str) -> int | None:

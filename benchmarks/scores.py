@@ -54,12 +54,35 @@ JOBS = {
     "frozenlake-dqn": ("FrozenLake-v1", "dqn", 0.7),
     "cliffwalking-dqn": ("CliffWalking-v1", "dqn", -13),
     "taxi-dqn": ("Taxi-v4", "dqn", 7),
+    "cartpole-pqn": ("cartpole", "pqn", 475),
+    "acrobot-pqn": ("acrobot", "pqn", -100),
+    "cliffwalking": ("CliffWalking-v1", "ppo", -20),
+    "spread": ("mpe2.simple_spread_v4:parallel_env", "ppo", -21),
+    "doorkey": ("minigrid:MiniGrid-DoorKey-5x5-v0", "ppo", 0.9),
+    "reacher-sac": ("Reacher-v5", "sac", -5),
+    "doorkey-bonus": ("minigrid:MiniGrid-DoorKey-8x8-v0", "ppo", 0.8),
+    "multiroom-bonus": ("minigrid:MiniGrid-MultiRoom-N4-S5-v0", "ppo", 0.5),
+    "cartpole-bonus": ("cartpole", "ppo", 475),
+    "memory-dqn": ("benchmarks.hidden_speeds:Pole-v0", "dqn", 400),
+    "memory-sac": ("benchmarks.hidden_speeds:Swing-v0", "sac", -250),
 }
 MINATAR = ("asterix", "breakout", "freeway", "seaquest", "space-invaders")
-JOBS |= {f"{x}-{agent}": (f"minatar-{x}", agent, "") for x in MINATAR for agent in ("ppo", "dqn")}
-NEEDS = {"fetch-sac": "gymnasium_robotics"}
-SETTINGS = {f"{x}-dqn": {"steps": 200_000} for x in ("frozenlake", "cliffwalking", "taxi")}
-SETTINGS["2048-muzero-without-chance"] = {"muzero.chance_outcomes": 0}
+JOBS |= {f"{x}-{y}": (f"minatar-{x}", y, "") for x in MINATAR for y in ("ppo", "dqn", "pqn")}
+NEEDS = {"fetch-sac": "gymnasium_robotics", "spread": "mpe2"}
+NEEDS |= dict.fromkeys(("doorkey", "doorkey-bonus", "multiroom-bonus"), "minigrid")
+BONUS, MEMORY = {"exploration.bonus": True}, {"network.recurrent": True}
+SETTINGS = {f"{x}-dqn": {"steps": 200_000} for x in ("frozenlake", "cliffwalking", "taxi")} | {
+    "2048-muzero-without-chance": {"muzero.chance_outcomes": 0},
+    "cliffwalking": {"steps": 50_000},
+    "spread": {"steps": 300_000},
+    "doorkey": {"steps": 100_000},
+    "reacher-sac": {"steps": 30_000},
+    "doorkey-bonus": BONUS | {"steps": 500_000},
+    "multiroom-bonus": BONUS | {"steps": 1_000_000},
+    "cartpole-bonus": BONUS,
+    "memory-dqn": MEMORY | {"steps": 150_000},
+    "memory-sac": MEMORY | {"steps": 50_000},
+}
 BY_SUCCESS = {"fetch-sac"}
 OPPONENTS = {"tictactoe": ["perfect"], "connect4": ["random", "minimax"]}
 OPPONENTS["othello"] = OPPONENTS["connect4"]
