@@ -99,6 +99,21 @@ class AgentSettings(Section):
         return {}
 
 
+class EpochSettings(AgentSettings):
+    """For an agent that passes over each rollout several times, in shuffled minibatches."""
+
+    epochs: PositiveCount = 8
+    """Passes over each rollout."""
+    minibatches: PositiveCount = 4
+    """Gradient steps in each pass."""
+
+    def minibatch_size(self, num_envs: int) -> int:
+        return num_envs * self.rollout_steps // self.minibatches
+
+    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
+        return {"epochs": self.epochs * (4 * num_envs * self.rollout_steps + 100_000)}
+
+
 class ReplaySettings(AgentSettings):
     """The settings of an agent that learns from samples of a replay."""
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlapp.configs.agent_settings import (
     AgentSettings,
+    EpochSettings,
     OffPolicySettings,
     Range,
     ReplaySettings,
@@ -45,6 +46,7 @@ __all__ = [
     "Decision",
     "Demonstration",
     "EnvDescription",
+    "EpochSettings",
     "Estimates",
     "Expansion",
     "Fraction",

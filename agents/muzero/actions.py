@@ -60,7 +60,6 @@ class Samples:
 
     def __init__(self, description: EnvDescription, settings: MuZeroSettings) -> None:
         self._head = head = PolicyHead(description)
-        self._choices = description.choices.tolist()
         bounded = is_bounded(description) if head.continuous_size else np.zeros(0, bool)
         self._limit = np.where(bounded, 1, np.inf).astype(np.float32)
         self._least_log_std = math.log(settings.min_std)
@@ -92,10 +91,10 @@ class Samples:
         return {kind: tf.gather(x, edge, batch_dims=1) for kind, x in candidates.items()}
 
     def code(self, action: Tensors) -> tf.Tensor:
-        parts = [tf.one_hot(action["discrete"][..., i], n) for i, n in enumerate(self._choices)]
         if "continuous" in action:  # Clipped, as the environment gets it.
-            parts.append(tf.clip_by_value(action["continuous"], -self._limit, self._limit))
-        return tf.concat(parts, -1)
+            clipped = tf.clip_by_value(action["continuous"], -self._limit, self._limit)
+            action = action | {"continuous": clipped}
+        return self._head.code(action)
 
     def random_codes(self, key: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
         count = math.prod(shape)

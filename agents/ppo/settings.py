@@ -6,26 +6,21 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from rlapp.parts import (
-    AgentSettings,
+    EpochSettings,
     Fraction,
     NonNegative,
     Positive,
     PositiveCount,
     Range,
     Schedule,
-    Sizes,
     Traits,
     must_divide,
 )
 
 
-class PPOSettings(AgentSettings):
+class PPOSettings(EpochSettings):
     rollout_steps: PositiveCount = 128
     """Steps that each environment takes between updates."""
-    epochs: PositiveCount = 8
-    """Passes over each rollout."""
-    minibatches: PositiveCount = 4
-    """Gradient steps in each pass."""
     learning_rate: Positive = 1e-3
     """Peak learning rate."""
     gamma: Fraction = 0.99
@@ -71,14 +66,8 @@ class PPOSettings(AgentSettings):
         own = {"entropy_weight": 0.05, "learning_rate": 2e-3, "epochs": 16, "gae_lambda": 0.8}
         return {f"ppo.{name}": value for name, value in own.items()} | {"exploration.bonus": True}
 
-    def minibatch_size(self, num_envs: int) -> int:
-        return num_envs * self.rollout_steps // self.minibatches
-
     def problems(self, num_envs: int) -> list[str]:
         rollout = num_envs * self.rollout_steps
         return must_divide(
             "ppo.minibatches", self.minibatches, "num_envs x ppo.rollout_steps", rollout
         )
-
-    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
-        return {"epochs": self.epochs * (4 * num_envs * self.rollout_steps + 100_000)}

@@ -3,17 +3,16 @@
 from typing import ClassVar
 
 from rlapp.parts import (
-    AgentSettings,
+    EpochSettings,
     Fraction,
     Positive,
     PositiveCount,
     Range,
-    Sizes,
     must_divide,
 )
 
 
-class PQNSettings(AgentSettings):
+class PQNSettings(EpochSettings):
     rollout_steps: PositiveCount = 32
     """Steps that each environment takes between updates."""
     epochs: PositiveCount = 4
@@ -49,14 +48,8 @@ class PQNSettings(AgentSettings):
         "final_epsilon": Range(0.005, 0.2, log=True),
     }
 
-    def minibatch_size(self, num_envs: int) -> int:
-        return num_envs * self.rollout_steps // self.minibatches
-
     def problems(self, num_envs: int) -> list[str]:
         rollout = num_envs * self.rollout_steps
         return must_divide(
             "pqn.minibatches", self.minibatches, "num_envs x pqn.rollout_steps", rollout
         )
-
-    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
-        return {"epochs": self.epochs * (4 * num_envs * self.rollout_steps + 100_000)}

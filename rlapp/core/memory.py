@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from rlapp.configs.schema import NetworkSettings
+from rlapp.core.networks.distributions import PolicyHead
 from rlapp.core.networks.subnetwork import SubNetwork
 from rlapp.core.records import Demonstration, Nest, Tensors, Transition, merge_axes, repeated
 from rlapp.core.replay.transitions import BURN_IN, Batch
@@ -27,9 +28,10 @@ class Memory:
         settings: NetworkSettings,
         sees_actions: bool,
     ) -> None:
-        self._encode, self._choices = encode, description.choices.tolist()
+        head = PolicyHead(description)
+        self._encode, self._code = encode, head.code
         self.size = settings.memory_size if settings.recurrent else 0
-        self._action_size = (description.mask_size + description.continuous_size) * sees_actions
+        self._action_size = head.output_size if sees_actions else 0
         if self.size:
             self._input = network.dense("memory_input", self.size, "tanh")
             self._cell = network.add("memory", _gru_cell(network, self.size))
@@ -153,10 +155,6 @@ class Memory:
             carry[:, : self.size],
         )
         return tf.concat([seen, _swapped(states)], axis=-1)
-
-    def _code(self, action: Tensors) -> tf.Tensor:
-        parts = [tf.one_hot(action["discrete"][..., i], n) for i, n in enumerate(self._choices)]
-        return tf.concat([*parts, action["continuous"]] if "continuous" in action else parts, -1)
 
     def _recur(self, inputs: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         return tf.cast(self._cell(inputs, [state])[0], tf.float32)

@@ -1,7 +1,7 @@
 """What agents that learn values from replayed transitions share."""
 
 from abc import abstractmethod
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -62,7 +62,8 @@ class OffPolicyAgent(Agent):
         """How far each sample's value is from its target, `[N]`. Priorities are made of it."""
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Drawn:
-        settings, relabelled = self.settings, cast(Nest, ())
+        settings = self.settings
+        relabelled: Nest = ()
         count = self._updates * max(1, settings.batch_size // self.sequence_length)
         before = BURN_IN + SEQUENCE_LENGTH - 1 if self._first_memory else 0
         windows = buffer.sample_windows(key, count, before + settings.target_steps)

@@ -118,6 +118,12 @@ class PolicyHead:
             noise["continuous"] = tf.random.stateless_normal([*shape, size], next(keys))
         return noise
 
+    def code(self, action: Tensors) -> tf.Tensor:
+        """An action as a network's input `[..., output_size]`: one-hots, and then the values."""
+        choices = self._choices.tolist()
+        parts = [tf.one_hot(action["discrete"][..., i], n) for i, n in enumerate(choices)]
+        return tf.concat([*parts, action["continuous"]] if "continuous" in action else parts, -1)
+
     def distribution(
         self, outputs: tf.Tensor, log_std: tf.Tensor | None, mask: tf.Tensor | None
     ) -> Product:

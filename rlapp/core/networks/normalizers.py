@@ -174,7 +174,6 @@ class RewardNormalizer:
     def __init__(self, by: str | None, encoding: int = ENCODING) -> None:
         self._by = by
         self._is_recent = encoding >= 3  # Older weights have no place for limits or for an offset.
-        self._takes_limits = by is not None and self._is_recent
         self._per_step: RunningMoments | None = None  # Of the reward, and of both kinds of end.
         self._moments = RunningMoments(())
         self._limits: tuple[float, float] | None = None
@@ -184,10 +183,10 @@ class RewardNormalizer:
 
     def keep_within(self, reward: float, value: float) -> bool:
         """Keeps the scale large enough for rewards and returns to fit these limits, if it may."""
-        if self._takes_limits:
+        if self._by is not None and self._is_recent:
             self._limits = (reward, value)
             self._least_scale = tf.Variable(0.0, dtype=tf.float64, trainable=False)
-        return self._takes_limits
+        return self._limits is not None
 
     def value_offset(self, gamma: float) -> Callable[[], tf.Tensor | float]:
         """For a critic to add to its output: the mean value, if time limits cut the horizon short.

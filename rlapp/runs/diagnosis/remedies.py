@@ -10,6 +10,7 @@ from typing import Any
 from rlapp.configs.agent_settings import AgentSettings, Range
 from rlapp.configs.keys import flatten
 from rlapp.configs.schema import NetworkSettings
+from rlapp.configs.search_settings import SearchSettings
 from rlapp.envs.make.builder import FACTORY_ENV
 from rlapp.runs.diagnosis.history import History
 from rlapp.runs.storage.lookup import CONFIG
@@ -96,8 +97,8 @@ def more_exploration(run: History) -> Changes:
 
 def novelty_bonus(run: History) -> Changes:
     """Nothing if it is on already, or the agent searches."""
-    may_have = not run.config.exploration.bonus and run.own("simulations") is None
-    return {"exploration.bonus": True} if may_have else {}
+    searches = isinstance(run.config.agent_settings, SearchSettings)
+    return {} if searches or run.config.exploration.bonus else {"exploration.bonus": True}
 
 
 def usual_spread(run: History) -> Changes:
