@@ -275,6 +275,8 @@ class Config(Section):
     """CPU threads for the networks; `auto` is one for small layers and batches, else all."""
     xla: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
     """Whether XLA compiles the networks; `auto` is always, but for convolutions on a CPU."""
+    native_kernels: bool = True
+    """On a CPU, update dense layers with rlapp's own kernel, if a C++ compiler can build it."""
 
     network: NetworkSettings = NetworkSettings()
     normalize: NormalizeSettings = NormalizeSettings()

@@ -5,8 +5,10 @@ tests/core/test_tensorflow_private.py on a new one before raising the cap.
 """
 
 import contextlib
+import ctypes
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -46,6 +48,39 @@ def with_gradient(
         output = forward(*inputs)
     record.record_operation("CustomGradient", [output], inputs, backward)
     return output
+
+
+def is_recorded(tensors: Sequence[tf.Tensor]) -> bool:
+    """Whether an open tape would follow an op on any of them."""
+    return record.should_record_backprop(list(tensors))
+
+
+def xla_ffi_api() -> ctypes.c_void_p:
+    """What a library needs to give XLA new calls."""
+    for path in Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework.*"):
+        if find := getattr(ctypes.CDLL(str(path)), "XLA_FFI_GetApi", None):
+            find.restype = ctypes.c_void_p
+            return ctypes.c_void_p(find())
+    raise OSError("this build of TensorFlow takes no native kernels")
+
+
+def custom_call(name: str, inputs: list[tf.Tensor], shapes: list[Any]) -> list[tf.Tensor]:
+    """A call that a library gave XLA, on a CPU. Its results are float32, of these `shapes`."""
+
+    def type_of(shape: Any, dtype: tf.DType = tf.float32) -> str:
+        return f"tensor<{'x'.join(map(str, shape))}x{'i32' if dtype == tf.int32 else 'f32'}>"
+
+    taken = {f"%in{index}": type_of(x.shape, x.dtype) for index, x in enumerate(inputs)}
+    given = ", ".join(map(type_of, shapes))
+    results = ", ".join(f"%out{index}" for index in range(len(shapes)))
+    module = f"""func.func public @main({", ".join(map(": ".join, taken.items()))}) -> ({given}) {{
+      {results} = stablehlo.custom_call @{name}({", ".join(taken)})
+        {{api_version = 4 : i32, backend_config = {{}}}} : ({", ".join(taken.values())}) -> ({given})
+      return {results} : {given} }}"""
+    dtypes = [tf.float32] * len(shapes)
+    return xla.call_module(
+        inputs, version=9, module=module, Tout=dtypes, Sout=shapes, platforms=["CPU"]
+    )
 
 
 def zeros_variable(size: int, device: str) -> tf.Variable:

@@ -74,7 +74,7 @@ def compile_cache_flag() -> str:
     if not root or "'" in str(root) or _FLAG in os.environ.get("TF_XLA_FLAGS", ""):
         return ""
     with contextlib.suppress(OSError, metadata.PackageNotFoundError):
-        cache = CompileCache(root / f"xla-{_toolchain()}")
+        cache = CompileCache(root / f"xla-{toolchain()}")
         cache.open()
         atexit.register(cache.publish)
         if shutil.disk_usage(cache.private).free > _LEAST_FREE_BYTES:
@@ -83,7 +83,7 @@ def compile_cache_flag() -> str:
     return ""
 
 
-def _toolchain() -> str:
+def toolchain() -> str:
     """Machine code is valid for one compiler and one kind of processor, and homes are shared."""
     processor = [platform.machine(), platform.processor() if os.name == "nt" else ""]
     with contextlib.suppress(OSError):

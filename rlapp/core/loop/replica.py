@@ -6,10 +6,11 @@ import tensorflow as tf
 
 from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.core.agent import Agent, Targets
-from rlapp.core.compilation import host_of, traced, uses_xla
+from rlapp.core.compilation import host_of, is_gpu, traced, uses_xla
 from rlapp.core.environment import Ask
 from rlapp.core.metrics.averages import Averages
 from rlapp.core.metrics.value_fit import measuring_value_fit
+from rlapp.core.networks.dense_kernel import kernel_threads
 from rlapp.core.networks.normalizers import Sums
 from rlapp.core.novelty import Novelty
 from rlapp.core.randomness import make_key
@@ -67,7 +68,9 @@ class Replica:
         with tf.device(device):
             self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
             stages = [measuring_value_fit(stage) for stage in agent.stages()]
-            self.engine = Engine(agent.networks, stages, config)
+            is_native = self.learns_in_xla and not is_gpu(device)
+            threads = kernel_threads(config) if is_native else 0
+            self.engine = Engine(agent.networks, stages, config, threads)
             self.targets = traced(agent.targets, self.learns_in_xla)
         self.averages = Averages(device)
         # Otherwise its steps have been learned from, and the next write replaces them all.

@@ -1,14 +1,15 @@
 """Sub-networks: named Keras layers that share a gradient tape and an optimizer."""
 
+import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import keras
 import tensorflow as tf
 
 from rlapp.configs.schema import Config
-from rlapp.core.networks.dense import Dense, rms_normalized
+from rlapp.core.networks.dense import Dense, through
 from rlapp.core.randomness import derive_seed
 from rlapp.errors import UsageError
 
@@ -89,15 +90,12 @@ class SubNetwork:
         """
         settings, steps = self._config.network, []
         for index, units in enumerate(settings.hidden):
-            activation = None if layer_norm else settings.activation
-            layer = self.dense(f"{name}{index}", units, activation)
+            steps.append(self.dense(f"{name}{index}", units, settings.activation))
+            self.layers[f"{name}{index}"].normalized = layer_norm
             if not index:  # Inputs that never change are all 0, where a ReLU passes no gradient.
                 spread = _FIRST_BIAS * (settings.activation != "tanh")
                 bias = keras.initializers.RandomUniform(-spread, spread, self.seed(f"{name}/bias"))
                 self.layers[f"{name}{index}"].bias_initializer = bias
-            steps.append(layer)
-            if layer_norm:
-                steps += [rms_normalized, keras.activations.get(settings.activation)]
         return chain(*steps)
 
     def head(self, name: str, units: int, gain: float) -> Forward:
@@ -155,13 +153,25 @@ class SubNetwork:
         return found
 
 
-def chain(*steps: Forward) -> Forward:
-    def forward(x: tf.Tensor) -> tf.Tensor:
-        for step in steps:
-            x = step(x)
+class _Chain:
+    __slots__ = ("steps",)  # As with a function, what it holds is no part of an agent's state.
+
+    def __init__(self, steps: list[Forward]) -> None:
+        self.steps = steps
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        for is_dense, steps in itertools.groupby(self.steps, lambda step: type(step) is Dense):
+            if is_dense:
+                x = through(cast(list[Dense], list(steps)), x)
+            else:
+                for step in steps:
+                    x = step(x)
         return x
 
-    return forward
+
+def chain(*steps: Forward) -> Forward:
+    """The steps in turn. Dense layers that follow each other are updated as one stack."""
+    return _Chain([x for step in steps for x in (step.steps if type(step) is _Chain else [step])])
 
 
 def flattened(x: tf.Tensor) -> tf.Tensor:

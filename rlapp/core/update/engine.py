@@ -16,7 +16,11 @@ from rlapp.errors import UsageError
 
 class Engine:
     def __init__(
-        self, networks: dict[str, SubNetwork], stages: Sequence[Stage], config: Config
+        self,
+        networks: dict[str, SubNetwork],
+        stages: Sequence[Stage],
+        config: Config,
+        kernel_threads: int = 0,
     ) -> None:
         stages = [_checked(stage, networks, config.agent) for stage in stages]
         if not stages:
@@ -32,7 +36,7 @@ class Engine:
                 f"It has {', '.join(self.optimizers)}."
             )
         self._config = config
-        self.stages = [StageRunner(stage, self.optimizers, config.optimizer) for stage in stages]
+        self.stages = [StageRunner(stage, self.optimizers, config.optimizer, kernel_threads) for stage in stages]
         self.rate_scale = tf.Variable(1.0, trainable=False)  # Lowered by each rollback.
 
     def begin_update(self, progress: tf.Tensor, env_steps: tf.Tensor) -> Tensors:

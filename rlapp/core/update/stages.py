@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from rlapp.configs.schema import OptimizerSettings
 from rlapp.core.compilation import traced
-from rlapp.core.networks.dense import quick_kernel_gradients
+from rlapp.core.networks.dense import quick_gradients
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.update.optimizers import FlatOptimizer, flatten
 from rlapp.errors import UsageError
@@ -55,7 +55,11 @@ class StageRunner:
     """`gradients` returns sums, which a driver may add across replicas before it calls `apply`."""
 
     def __init__(
-        self, stage: Stage, optimizers: dict[str, FlatOptimizer], settings: OptimizerSettings
+        self,
+        stage: Stage,
+        optimizers: dict[str, FlatOptimizer],
+        settings: OptimizerSettings,
+        kernel_threads: int = 0,
     ) -> None:
         """`optimizers` are those of all stages."""
         self.stage = stage
@@ -64,6 +68,7 @@ class StageRunner:
         self.optimizers = {name: optimizers[name] for name in stage.trains if name in optimizers}
         self._all_optimizers = optimizers
         self._settings = settings
+        self._kernel_threads = kernel_threads
         self.steps_taken = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.steps_skipped = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.skipped_in_a_row = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -142,7 +147,7 @@ class StageRunner:
     def _chunk_gradients(self, batch: Nest, noise: Nest, progress: tf.Tensor) -> GradientSums:
         tapes = {name: tf.GradientTape(watch_accessed_variables=False) for name in self.optimizers}
         variables = {name: list(self.optimizers[name].variables.values()) for name in tapes}
-        with quick_kernel_gradients(self.steps_taken.device), ExitStack() as recording:
+        with quick_gradients(self.steps_taken.device, self._kernel_threads), ExitStack() as recording:
             for name, tape in tapes.items():
                 recording.enter_context(tape).watch(variables[name])
             loss = self._checked(self.stage.loss(batch, noise, progress))
