@@ -234,7 +234,7 @@ class Helpers {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::microseconds kSpin{500}, kLongestAlone{300'000};
+  static constexpr std::chrono::microseconds kSpin{3000}, kLongestAlone{300'000};
   static constexpr int kEnd = 256;  // `range_` is end * kEnd + first, of the blocks not yet begun.
 
   bool has_work(int index) const {
