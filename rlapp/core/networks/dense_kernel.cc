@@ -2,6 +2,9 @@
 //
 // The batch is cut into blocks of rows by its shape alone, and their gradients are added in order.
 // So it changes nothing which thread takes a block.
+#include <pthread.h>
+#include <sched.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
@@ -211,10 +214,11 @@ class Helpers {
       for (int block = 0; block < blocks; block++) work(block);
       return;
     }
-    for (; started_ < wanted; started_++) std::thread(&Helpers::help, this, started_).detach();
+    while (int(threads_.size()) < wanted) threads_.emplace_back(&Helpers::help, this, threads_.size());
+    keep_off_this_core();
     std::fegetenv(&rounding_);
     work_ = &work, unfinished_ = blocks, wanted_ = wanted, range_ = blocks * kEnd;
-    if (asleep_ > started_ - wanted) {
+    if (asleep_ > int(threads_.size()) - wanted) {
       std::lock_guard<std::mutex> lock(sleep_);
       wake_.notify_all();
     }
@@ -234,8 +238,20 @@ class Helpers {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::microseconds kSpin{3000}, kLongestAlone{300'000};
+  static constexpr std::chrono::microseconds kSpin{500}, kLongestAlone{300'000};
   static constexpr int kEnd = 256;  // `range_` is end * kEnd + first, of the blocks not yet begun.
+
+  // Linux often wakes the caller on a helper's core, and takes milliseconds to part them.
+  void keep_off_this_core() {
+#ifdef __linux__
+    cpu_set_t others;
+    int core = sched_getcpu();
+    if (std::exchange(callers_core_, core) == core) return;
+    if (sched_getaffinity(0, sizeof others, &others)) return;
+    CPU_CLR(core, &others);
+    for (auto& thread : threads_) pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
+#endif
+  }
 
   bool has_work(int index) const {
     int range = range_;
@@ -276,7 +292,8 @@ class Helpers {
   std::mutex in_use_, sleep_;
   std::condition_variable wake_;
   Clock::time_point alone_until_;
-  int started_ = 0;
+  std::vector<std::thread> threads_;
+  int callers_core_ = -1;
 };
 
 Helpers& helpers = *new Helpers;  // Never destroyed, as its threads outlive `main`.
