@@ -71,11 +71,11 @@ def custom_call(name: str, inputs: list[tf.Tensor], shapes: list[Any]) -> list[t
         return f"tensor<{'x'.join(map(str, shape))}x{'i32' if dtype == tf.int32 else 'f32'}>"
 
     taken = {f"%in{index}": type_of(x.shape, x.dtype) for index, x in enumerate(inputs)}
-    given = ", ".join(map(type_of, shapes))
+    types, given = ", ".join(taken.values()), ", ".join(map(type_of, shapes))
     results = ", ".join(f"%out{index}" for index in range(len(shapes)))
     module = f"""func.func public @main({", ".join(map(": ".join, taken.items()))}) -> ({given}) {{
       {results} = stablehlo.custom_call @{name}({", ".join(taken)})
-        {{api_version = 4 : i32, backend_config = {{}}}} : ({", ".join(taken.values())}) -> ({given})
+        {{api_version = 4 : i32, backend_config = {{}}}} : ({types}) -> ({given})
       return {results} : {given} }}"""
     dtypes = [tf.float32] * len(shapes)
     return xla.call_module(

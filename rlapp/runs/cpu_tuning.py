@@ -13,6 +13,7 @@ from rlapp.system.processes import available_cores
 from rlapp.system.tf_import import added_flag, import_tensorflow
 
 _MOST_WORK_FOR_ONE_THREAD = 2**22  # Multiply-adds in a layer. Below it, handing over costs more.
+_MOST_WORK_BESIDE_THE_KERNEL = 2**27  # Above it, acting and targets gain more from threads.
 _LEAST_CHANNELS_FOR_ONEDNN = 32
 _IN_ORDER = (
     "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED "
@@ -35,13 +36,19 @@ def prefer_fast_convolutions(config: Config, description: EnvDescription) -> Non
 
 
 def set_threads(
-    config: Config, description: EnvDescription | None, in_cluster: bool = False
+    config: Config,
+    description: EnvDescription | None,
+    in_cluster: bool = False,
+    has_kernel: bool = False,
 ) -> None:
     """Chooses TensorFlow's threads by a fixed rule, unless it is already running."""
     threads = config.threads
-    if threads == "auto":
-        has_images = description is not None and convolved_images(description, config)
-        layer_work = config.minibatch_size * max(config.network.hidden, default=0) ** 2
+    has_images = description is not None and convolved_images(description, config)
+    layer_work = config.minibatch_size * max(config.network.hidden, default=0) ** 2
+    is_dense = not has_images and config.network.encoder in ("auto", "dense")
+    if has_kernel and is_dense and layer_work <= _MOST_WORK_BESIDE_THE_KERNEL:
+        threads = 1  # The others are the native kernel's, and two pools would hinder each other.
+    elif threads == "auto":
         threads = available_cores() if has_images or layer_work > _MOST_WORK_FOR_ONE_THREAD else 1
     threading = import_tensorflow().config.threading
     with contextlib.suppress(RuntimeError):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.core.agent import Agent, Targets
-from rlapp.core.compilation import host_of, is_gpu, traced, uses_xla
+from rlapp.core.compilation import host_of, traced, uses_xla
 from rlapp.core.environment import Ask
 from rlapp.core.metrics.averages import Averages
 from rlapp.core.metrics.value_fit import measuring_value_fit
@@ -68,8 +68,7 @@ class Replica:
         with tf.device(device):
             self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
             stages = [measuring_value_fit(stage) for stage in agent.stages()]
-            is_native = self.learns_in_xla and not is_gpu(device)
-            threads = kernel_threads(config) if is_native else 0
+            threads = kernel_threads(config, agent.description, device)
             self.engine = Engine(agent.networks, stages, config, threads)
             self.targets = traced(agent.targets, self.learns_in_xla)
         self.averages = Averages(device)

@@ -14,7 +14,9 @@ from typing import Any
 import tensorflow as tf
 
 from rlapp.configs.schema import Config
+from rlapp.core.compilation import is_gpu, uses_xla
 from rlapp.core.tensorflow_private import custom_call, is_recorded, with_gradient, xla_ffi_api
+from rlapp.spaces.description import EnvDescription
 from rlapp.system.native import BuildError, load_library
 from rlapp.system.processes import available_cores
 
@@ -23,9 +25,10 @@ ACTIVATIONS = ("linear", "tanh", "relu", "elu", "silu")  # In the kernel's order
 _WIDEST_VECTOR = 16
 
 
-def kernel_threads(config: Config) -> int:
+def kernel_threads(config: Config, description: EnvDescription, device: str = "/CPU:0") -> int:
     """The threads that the kernel may take in a run's update; 0 if the run does not use it."""
     is_wanted = config.native_kernels and config.optimizer.precision == "float32"
+    is_wanted &= not is_gpu(device) and uses_xla(description, config, device, learning=True)
     if not (is_wanted and install()):
         return 0
     return available_cores() if config.threads == "auto" else config.threads

@@ -36,7 +36,10 @@ class Engine:
                 f"It has {', '.join(self.optimizers)}."
             )
         self._config = config
-        self.stages = [StageRunner(stage, self.optimizers, config.optimizer, kernel_threads) for stage in stages]
+        self.stages = [
+            StageRunner(stage, self.optimizers, config.optimizer, kernel_threads)
+            for stage in stages
+        ]
         self.rate_scale = tf.Variable(1.0, trainable=False)  # Lowered by each rollback.
 
     def begin_update(self, progress: tf.Tensor, env_steps: tf.Tensor) -> Tensors:

@@ -33,44 +33,35 @@ class FlatOptimizer:
         own = config.optimizer.networks.get(network.name, SubNetworkOptimizer())
         shared_rate = config.agent_settings.learning_rate
         self._peak_rate = shared_rate if own.learning_rate is None else own.learning_rate
-        self._flat = keras.Variable(flatten(list(self.variables.values())), name="flat")
+        # The rule moves this from zero, so that the weights themselves need no joining.
+        self._change = keras.Variable(tf.zeros([self.size]), name="change")
         self._optimizer = _make_optimizer(config, own, self._peak_rate)
-        self._decay = None  # Of each parameter, for a learning rate of 1.
-        if decay := _weight_decay(config, own):
-            self._decay = flatten(
-                [tf.fill(v.shape, decay * _decays(name, v)) for name, v in self.variables.items()]
-            )
-        self._optimizer.build([self._flat])
-        self._kept = None
-        if config.pruning.sparsity:
-            self._kept = tf.Variable(tf.ones(self._flat.shape), trainable=False)
+        self._optimizer.build([self._change])
+        self._decay = _weight_decay(config, own)
+        self._kept = {
+            name: tf.Variable(tf.ones_like(variable), trainable=False)
+            for name, variable in self.variables.items()
+            if config.pruning.sparsity and name.endswith("kernel")
+        }
 
     def begin_update(self, rate_factor: tf.Tensor) -> None:
-        self.take_up_weights()  # A restore may have changed them.
         self._optimizer.learning_rate.assign(self._peak_rate * rate_factor)
-
-    def take_up_weights(self) -> None:
-        self._flat.assign(flatten(list(self.variables.values())))
 
     def prune(self, sparsity: tf.Tensor) -> None:
         """From now on, holds the smallest `sparsity` of each kernel at zero."""
-        assert self._kept is not None
-        masks = [
-            magnitude_mask(variable, sparsity)
-            if name.endswith("kernel")
-            else tf.ones_like(variable)
-            for name, variable in self.variables.items()
-        ]
-        self._kept.assign(flatten(masks))
+        for name, kept in self._kept.items():
+            kept.assign(magnitude_mask(self.variables[name], sparsity))
 
     def step(self, gradient: tf.Tensor) -> None:
-        if self._decay is not None:
-            self._flat.assign_sub(self._flat.value * self._decay * self._optimizer.learning_rate)
-        self._optimizer.apply([gradient], [self._flat])
-        if self._kept is not None:
-            self._flat.assign(self._flat.value * self._kept)
-        for name, value in self.split(self._flat.value).items():
-            self.variables[name].assign(value)
+        self._change.assign(tf.zeros_like(gradient))
+        self._optimizer.apply([gradient], [self._change])
+        for name, change in self.split(self._change.value).items():
+            value = variable = self.variables[name]
+            if self._decay and _decays(name, variable):
+                value = value - value * self._decay * self._optimizer.learning_rate
+            value = value + change
+            variable.assign(value * self._kept[name] if name in self._kept else value)
+        self._change.assign(tf.zeros_like(gradient))  # XLA then never stores it.
 
     def split(self, flat: tf.Tensor) -> dict[str, tf.Tensor]:
         """A flat vector, in the variables' names and shapes."""
@@ -79,7 +70,7 @@ class FlatOptimizer:
 
     def state(self) -> dict[str, tf.Variable]:
         """The step count, and the moments in the order in which the rule defines them."""
-        moments = [v for v in self._optimizer.variables if v.shape == self._flat.shape]
+        moments = [v for v in self._optimizer.variables if v.shape == self._change.shape]
         numbered = {f"moment{index}": moment.value for index, moment in enumerate(moments)}
         return {"steps": self._optimizer.iterations.value, **numbered}
 

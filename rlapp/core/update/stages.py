@@ -66,7 +66,6 @@ class StageRunner:
         name = getattr(stage.loss, "__name__", "")
         self.name = name.lstrip("_") if name.isidentifier() else "_".join([*stage.trains, "loss"])
         self.optimizers = {name: optimizers[name] for name in stage.trains if name in optimizers}
-        self._all_optimizers = optimizers
         self._settings = settings
         self._kernel_threads = kernel_threads
         self.steps_taken = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -121,8 +120,6 @@ class StageRunner:
                 optimizer.step(gradients[name] * shrink)
             if self.stage.after is not None:
                 self.stage.after()
-                for optimizer in self._all_optimizers.values():
-                    optimizer.take_up_weights()  # It may have changed any of them.
 
         tf.cond(taken, step, lambda: None)
         self._count(taken, finite, sums.metrics[self.name])
@@ -147,7 +144,10 @@ class StageRunner:
     def _chunk_gradients(self, batch: Nest, noise: Nest, progress: tf.Tensor) -> GradientSums:
         tapes = {name: tf.GradientTape(watch_accessed_variables=False) for name in self.optimizers}
         variables = {name: list(self.optimizers[name].variables.values()) for name in tapes}
-        with quick_gradients(self.steps_taken.device, self._kernel_threads), ExitStack() as recording:
+        with (
+            quick_gradients(self.steps_taken.device, self._kernel_threads),
+            ExitStack() as recording,
+        ):
             for name, tape in tapes.items():
                 recording.enter_context(tape).watch(variables[name])
             loss = self._checked(self.stage.loss(batch, noise, progress))

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from rlapp.configs.schema import Config
 from rlapp.core.loop.replica_group import ReplicaGroup
+from rlapp.core.networks.dense_kernel import kernel_threads
 from rlapp.errors import UsageError
 from rlapp.runs.cpu_tuning import set_threads, tune_xla
 from rlapp.runs.distributed.cluster import Cluster, ClusterError
@@ -36,7 +37,8 @@ def open_devices(
     config: Config, description: EnvDescription, cluster: Cluster | None, signals: StopSignals
 ) -> Iterator[ReplicaGroup]:
     """The run's replicas. Within it, TensorFlow's errors about their devices are put in words."""
-    set_threads(config, description, in_cluster=cluster is not None)
+    has_kernel = not usable_gpus(config.device) and bool(kernel_threads(config, description))
+    set_threads(config, description, cluster is not None, has_kernel)
     if cluster:
         with signals.suspended():
             agree_on_devices(cluster, config, usable_gpus(config.device))
