@@ -52,6 +52,7 @@ __all__ = [
     "Fraction",
     "Loss",
     "Memory",
+    "Mirror",
     "Nest",
     "NonNegative",
     "Number",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlapp.agents.alphazero.settings import AlphaZeroSettings
-from rlapp.agents.alphazero.targets import Trace, lambda_returns, mirrored
+from rlapp.agents.alphazero.targets import Trace, lambda_returns
 from rlapp.parts import (
     MASK,
     Agent,
@@ -17,6 +17,7 @@ from rlapp.parts import (
     Estimates,
     Expansion,
     Loss,
+    Mirror,
     Nest,
     PolicyHead,
     Root,
@@ -116,9 +117,9 @@ class AlphaZero(Agent):
         trace = Trace(reward, discount, value, (terminated | has_next) & ~is_random)
         first = windows.slots[:, 0]
         observation, policy = buffer.gather((fields.observation, fields.extras["policy"]), first)
-        if settings.symmetries and self.rules and self.rules.symmetries:
-            key = subkey(key, "symmetry")
-            observation, policy = mirrored(observation, policy, self.rules.symmetries, key)
+        if self.symmetries:
+            mirror = Mirror(self.symmetries, subkey(key, "symmetry"), first.shape[0])
+            observation, policy = mirror.observation(observation), mirror.policy(policy)
         return Positions(observation, policy, trace)
 
     def targets(self, steps: Positions) -> Targets:

@@ -22,6 +22,7 @@ from rlapp.parts import (
     EnvDescription,
     Estimates,
     Loss,
+    Mirror,
     Nest,
     Stage,
     Targets,
@@ -75,7 +76,10 @@ class MuZero(Agent):
 
     def read(self, buffer: Buffer, key: tf.Tensor) -> Replayed:
         count = self._updates * self.settings.batch_size
-        return replay(buffer, key, count, self.settings, self.model.actions)
+        steps = replay(buffer, key, count, self.settings, self.model.actions)
+        if self.symmetries and self.description.is_one_choice:
+            return steps.seen_in(Mirror(self.symmetries, subkey(key, "symmetry"), count))
+        return steps
 
     def targets(self, steps: Replayed) -> Targets:
         settings, span = self.settings, steps.span

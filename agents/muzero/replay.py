@@ -9,6 +9,7 @@ from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.targets import Span, bootstrap_states
 from rlapp.parts import (
     Buffer,
+    Mirror,
     Nest,
     Tensors,
     subkey,
@@ -33,6 +34,16 @@ class Replayed(NamedTuple):
     to_reanalyse: Tensors  # [R, K + 1, ...] of the first R windows; empty if R is 0
     reanalysis_draws: Nest  # [R, K + 1, A, ...] the noise of its actions, if they are sampled
     search_metrics: Tensors  # of the latest rollout
+
+    def seen_in(self, mirror: Mirror) -> "Replayed":
+        """The states to bootstrap from stay as they are, as their images are worth the same."""
+        return self._replace(
+            observation=mirror.observation(self.observation),
+            action=mirror.action(self.action),
+            policy=mirror.policy(self.policy),
+            next_observation=mirror.observation(self.next_observation),
+            to_reanalyse=mirror.observation(self.to_reanalyse),
+        )
 
 
 def replay(

@@ -65,6 +65,8 @@ class MuZeroSettings(SearchSettings):
     """Least standard deviation of continuous actions, whose bounds are scaled to 1."""
     chance_outcomes: Annotated[Count, Field(le=1024)] = 0
     """Outcomes that chance may pick after each action; 0 is a model without chance."""
+    symmetries: bool = True
+    """Learn from the mirror images and turns that a compiled game declares."""
 
     title = "MuZero"
     players = (1, 2)

@@ -12,9 +12,11 @@ from rlapp.core.known_rules import KnownRules
 from rlapp.core.metrics.info_numbers import InfoTotals
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Nest, Tensors, where_rows
+from rlapp.core.symmetries import Symmetry
 from rlapp.envs.compiled.environment import Step
 from rlapp.envs.compiled.planning import PlanningRules
 from rlapp.envs.compiled.rules import Rules
+from rlapp.envs.compiled.symmetries import checked_symmetries
 
 logger = logging.getLogger(__name__)
 
@@ -101,6 +103,9 @@ class CompiledBatch(CompiledEnvironment):
         if secrets := self.planning_rules.secrets:
             logger.warning("%s So the policy acts with its network alone.", secrets)
         return self.planning_rules
+
+    def symmetries(self) -> list[Symmetry]:
+        return checked_symmetries(self.rules.env.symmetries(), self.description, self.rules.name)
 
     def task_state(self, state: Nest) -> Nest:
         return state["task"]

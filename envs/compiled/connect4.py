@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from rlapp.core.known_rules import Symmetry
+from rlapp.core.symmetries import Symmetry
 from rlapp.envs.compiled.board_game import BoardGame
 from rlapp.envs.compiled.symmetries import mirrored_columns
 

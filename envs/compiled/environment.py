@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.known_rules import Symmetry
 from rlapp.core.records import Nest
+from rlapp.core.symmetries import Symmetry
 
 
 class Step(NamedTuple):

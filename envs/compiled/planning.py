@@ -8,13 +8,14 @@ import tensorflow as tf
 
 from rlapp.core.actions import to_env
 from rlapp.core.compilation import traced
-from rlapp.core.known_rules import KnownRules, Move, Symmetry
+from rlapp.core.known_rules import KnownRules, Move
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Nest, Tensors
 from rlapp.core.state import named_leaves
 from rlapp.envs.compiled.environment import defines
 from rlapp.envs.compiled.hidden_state import NOTHING_HIDDEN, HiddenState, find_hidden_state
 from rlapp.envs.compiled.rules import Rules
+from rlapp.envs.compiled.symmetries import checked_symmetries
 from rlapp.envs.faults import CompileError
 from rlapp.spaces.packing import Packing
 
@@ -26,7 +27,7 @@ class PlanningRules(KnownRules):
         self._packing = Packing(rules.description)
         self._like = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), like)
         self._names = [f"state.{index}" for index in range(len(tf.nest.flatten(like)))]
-        self.symmetries = [self._checked(each) for each in rules.env.symmetries()]
+        self.symmetries = checked_symmetries(rules.env.symmetries(), rules.description, rules.name)
         fields = self._packing.fields.items()
         blank = {name: tf.TensorSpec([1, *shape], dtype) for name, (shape, dtype) in fields}
         trial = traced(self._rebuilt, xla=False).get_concrete_function(blank)
@@ -104,16 +105,3 @@ class PlanningRules(KnownRules):
                 f"the batch axis, but those of `reset` are {wanted}."
             )
         return None
-
-    def _checked(self, symmetry: Any) -> Symmetry:
-        description = self._rules.description
-        leaf, *others = description.observations.leaves
-        orders = [np.ravel(order) for order in symmetry]
-        wanted = [list(range(size)) for size in (leaf.size, description.mask_size)]
-        if others or [sorted(order.tolist()) for order in orders] != wanted:
-            raise CompileError(
-                f"Each of the `symmetries` of {self._rules.name} must reorder the {leaf.size} "
-                f"elements of an observation that is one array, and the {description.mask_size} "
-                "actions. List every index once."
-            )
-        return Symmetry(*(order.astype(np.int32) for order in orders))

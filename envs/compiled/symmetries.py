@@ -6,7 +6,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlapp.core.known_rules import Symmetry
+from rlapp.core.symmetries import Symmetry
+from rlapp.envs.faults import CompileError
+from rlapp.spaces.description import EnvDescription
+
+
+def checked_symmetries(
+    symmetries: Sequence[Symmetry], description: EnvDescription, name: str
+) -> list[Symmetry]:
+    """Those that the environment `name` declares, as flat int32 arrays."""
+    leaf, *others = description.observations.leaves
+    found = [Symmetry(*(np.ravel(order) for order in symmetry)) for symmetry in symmetries]
+    wanted = [list(range(size)) for size in (leaf.size, description.mask_size)]
+    if any(others or [sorted(order.tolist()) for order in x] != wanted for x in found):
+        raise CompileError(
+            f"Each of the `symmetries` of {name} must reorder the {leaf.size} elements of an "
+            f"observation that is one array, and the {description.mask_size} actions. List every "
+            "index once."
+        )
+    return [Symmetry(*(order.astype(np.int32) for order in x)) for x in found]
 
 
 def mirrored_columns(shape: Sequence[int], num_actions: int) -> list[Symmetry]:

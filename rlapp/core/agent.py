@@ -20,6 +20,7 @@ from rlapp.core.randomness import subkey
 from rlapp.core.records import Decision, Demonstration, Estimates, Nest, Tensors, repeated
 from rlapp.core.replay.buffer import Buffer
 from rlapp.core.state import find_variables
+from rlapp.core.symmetries import Symmetry
 from rlapp.core.update.stages import Loss, Stage
 from rlapp.errors import UsageError
 from rlapp.spaces.description import EnvDescription
@@ -53,6 +54,7 @@ class Agent(ABC):
     cloning_steps: int | None = None  # The length of the windows that `cloning_loss` takes, if any.
     # If its settings say `needs_rules`: set after `__init__`, unless a saved policy has none.
     rules: KnownRules | None = None
+    symmetries: Sequence[Symmetry] = ()  # The game's, after `__init__`, if its settings say so.
     _first_memory: Memory | None = None  # With a GRU. Its carry is the agent's.
 
     def __init__(self, description: EnvDescription, config: Config) -> None:

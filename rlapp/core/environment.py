@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from rlapp.core.known_rules import KnownRules
     from rlapp.core.records import Nest, Tensors
+    from rlapp.core.symmetries import Symmetry
     from rlapp.policy.litert import Program
 
 Spec: TypeAlias = tuple[tuple[int, ...], Any]  # The shape and the NumPy dtype of an array.
@@ -38,6 +39,9 @@ class Environment(ABC):
 
     def known_rules(self) -> KnownRules:
         raise UsageError("This environment is not compiled, so no agent can plan with its rules.")
+
+    def symmetries(self) -> Sequence[Symmetry]:
+        return ()
 
     def call(self, call: EnvCall, at_start: bool) -> AbstractContextManager[list[Any]]:
         """Between rollouts: makes a call on every instance, and gives their results.

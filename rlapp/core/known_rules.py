@@ -7,13 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from rlapp.core.records import Nest, Tensors
-
-
-class Symmetry(NamedTuple):
-    """A mirror image or turn of a game, in which the same play is as good."""
-
-    observation: Any  # Shaped like an observation: the flat index that each element comes from.
-    action: Any  # For each action in the image, the one that it is in the original.
+from rlapp.core.symmetries import Symmetry
 
 
 class Move(NamedTuple):

@@ -4,7 +4,6 @@ from rlapp.core.actions import is_bounded
 from rlapp.core.actor_critic import ActorCritic
 from rlapp.core.agent import Agent, Targets, shuffled_minibatches
 from rlapp.core.compilation import traced
-from rlapp.core.known_rules import Symmetry
 from rlapp.core.memory import Memory
 from rlapp.core.networks.distributions import PolicyHead
 from rlapp.core.networks.subnetwork import SubNetwork, chain, flattened
@@ -32,6 +31,7 @@ from rlapp.core.returns import (
 from rlapp.core.search.loop import Expansion, Root, draw_search_noise, search
 from rlapp.core.search.report import explain_search
 from rlapp.core.search.tree import best_action
+from rlapp.core.symmetries import Mirror, Symmetry
 from rlapp.core.transforms import (
     saturation_warnings,
     scalar_to_support,

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib
 import logging
 import os
 import sys
@@ -11,7 +12,9 @@ from types import ModuleType
 from rlapp.system.compile_cache import compile_cache_flag
 
 logger = logging.getLogger(__name__)
+_LIBRARY_PREFIXES = ("TF_", "XLA_", "JAX_", "CUDA_", "KERAS_", "ONEDNN_", "OMP_", "OPENBLAS_")
 _after_import: list[Callable[[], None]] = []
+_imported_with: dict[str, str] | None = None  # Between `import_ahead` and `import_tensorflow`.
 
 
 def is_verbose() -> bool:
@@ -30,11 +33,29 @@ def set_library_defaults() -> None:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
+class ImportedTooEarly(BaseException):
+    """Variables that TensorFlow reads as it is imported have changed since `import_ahead`."""
+
+
+def import_ahead(*modules: str) -> None:
+    """Imports modules that import TensorFlow, without starting it, so that it can be forked."""
+    global _imported_with
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    set_library_defaults()
+    with silenced_stderr(), _no_garbage_collection():
+        for module in modules:
+            importlib.import_module(module)
+    _imported_with = _library_variables()
+
+
 def import_tensorflow() -> ModuleType:
     """Imports TensorFlow. If the program has imported it already, its choices stand."""
-    if "tensorflow" in sys.modules:
+    global _imported_with
+    if _imported_with is None and "tensorflow" in sys.modules:
         return sys.modules["tensorflow"]
-    verbose = is_verbose()
+    if _imported_with not in (None, _library_variables()):
+        raise ImportedTooEarly
+    verbose, _imported_with = is_verbose(), None
     os.environ["KERAS_BACKEND"] = "tensorflow"
     set_library_defaults()
     quiet = contextlib.nullcontext() if verbose else silenced_stderr()
@@ -47,6 +68,10 @@ def import_tensorflow() -> ModuleType:
     for prepare in _after_import:
         prepare()
     return tf
+
+
+def _library_variables() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if key.startswith(_LIBRARY_PREFIXES)}
 
 
 @contextlib.contextmanager

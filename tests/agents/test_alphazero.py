@@ -7,9 +7,9 @@ import tensorflow as tf
 from click.testing import CliRunner
 
 import rlapp
-from rlapp.agents.alphazero.targets import mirrored
 from rlapp.cli.main import main
 from rlapp.core.randomness import make_key
+from rlapp.core.symmetries import Mirror
 from rlapp.envs.compiled.connect4 import Connect4
 from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.envs.games import register_games
@@ -203,7 +203,8 @@ def test_a_sample_is_mirrored_with_its_policy_and_mask():
     board = np.random.default_rng(0).integers(2, size=(40, 6, 7, 2)).astype(np.uint8)
     column = board[:, 0, :, 0]
     observation = {"observation": tf.constant(board), "action_mask": tf.constant(column > 0)}
-    images, policy = mirrored(observation, tf.constant(column, tf.float32), rules.symmetries, KEY)
+    mirror = Mirror(rules.symmetries, KEY, len(column))
+    images, policy = mirror.observation(observation), mirror.policy(tf.constant(column, tf.float32))
     seen = images["observation"].numpy()
     same, flipped = ((seen == x).all(axis=(1, 2, 3)) for x in (board, board[:, :, ::-1]))
     assert (same ^ flipped).all() and 10 < same.sum() < 30

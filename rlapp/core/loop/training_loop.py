@@ -67,6 +67,8 @@ class TrainingLoop:
                 actor = self._agent_that_acts(agent, make_agent)
                 if agent.settings.needs_rules:
                     agent.rules = actor.rules = env.known_rules()
+                if getattr(agent.settings, "symmetries", False):
+                    agent.symmetries = env.symmetries()
                 key = replica_key(agent, group.first_index + index, "reset", 0)
                 self.collectors.append(_collector_for(env, Acting(actor, device), key))
         self._questions = [Questions(x.ask) for x in envs if isinstance(x, PythonEnvironment)]

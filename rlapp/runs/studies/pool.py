@@ -22,6 +22,7 @@ from rlapp.runs.storage.trust import remember
 from rlapp.runs.studies.code_versions import StudyCode, note_sources
 from rlapp.runs.studies.jobs import Job, has_trained
 from rlapp.system.processes import available_cores, start_detached
+from rlapp.system.warm_start import CAN_FORK, WarmProcess
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def fitting_jobs(configs: Sequence[Config], asked: int | None = None) -> int:
 
 @dataclass
 class _Trainer:
-    process: subprocess.Popen[bytes]
+    process: "subprocess.Popen[bytes] | WarmProcess"
     output: IO[bytes]
     log_start: int  # Where this attempt's part of the log begins.
 
@@ -78,6 +79,7 @@ class Pool:
         self._size = size
         self._code = code
         self._trainers: dict[Job, _Trainer] = {}
+        self._warm: dict[WarmProcess, str] = {}  # With its threads, which NumPy has fixed.
         self._relayed: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -96,6 +98,8 @@ class Pool:
             for trainer in self._trainers.values():
                 trainer.process.kill()  # Still alive only after a second Ctrl-C.
                 trainer.output.close()
+            for process in self._warm:
+                process.kill()
 
     @property
     def running(self) -> list[Job]:
@@ -108,25 +112,9 @@ class Pool:
     def start(self, job: Job) -> None:
         self._code.require_unchanged()
         job.prepare()
-        threads = str(job.config.threads)
-        environment = {
-            "OMP_NUM_THREADS": threads,
-            "OPENBLAS_NUM_THREADS": threads,
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(sys.path),  # It finds the modules that we find.
-        }
         with files.writing_in(job.folder), job.log_path.open("ab") as log:
-            output = tempfile.TemporaryFile()  # noqa: SIM115
-            log_start = log.tell()
-            # A trainer hears of Ctrl-C once, from us, and so saves.
-            process = start_detached(
-                [*TRAINER, str(job.folder)],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=log,
-                env=environment,
-            )
-        self._trainers[job] = _Trainer(process, output, log_start)
+            output, log_start = tempfile.TemporaryFile(), log.tell()  # noqa: SIM115
+            self._trainers[job] = _Trainer(self._launch(job, output, log), output, log_start)
 
     def stop(self, job: Job) -> None:
         """Asks a run to save and exit. `reap` returns it once it has."""
@@ -135,8 +123,10 @@ class Pool:
 
     def reap(self) -> list[Job]:
         """Waits a moment, and returns the jobs that ended, each with a result or an error."""
-        time.sleep(POLL_SECONDS)
-        ended = [job for job, x in self._trainers.items() if x.process.poll() is not None]
+        for _ in range(10):  # So that a core is not left idle for long.
+            time.sleep(POLL_SECONDS / 10)
+            if ended := [job for job, x in self._trainers.items() if x.process.poll() is not None]:
+                break
         for job in ended:
             self.stop(job)
             trainer = self._trainers.pop(job)
@@ -147,6 +137,30 @@ class Pool:
     def progress(self, stage: str, total: int, finished: int, failed: int) -> StudyStatus:
         partial = sum(job.share_done() for job in self._trainers)
         return StudyStatus(stage, total, finished, partial, len(self._trainers), failed)
+
+    def _launch(
+        self, job: Job, output: IO[bytes], log: IO[bytes]
+    ) -> "subprocess.Popen[bytes] | WarmProcess":
+        """A trainer hears of Ctrl-C once, from us, and so saves."""
+        threads = str(job.config.threads)
+        environment = {
+            "OMP_NUM_THREADS": threads,
+            "OPENBLAS_NUM_THREADS": threads,
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(sys.path),  # It finds the modules that we find.
+        }
+        if not CAN_FORK:
+            streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": log}
+            return start_detached([*TRAINER, str(job.folder)], env=environment, **streams)
+        for process in self._warm.keys() - {x.process for x in self._trainers.values()}:
+            if self._warm[process] == threads and process.is_alive:
+                break
+            process.kill()
+            del self._warm[process]
+        else:
+            self._warm[process := WarmProcess(TRAINER, environment)] = threads
+        process.start(str(job.folder), output, log)
+        return process
 
     def _record(self, job: Job, trainer: _Trainer) -> None:
         with files.writing_in(job.folder):

@@ -56,7 +56,7 @@ def _rows_of_one(builder: EnvBuilder, found: Probe) -> int:
 
 def _prepare_tensorflow(config: Config) -> None:
     """Threads and devices are fixed by the first tensor, which a user's file may well make."""
-    set_threads(config, None)
+    set_threads(config, None, has_kernel=config.native_kernels)
     if device_kind(config.device) == "CPU" and config.replicas > 1:
         split_cpu(config.replicas)
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlapp.core.networks.dense import Dense, quick_kernel_gradients, rms_normalized
+from rlapp.core.networks.dense import Dense, quick_gradients, rms_normalized
 
 
 def traced_gradients(layer, device, xla):
     @tf.function(jit_compile=xla, autograph=False)
     def gradients(x, upstream):
         sources = [x, layer.kernel.value, layer.bias.value]
-        with quick_kernel_gradients(device), tf.GradientTape() as tape:
+        with quick_gradients(device), tf.GradientTape() as tape:
             tape.watch(sources)
             y = layer(x)
         return [y, *tape.gradient(y, sources, upstream)]
@@ -53,7 +53,7 @@ def test_only_xla_on_a_cpu_transposes_first(device, xla, expected):
 def test_the_normalisation_and_its_gradient_equal_their_closed_forms(xla):
     @tf.function(jit_compile=xla, autograph=False)
     def normalize(x, upstream):
-        with quick_kernel_gradients("/CPU:0"), tf.GradientTape() as tape:
+        with quick_gradients("/CPU:0"), tf.GradientTape() as tape:
             tape.watch(x)
             y = rms_normalized(x)
         return y, tape.gradient(y, x, upstream)

@@ -13,6 +13,7 @@ from rlapp.runs.studies import pool
 def fake_trainer(monkeypatch):
     script = str(Path(__file__).with_name("fake_trainer.py"))
     monkeypatch.setattr(pool, "TRAINER", [sys.executable, "-IS", script])
+    monkeypatch.setattr(pool, "CAN_FORK", False)
     monkeypatch.setattr(pool, "POLL_SECONDS", 0.02)
 
 
