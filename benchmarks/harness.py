@@ -54,15 +54,15 @@ def finish(process: subprocess.Popen) -> tuple[dict, int]:
 def train(target: object, run_dir: Path, settings: dict, env: dict | None = None) -> Run:
     started = time.perf_counter()
     arguments = ("train", target, "--run-dir", run_dir)
-    result, peak = _quietly(*arguments, settings=settings, env=env)
+    result, peak = quietly(*arguments, settings=settings, env=env)
     return Run(result, read_metrics(run_dir), time.perf_counter() - started, peak)
 
 
 def evaluate(run_dir: Path, *arguments: object) -> dict:
-    return _quietly("eval", "--checkpoint", run_dir, *arguments)[0]
+    return quietly("eval", "--checkpoint", run_dir, *arguments)[0]
 
 
-def _quietly(*arguments: object, **options) -> tuple[dict, int]:
+def quietly(*arguments: object, **options) -> tuple[dict, int]:
     """Shows the command's messages only if it fails."""
     with tempfile.TemporaryFile("w+") as messages:
         try:

@@ -9,12 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 REQUIREMENTS = {
-    "sb3": [
-        "stable-baselines3",
-        "gymnasium[box2d,mujoco,atari]",
-        "opencv-python-headless",
-        "minatar",
-    ],
+    "sb3": ["stable-baselines3", "gymnasium[box2d,mujoco,atari]", "opencv-python-headless"],
     "sbx": ["sbx-rl"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "mctx": ["mctx"],

@@ -1,12 +1,9 @@
-"""Simulations a second beside mctx, on the same model and settings: python -m benchmarks.search
+"""The tree search beside mctx's, on the same model and settings, for `benchmarks.speed`.
 
-Both sides draw their root noise inside the timed call. Each is timed twice, in turn, and keeps
-its best call. "same trees" is the share of roots whose noise-free searched values agree to 1e-3.
+Both sides draw their root noise inside the timed call, and keep their best call.
 """
 
-import argparse
 import json
-import tempfile
 import timeit
 from collections.abc import Callable
 from pathlib import Path
@@ -19,10 +16,9 @@ from rlapp.core.search.loop import Expansion, Root, SearchResult, draw_search_no
 from rlapp.parts import SearchSettings
 from rlapp.runs.cpu_tuning import tune_xla
 
-BATCHES = (16, 64, 256)
+BATCH, SIMULATIONS, ACTIONS, REPEATS = 64, 50, 7, 15
 DISCOUNT = 0.997
 WIDTH = 64
-ROUNDS = 2
 
 
 def random_model(num_actions: int) -> dict[str, np.ndarray]:
@@ -33,7 +29,7 @@ def random_model(num_actions: int) -> dict[str, np.ndarray]:
         "actions": normal(0, 1, (num_actions, WIDTH)),
         "trunk": normal(0, WIDTH**-0.5, (WIDTH, WIDTH)),
         "heads": normal(0, WIDTH**-0.5, (WIDTH, 2 + num_actions)),
-        "states": normal(0, 1, (max(BATCHES), WIDTH)),
+        "states": normal(0, 1, (BATCH, WIDTH)),
     }
     return {name: array.astype(np.float32) for name, array in model.items()}
 
@@ -65,53 +61,27 @@ def compile_search(
     return lambda: concrete(*inputs)
 
 
-def compare(model_file: Path, rule: str, batch: int, simulations: int, repeats: int) -> str:
-    """One row of the table."""
-    model = dict(np.load(model_file))
-    # mctx's defaults; the other settings' defaults are the same in both libraries.
-    settings = SearchSettings(
-        search=rule, simulations=simulations, unvisited_value="zero", min_q_range=1e-8
-    )
-    job = {
-        "rule": rule,
-        "batch": batch,
-        "simulations": simulations,
-        "discount": DISCOUNT,
-        "repeats": repeats,
-    }
-    run = compile_search(model, settings, batch, noisy=True)
-    ours = theirs = float("inf")
-    for _ in range(ROUNDS):
-        ours = min(ours, *timeit.repeat(lambda: run().action.numpy(), number=1, repeat=repeats))
-        peer = run_peer("mctx", "mctx_search.py", model_file, json.dumps(job))
-        theirs = min(theirs, peer["seconds"])
-    values = compile_search(model, settings, batch, noisy=False)().value
-    same = np.mean(np.abs(values - np.array(peer["values"])) < 1e-3)
-    work = batch * simulations
-    return (
-        f"| {rule} | {batch} | {work / ours:,.0f} | {work / theirs:,.0f} ({peer['version']}) "
-        f"| {theirs / ours:.1f}x | {same:.0%} |"
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--simulations", type=int, default=50)
-    parser.add_argument("--actions", type=int, default=7)
-    parser.add_argument("--repeats", type=int, default=15, help="timed calls a round")
-    args = parser.parse_args()
-    tf.config.threading.set_intra_op_parallelism_threads(1)  # as training does for small networks
+def measures(folder: Path, rule: str) -> tuple[Callable[[], float], Callable[[], float]]:
+    """Our simulations a second, and mctx's. Without noise, both must find the same values."""
+    tf.config.threading.set_intra_op_parallelism_threads(1)  # As training does for small networks.
     tune_xla()
-    print(f"{args.simulations} simulations, {args.actions} actions, state of {WIDTH}\n")
-    print("| rule | batch | rlapp, simulations/s | mctx, simulations/s | ratio | same trees |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    with tempfile.TemporaryDirectory() as folder:
-        model_file = Path(folder) / "model.npz"
-        np.savez(model_file, **random_model(args.actions))
-        for rule in ("puct", "gumbel"):
-            for batch in BATCHES:
-                print(compare(model_file, rule, batch, args.simulations, args.repeats), flush=True)
+    np.savez(folder / "model.npz", **(model := random_model(ACTIONS)))
+    # mctx's defaults. Those of the other settings are the same in both libraries.
+    settings = SearchSettings(
+        search=rule, simulations=SIMULATIONS, unvisited_value="zero", min_q_range=1e-8
+    )
+    job = {"rule": rule, "batch": BATCH, "simulations": SIMULATIONS}
+    job |= {"discount": DISCOUNT, "repeats": REPEATS}
+    run = compile_search(model, settings, BATCH, noisy=True)
+    values = compile_search(model, settings, BATCH, noisy=False)().value
 
+    def ours() -> float:
+        seconds = timeit.repeat(lambda: run().action.numpy(), number=1, repeat=REPEATS)
+        return BATCH * SIMULATIONS / min(seconds)
 
-if __name__ == "__main__":
-    main()
+    def theirs() -> float:
+        peer = run_peer("mctx", "mctx_search.py", folder / "model.npz", json.dumps(job))
+        np.testing.assert_allclose(values, peer["values"], atol=1e-3)
+        return BATCH * SIMULATIONS / peer["seconds"]
+
+    return ours, theirs

@@ -272,7 +272,7 @@ class Config(Section):
     cluster_timeout: Positive = 60.0
     """Seconds to wait for a cluster's other workers before giving up."""
     threads: Annotated[PositiveCount, Field(le=1024)] | Auto = "auto"
-    """CPU threads for the networks; `auto` is one for small layers and batches, else all."""
+    """CPU threads for the networks; `auto` is all of them, wherever more than one helps."""
     xla: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
     """Whether XLA compiles the networks; `auto` is always, but for convolutions on a CPU."""
     native_kernels: bool = True

@@ -1,5 +1,5 @@
 from . import parts as parts
-from .core.known_rules import Symmetry as Symmetry
+from .core.symmetries import Symmetry as Symmetry
 from .envs.compiled.environment import CompiledEnv as CompiledEnv
 from .envs.compiled.environment import Step as Step
 from .errors import CheckpointError as CheckpointError

@@ -2,11 +2,12 @@
 
 import json
 import sys
+import time
 
 import jax
 from rejax import PPO
 
-env, envs, steps = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+env, envs, steps = map(json.loads(sys.argv[1]).get, ("env", "envs", "steps"))
 algorithm = PPO.create(
     env=env,
     num_envs=envs,
@@ -18,5 +19,8 @@ algorithm = PPO.create(
     skip_initial_evaluation=True,
     agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
 ).replace(eval_callback=lambda *_: ())
-jax.block_until_ready(jax.jit(algorithm.train)(jax.random.PRNGKey(0)))
-print(json.dumps({"steps": steps}))
+key = jax.random.PRNGKey(0)
+train = jax.jit(algorithm.train).lower(key).compile()
+started = time.perf_counter()
+jax.block_until_ready(train(key))
+print(json.dumps({"rate": steps / (time.perf_counter() - started)}))

@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+import time
 
 import torch
 from stable_baselines3.common.env_util import make_vec_env
@@ -12,12 +13,15 @@ if __name__ == "__main__":
     torch.set_num_threads(job["threads"])
     model = getattr(importlib.import_module(job["library"]), job["agent"].upper())(
         "MlpPolicy",
-        make_vec_env(job["env"], job["envs"]),
+        make_vec_env(job["env"], 4),
         batch_size=256,
         learning_starts=1000,
-        train_freq=job["rollout_steps"],
-        gradient_steps=job["envs"] * job["rollout_steps"],
+        train_freq=8,
+        gradient_steps=32,
         policy_kwargs={"net_arch": [256, 256]},
         device="cpu",
     )
-    print(json.dumps({"steps": model.learn(job["steps"]).num_timesteps}))
+    model.learn(1088)  # It has then compiled its update.
+    started = time.perf_counter()
+    model.learn(job["steps"], reset_num_timesteps=False)
+    print(json.dumps({"rate": job["steps"] / (time.perf_counter() - started)}))

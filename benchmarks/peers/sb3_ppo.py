@@ -2,8 +2,8 @@
 
 import json
 import sys
+import time
 
-import gymnasium
 import torch
 from gymnasium.wrappers import FlattenObservation
 from stable_baselines3 import PPO
@@ -28,15 +28,6 @@ def score(model, env_id, episodes, cap=None, wrapper=None):
     return float(evaluate_policy(model, env, episodes)[0])
 
 
-def minatar_game(env_id):
-    """From the `minatar` package, which is GPL-3.0 and is only installed beside SB3."""
-    import minatar.gym
-
-    if env_id not in gymnasium.registry:
-        minatar.gym.register_envs()
-    return gymnasium.make(env_id)
-
-
 def speed(job):
     vector = SubprocVecEnv if job["subprocesses"] else DummyVecEnv
     pixels = job["env"].startswith("ALE/")
@@ -46,13 +37,14 @@ def speed(job):
             f"ale_py:{job['env']}", job["envs"], env_kwargs=kwargs, vec_env_cls=vector
         )
         env = VecFrameStack(env, 4)
-    elif job["env"].startswith("MinAtar/"):
-        env = make_vec_env(lambda: minatar_game(job["env"]), job["envs"], vec_env_cls=vector)
     else:
         env = make_vec_env(job["env"], job["envs"], vec_env_cls=vector)
     policy = "CnnPolicy" if pixels else "MlpPolicy"
     model = PPO(policy, env, n_steps=128, n_epochs=4, batch_size=job["envs"] * 32, device="cpu")
-    return {"steps": model.learn(job["steps"]).num_timesteps}
+    model.learn(1)
+    started = time.perf_counter()
+    model.learn(job["steps"], reset_num_timesteps=False)
+    return {"rate": job["steps"] / (time.perf_counter() - started)}
 
 
 def tuned_cartpole(job):

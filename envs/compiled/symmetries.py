@@ -1,6 +1,5 @@
 """The symmetries of boards whose observations are `[rows, columns, planes]`."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -34,11 +33,22 @@ def mirrored_columns(shape: Sequence[int], num_actions: int) -> list[Symmetry]:
 
 def turned_square(shape: Sequence[int], num_actions: int) -> list[Symmetry]:
     """All seven, where an action is a cell. Any further action, such as a pass, stays as it is."""
-    cells, found = _indices(shape[:2]), []
-    for step, turns in itertools.product((1, -1), range(4)):
-        observation, action = (np.rot90(x[::step], turns) for x in (_indices(shape), cells))
-        found.append(Symmetry(observation, np.append(action, np.arange(cells.size, num_actions))))
-    return found[1:]
+    cells = _indices(shape[:2])
+    others = np.arange(cells.size, num_actions)
+    images = zip(_turns(_indices(shape)), _turns(cells), strict=True)
+    return [Symmetry(observation, np.append(action, others)) for observation, action in images]
+
+
+def turned_compass(shape: Sequence[int], num_actions: int) -> list[Symmetry]:
+    """All seven, where the actions are left, up, right and down."""
+    compass, points = np.zeros((3, 3), int), ([1, 0, 1, 2], [0, 1, 2, 1])
+    compass[points] = range(num_actions)
+    images = zip(_turns(_indices(shape)), _turns(compass), strict=True)
+    return [Symmetry(observation, action[points]) for observation, action in images]
+
+
+def _turns(square: np.ndarray) -> list[np.ndarray]:
+    return [np.rot90(square[::step], turns) for step in (1, -1) for turns in range(4)][1:]
 
 
 def _indices(shape: Sequence[int]) -> np.ndarray:

@@ -216,3 +216,22 @@ def test_a_symmetry_that_reorders_nothing_is_refused(monkeypatch):
     monkeypatch.setattr(Connect4, "symmetries", lambda _: [rlapp.Symmetry(range(84), [0] * 7)])
     with pytest.raises(EnvError, match="List every index once"):
         find_builtin_copy("rlapp/Connect4-v0", {}, 1).known_rules()
+
+
+def test_each_symmetry_of_2048_slides_the_same_tiles():
+    import jax
+    from pgx.play2048 import _slide_and_merge
+
+    slide_left = jax.jit(jax.vmap(_slide_and_merge))
+
+    def slid(board, direction):
+        return np.rot90(slide_left(np.rot90(board, direction))[0], -direction)
+
+    board = np.random.default_rng(0).integers(3, size=(4, 4)).astype(np.int32)
+    symmetries = EnvBuilder("pgx/2048").make().compiled().symmetries()
+    assert len({tuple(each.action) for each in symmetries}) == 7
+    for cells, actions in symmetries:
+        order = np.reshape(cells, (4, 4, 31))[..., 0] // 31
+        for action, original in enumerate(actions):
+            image = slid(board.ravel()[order], action)
+            np.testing.assert_array_equal(image, slid(board, original).ravel()[order])

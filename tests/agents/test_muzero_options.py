@@ -133,3 +133,20 @@ def test_defaults_follow_the_environment_and_yield_to_the_user():
     assert config(Traits(False, False, False)).muzero.search == "gumbel"
     on_images = config(Traits(True, True, False), batch_size=8).muzero
     assert (on_images.bootstrap, on_images.batch_size) == ("search", 8)
+
+
+def test_a_mirrored_window_is_a_game_that_could_have_been_played():
+    env = find_builtin_copy("rlapp/Connect4-v0", {}, 4)
+    config = make_config("muzero", network__encoder="dense", muzero__consistency_weight=1.0)
+    learner = make_learner(config, env)
+    learner.advance(1)
+    agent, buffer = learner.agent, learner.replicas[0].buffer
+    mirrored = agent.read(buffer, KEY)
+    agent.symmetries = ()
+    plain = agent.read(buffer, KEY)
+    flipped = mirrored.action[:, 0].numpy() != plain.action[:, 0].numpy()
+    assert 0.2 < flipped.mean() < 0.7
+    np.testing.assert_array_equal(mirrored.policy[flipped], plain.policy[flipped][..., ::-1])
+    before = mirrored.observation["observation"].numpy().sum(axis=(1, 3))
+    after = mirrored.next_observation["observation"][:, 0].numpy().sum(axis=(1, 3))
+    np.testing.assert_array_equal(after - before, np.eye(7)[mirrored.action[:, 0]])

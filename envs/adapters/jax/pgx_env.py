@@ -53,10 +53,11 @@ class _PgxTask(Task):
         return moment.state.current_player
 
     def symmetries(self) -> Sequence[Any]:
-        from rlapp.envs.compiled.symmetries import mirrored_columns, turned_square
+        from rlapp.envs.compiled.symmetries import mirrored_columns, turned_compass, turned_square
 
         known = dict.fromkeys(("pgx.go", "pgx.othello", "pgx.tic_tac_toe"), turned_square)
-        find = (known | {"pgx.connect_four": mirrored_columns}).get(type(self._env).__module__)
+        known |= {"pgx.connect_four": mirrored_columns, "pgx.play2048": turned_compass}
+        find = known.get(type(self._env).__module__)
         spaces: Any = (self.observation_space, self.action_space)
         return find(spaces[0].shape, int(spaces[1].n)) if find else ()
 

@@ -32,6 +32,7 @@ T = TypeVar("T")
 _INCIDENTAL = (
     "num_workers",
     "threads",
+    "native_kernels",
     "device",
     "env_timeout",
     "cluster_timeout",

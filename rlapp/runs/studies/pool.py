@@ -177,7 +177,7 @@ class Pool:
             elif status and trainer.process.returncode == 0:
                 job.write_result(summary + b"\n")
             else:
-                job.error = _cause(trainer.process.returncode, lines.strip().splitlines())
+                job.error = _cause(trainer.process.returncode or 0, lines.strip().splitlines())
 
     def _relay_warnings(self, job: Job, lines: list[str]) -> None:
         for line in lines:

@@ -31,7 +31,8 @@ MACHINE_KEYS = ("num_workers", "threads", "device", "env_timeout", "cluster_time
 # Settings, and tables of them, that a resumed run may change.
 _RESUMABLE = (
     *(key for key in MACHINE_KEYS if key != "init_from"),
-    *("steps", "replicas", "tf32", "all_reduce", "checkpoint", "log", "stop", "recovery"),
+    *("steps", "replicas", "tf32", "all_reduce", "native_kernels"),
+    *("checkpoint", "log", "stop", "recovery"),
     *("eval.every", "eval.episodes", "eval.video_every", "eval.max_episode_steps"),
     *("eval.metric", "eval.minimize"),
 )
