@@ -78,6 +78,10 @@ def built_in_agents(such_that: Callable[[type[AgentSettings]], Any]) -> list[str
     return [name for name in BUILT_IN if such_that(settings_class(name))]
 
 
+def self_play_agent() -> str:
+    return built_in_agents(lambda x: 2 in x.players and not x.needs_rules)[0]
+
+
 def agent_title(agent: str) -> str:
     """How text names an agent. It imports nothing of the user's."""
     return settings_class(agent).title if agent in BUILT_IN else agent

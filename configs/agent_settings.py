@@ -90,6 +90,10 @@ class AgentSettings(Section):
     def steps_before_learning(self) -> int:
         return 0
 
+    def sees_state(self) -> bool:
+        """Whether, in a team, each observation that it learns from is to hold `STATE`."""
+        return False
+
     def problems(self, num_envs: int) -> list[str]:
         """A message for each way in which the settings cannot be used together."""
         return []

@@ -125,7 +125,9 @@ def _conform_value(value: Any, kind: Any, key: str, unknown: list[str]) -> Any:
         return {k: _conform_value(v, arguments[1], f"{key}.{k}", unknown) for k, v in value.items()}
     elif origin in (tuple, list) and arguments:
         if isinstance(value, str):
-            value = value.strip(" []()").replace(",", " ").split()
+            value = value.strip(" []()")
+            is_comparison = any(sign in value for sign in "<>≤≥")
+            value = value.split(",") if is_comparison else value.replace(",", " ").split()
         items = value if isinstance(value, list) else [value]
         return [_conform_value(item, arguments[0], key, unknown) for item in items]
     elif isinstance(value, str) and kind is not Any:

@@ -27,6 +27,8 @@ from rlapp.system import paths
 
 logger = logging.getLogger(__name__)
 
+_EPISODES_FOR_LIMITS = 100
+
 
 def resolve(
     target: str | Path,
@@ -71,6 +73,9 @@ def resolve(
     is_fitted = fitted.__code__ is not AgentSettings.defaults_for.__code__
     if traits and is_fitted and (found := traits(reader.merge(layers, agent))):
         layers.insert(1, reader.layer(f"The defaults of {agent}: ", fitted(found)))
+    if _last("constraints", layers):  # So that luck decides less whether they are kept.
+        first_own = next(index for index, layer in enumerate(layers) if layer is own[0])
+        layers.insert(first_own, reader.layer("", {"eval.episodes": _EPISODES_FOR_LIMITS}))
     config = with_own_normalizers(_build(reader, layers, agent))
 
     if remark:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from rlapp.configs.agent_settings import AgentSettings
+from rlapp.configs.constraints import Constraint, parse_constraint
 from rlapp.configs.fields import (
     AnyCase,
     Count,
@@ -35,6 +36,10 @@ def _metric(value: Any) -> str:
     raise ValueError(f"should be {', '.join(METRICS)}, info/KEY, info_sum/KEY or info_last/KEY")
 
 
+def _constraint(value: Any) -> str:
+    return parse_constraint(value).text
+
+
 def _flag_or_name(value: Any) -> bool | str:
     if isinstance(value, str) and re.search(r"[:/]|\.py\s*$", value):
         return value.strip()
@@ -58,6 +63,12 @@ class NetworkSettings(Section):
     """Activation of the dense layers."""
     encoder: str = "auto"
     """`auto` (convolutions for images and boards), `dense`, or your own `module:function`."""
+    items: str | None = None
+    """Keys of the observation, between commas, whose rows are things in no order."""
+    picks: Annotated[str, Field(pattern="^[^,]+$")] | None = None
+    """One such key, of whose rows a `Discrete` action picks one."""
+    max_items: Annotated[PositiveCount, Field(le=65_536)] = 64
+    """The most things in a `Sequence`. A longer one is refused."""
     image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], AnyCase] = "auto"
     """Where images and boards keep their channels; `auto` tells by the shape."""
     channels: PositiveCount = 16
@@ -251,6 +262,10 @@ class Config(Section):
     """Latest observations that the agent sees at once."""
     reward_weights: tuple[Number, ...] = ()
     """For a reward that is a vector: the weights of the sum that the agent gets."""
+    constraints: tuple[Annotated[str, BeforeValidator(_constraint)], ...] = ()
+    """Limits for the policy to keep, such as `info/violation <= 0.02`."""
+    roles: dict[str, tuple[Annotated[str, BeforeValidator(str)], ...]] = Field(default_factory=dict)
+    """In a PettingZoo game, the agents that share networks, as in `roles.team = ["ann", "bob"]`."""
     exclusive: bool = False
     """Never have two instances of the environment open at once. It sets `num_envs` to 1."""
     compiled_env: Annotated[bool | str, BeforeValidator(_flag_or_name)] = True
@@ -293,6 +308,10 @@ class Config(Section):
     @property
     def agent_settings(self) -> AgentSettings:
         return getattr(self, section_of(self.agent))
+
+    @property
+    def limits(self) -> list[Constraint]:
+        return list(map(parse_constraint, self.constraints))
 
     @property
     def minibatch_size(self) -> int:

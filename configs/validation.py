@@ -101,6 +101,19 @@ def check_together(config: Config) -> None:
             f"exploration.bonus does not work with {config.agent}, which searches. Drop it, or "
             "use an agent without a search."
         )
+    if config.constraints and config.agent_settings.needs_rules:
+        problems.append(
+            f"constraints do not work with {config.agent}, which plans with the real rewards. Use "
+            "another agent."
+        )
+    if config.network.items or config.network.picks:
+        if config.frame_stack > 1:
+            problems.append(
+                "frame_stack cannot stack a set, as its rows are in no order. Use "
+                "network.recurrent."
+            )
+        if config.network.encoder not in ("auto", "dense"):
+            problems.append("network.items and network.picks need rlapp's own network.encoder.")
     if config.exclusive and config.replicas != 1:
         problems.append("exclusive=true allows one instance of the environment. Set replicas to 1.")
     if not config.eval.episodes and (config.stop.patience or config.stop.target_return is not None):

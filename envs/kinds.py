@@ -29,6 +29,7 @@ def open_environment(
     cores: int,
     actors_act: bool = False,
     may_compile: bool = True,
+    with_state: bool = False,
 ) -> Environment:
     """One replica's batch, which stays open as long as `instances`.
 
@@ -39,7 +40,7 @@ def open_environment(
         return compiled
     if config.agent_settings.needs_rules:
         raise no_rules(config, builder)
-    pool = instances.open_pool(builder, stream, cores, actors_act)
+    pool = instances.open_pool(builder, stream, cores, actors_act, with_state)
     if found.trains_as and builder.changes:
         pool.summary += f", stepped one by one because of {builder.changes[0]}"
     return pool

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_lookup import settings_class
 from rlapp.configs.loader import resolve
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.environment import CompiledEnvironment, Outcome
 from rlapp.core.loop.overlap import OverlappedLoop
 from rlapp.core.loop.replica_group import ReplicaGroup

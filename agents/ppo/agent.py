@@ -90,7 +90,7 @@ class PPO(Agent):
         settings = self.settings
         features, batch = self.model.memory.of_samples(batch)
         policy = self.model.policy(features, batch["observation"].get(MASK))
-        value = self.model.value(features)
+        value = self.model.value(features, batch["observation"])
 
         clip_range = settings.clip_range * decay(settings.clip_schedule, progress)
         log_ratio = policy.log_prob(batch["action"]) - batch["log_prob"]

@@ -43,6 +43,8 @@ class PPOSettings(EpochSettings):
     """End an update once the KL estimate passes 1.5 times this; 0 is never."""
     noise_correlation: Annotated[Fraction, Field(lt=1)] = 0.0
     """Correlation of continuous exploration noise from one step to the next."""
+    central_critic: bool = True
+    """In a PettingZoo game, the critic also sees `state()`, or else every agent's observation."""
 
     title = "PPO"
     masks = True
@@ -65,6 +67,9 @@ class PPOSettings(EpochSettings):
         # more gradient steps, and its value is soon a better guide than a long, noisy trace.
         own = {"entropy_weight": 0.05, "learning_rate": 2e-3, "epochs": 16, "gae_lambda": 0.8}
         return {f"ppo.{name}": value for name, value in own.items()} | {"exploration.bonus": True}
+
+    def sees_state(self) -> bool:
+        return self.central_critic
 
     def problems(self, num_envs: int) -> list[str]:
         rollout = num_envs * self.rollout_steps

@@ -1,6 +1,8 @@
-"""A PettingZoo `AECEnv` of two players, as a Gymnasium game."""
+"""A PettingZoo `AECEnv`: as a team, or for self-play as a Gymnasium game of two players."""
 
 import copy
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Self
 
 import gymnasium as gym
@@ -8,7 +10,9 @@ import numpy as np
 
 from rlapp.envs.adapters.foreign import with_render_mode
 from rlapp.envs.adapters.shim import ShimOptions
-from rlapp.errors import ContractError, UsageError
+from rlapp.envs.adapters.team import UNSEEN, Moved, Team
+from rlapp.envs.adapters.team_shim import TeamShim
+from rlapp.errors import ContractError
 from rlapp.spaces.description import TO_PLAY
 
 build = with_render_mode
@@ -16,26 +20,62 @@ build = with_render_mode
 _GAMES_TO_JUDGE = 12  # Before two players are taken for partners.
 
 
+class TeamInTurns(Team):
+    takes_turns = True
+
+    def _begin(self, seed: int) -> None:
+        self._reset_env(seed)
+        self._last_looks: dict[Any, tuple[Any, Any]] = {}
+
+    def _move(self, actions: dict[Any, Any]) -> Moved:
+        """Also takes the turns of those who have ended, in which they only leave."""
+        env, [action] = self.env, actions.values()
+        rewards, terminated, truncated = Counter[Any](), dict[Any, Any](), dict[Any, Any]()
+        self._last_looks = {}
+        while True:
+            count = len(env.agents)
+            env.step(action)
+            rewards.update(env.rewards)
+            terminated |= env.terminations
+            truncated |= env.truncations
+            ended = [x for x in env.agents if terminated.get(x) or truncated.get(x)]
+            if len(ended) == len(env.agents) or env.agent_selection not in ended:
+                return Moved(rewards, terminated, truncated)
+            if (
+                action is None
+                and len(env.agents) == count
+                and env.agent_selection in self._last_looks
+            ):
+                raise ContractError(f"`{env.agent_selection}` has ended, and does not leave.")
+            agent, action = env.agent_selection, None
+            self._last_looks[agent] = copy.deepcopy((env.observe(agent), self._info_of(agent)))
+
+    def _observation_of(self, agent: Any) -> Any:
+        if agent in self._last_looks:
+            return self._last_looks[agent][0]
+        return self.env.observe(agent) if agent in self.env.agents else UNSEEN
+
+    def _info_of(self, agent: Any) -> Mapping[str, Any]:
+        is_gone = agent in self._last_looks
+        return (self._last_looks[agent][1] if is_gone else self.env.infos.get(agent)) or {}
+
+    def _next_to_move(self) -> np.ndarray:
+        mover = self._present & [agent == self.env.agent_selection for agent in self.agents]
+        if not mover.any():
+            raise ContractError(
+                f"`agent_selection` is {self.env.agent_selection!r}, who is not in play."
+            )
+        return mover
+
+
 class TwoPlayerGame(gym.Env):
     """Self-play needs a zero-sum game, so the mover gets half of its reward less the other's."""
 
     def __init__(self, env: Any, options: ShimOptions) -> None:
         self._env = env
-        self._agents = agents = list(getattr(env, "possible_agents", ()))
-        if len(agents) != 2:
-            raise UsageError(
-                f"{options.name} has {len(agents)} agents that take turns, and self-play needs 2. "
-                "If they work together, name its `ParallelEnv`, as in `module:parallel_env`."
-            )
-        for kind in ("observation_space", "action_space"):
-            first, second = map(getattr(env, kind), agents)
-            if first != second:
-                raise UsageError(
-                    f"The players of {options.name} share one policy, so they need the same "
-                    f"`{kind}`. That of `{agents[0]}` is {first}, and that of `{agents[1]}` is "
-                    f"{second}."
-                )
-            setattr(self, kind, first)
+        self._agents = list(env.possible_agents)
+        self.observation_space = env.observation_space(self._agents[0])
+        self.action_space = env.action_space(self._agents[0])
         self.metadata = {**getattr(env, "metadata", {}), "players": 2}
         self.render_mode, self._time_limit = options.render_mode, options.time_limit(None)
         self.may_be_partners = True  # Until a game shows that they are not.
@@ -110,7 +150,7 @@ class TwoPlayerGame(gym.Env):
             raise ContractError(
                 f"`{self._agents[0]}` and `{self._agents[1]}` are partners: their rewards rise and "
                 "fall together. Self-play needs a zero-sum game, in which such rewards cancel. "
-                "Write a cooperative game as a `ParallelEnv`."
+                "Leave out --agent, and each learns from its own."
             )
 
     def _require_both_ended(self) -> None:
@@ -126,8 +166,7 @@ class TwoPlayerGame(gym.Env):
         if left := playing():
             raise ContractError(
                 f"one player is terminated or truncated, and `{left[0]}` plays on. In self-play a "
-                "game ends for both at once. Keep both in it until then, or write it as a "
-                "`ParallelEnv`, whose agents may leave early."
+                "game ends for both at once. Leave out --agent, and each learns from its own turns."
             )
 
     def _seen(self) -> tuple[Any, dict[str, Any]]:
@@ -139,5 +178,9 @@ class TwoPlayerGame(gym.Env):
 
 
 def shim_of(env: Any, options: ShimOptions) -> gym.Env:
+    agents = getattr(env, "possible_agents", ())
+    spaces = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
+    if not (options.is_self_play and len(spaces) == 2 and spaces[0] == spaces[1]):
+        return TeamShim(TeamInTurns(env, options), options)
     game, limit = TwoPlayerGame(env, options), options.time_limit(None)
     return gym.wrappers.TimeLimit(game, limit) if limit else game

@@ -9,7 +9,6 @@ import gymnasium as gym
 import numpy as np
 
 from rlapp.envs.adapters.shim import Shim, ShimOptions
-from rlapp.envs.adapters.wrappers import usable_part
 from rlapp.envs.arguments import own_copy
 from rlapp.errors import ContractError
 from rlapp.spaces.description import MASK, EnvDescription
@@ -18,21 +17,22 @@ from rlapp.spaces.observations import ObservationRows, spell
 
 
 class Batch(ABC):
-    """A row may be idle for some steps, but only between its episodes.
+    """A row may wait for some steps.
 
     `step` is followed by `go_on`, after which at least one row is `active`.
     """
 
-    def __init__(self, env: Any, observations: gym.Space, actions: gym.Space, rows: int) -> None:
+    def __init__(self, env: Any, description: EnvDescription, rows: int) -> None:
         self.env = env
         self.rows = rows
-        self.description = EnvDescription(usable_part(observations) or observations, actions)
+        self.description = description
         self.active = np.ones(rows, bool)  # Whether each row's next action counts.
         self.reward = np.zeros(rows, np.float32)
         self.terminated, self.truncated = np.zeros((2, rows), bool)
         self.numbers: dict[str, np.ndarray] = {}  # [rows] from the latest `info`, or NaN.
         self.reset_options: Mapping[str, Any] = {}  # For every episode of every row.
         self.is_learned_from = True  # If it is only scored, its transitions need not be true.
+        self.state: np.ndarray | None = None  # If it is set, a team keeps its state here.
         self._is_described = False
 
     @abstractmethod
@@ -41,11 +41,16 @@ class Batch(ABC):
 
     @abstractmethod
     def step(self, actions: Sequence[np.ndarray]) -> None:
-        """From `[rows, ...]` for each leaf, sets `final` and the outcome of the active rows."""
+        """From `[rows, ...]` for each leaf, sets `final` and the outcome of the rows."""
 
     @abstractmethod
     def go_on(self, seed: int) -> None:
         """Sets `current` and `active`. `seed` is for any episode that it starts."""
+
+    @property
+    def completed(self) -> np.ndarray:
+        """After a step: the rows that have an outcome."""
+        return self.active
 
     @property
     def ended(self) -> np.ndarray:
@@ -87,8 +92,8 @@ class Batch(ABC):
         if fault := observations.find_fault():
             raise ContractError(f"{self._name_row(fault[0])}, {fault[1]}")
 
-    def _check_outcome(self) -> None:
-        self._check(self.final, ~self.ended)
+    def _check_outcome(self, acts: np.ndarray) -> None:
+        self._check(self.final, acts)
         if not np.isfinite(self.reward).all():
             row = int(np.isfinite(self.reward).argmin())
             value = spell(self.reward[row])

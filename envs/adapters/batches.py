@@ -42,6 +42,7 @@ class BatchAdapter:
         self._info.forget_episodes()
         with self._blamed(ResetError), self.randomness.seeded(seed):
             for batch, _, own_seed in self._parts(seed):
+                batch.state = rows.state[row].copy() if rows.state.size else None
                 batch.reset(own_seed)
         self._write(rows, row, "current")
 
@@ -53,9 +54,11 @@ class BatchAdapter:
                 active, outcomes = batch.active.copy(), rows.outcomes[row:][own]
                 batch.step([array[own] for array in action])
                 outcomes["reward"], outcomes["success"] = batch.reward, batch.logged_successes()
-                outcomes["terminated"] = batch.terminated & active
-                outcomes["truncated"], outcomes["idle"] = batch.truncated, ~active
+                outcomes["terminated"], outcomes["truncated"] = batch.terminated, batch.truncated
+                outcomes["idle"], outcomes["waits"] = ~batch.completed, ~active
                 self._info.add_step(self.totals, own, batch.numbers, active, batch.ended)
+                for column, key in enumerate(rows.info_keys):
+                    rows.numbers[row:][own, column] = batch.numbers.get(key, np.nan)
         self._write(rows, row, "final")
         return True  # Only the batches know which of their rows go on.
 
@@ -96,6 +99,8 @@ class BatchAdapter:
         for batch, own, _ in self._parts():
             for array, source in zip(rows.arrays, getattr(batch, which).arrays, strict=True):
                 array[row:][own] = source
+            if batch.state is not None:
+                rows.state[row:][own] = batch.state
 
     def _own_randomness(self) -> contextlib.AbstractContextManager[None]:
         is_needed = self._watched_steps or self.randomness.is_used

@@ -21,11 +21,12 @@ OUTCOME = np.dtype(
         ("truncated", "?"),
         ("moves_again", "?"),  # In a game: the one who moved has the turn still.
         ("life_lost", "?"),
-        ("idle", "?"),  # The row is between episodes, and took no step.
+        ("idle", "?"),  # No transition of the row is complete, so the fields above are blank.
+        ("waits", "?"),  # Its action did not count. In a game, an earlier one may be complete.
     ],
     align=True,
 )
-pack_outcome = struct.Struct("df?????").pack_into  # The same record, written sooner than by NumPy.
+pack_outcome = struct.Struct("df?????").pack_into  # Writes such a record sooner than NumPy.
 
 
 class Rows(ObservationRows):
@@ -35,6 +36,11 @@ class Rows(ObservationRows):
         super().__init__(description, count)
         self.outcomes = np.zeros(count, OUTCOME)
         self.outcome_bytes = self.outcomes.view(np.uint8).data
+        self.state = np.zeros((count, description.state_size), np.float32)
+        self.info_keys = description.info_keys
+        self.numbers = np.full((count, len(self.info_keys)), np.nan, np.float32)  # By those keys.
+        # All that a rollout keeps of each step, beside its outcome.
+        self.recorded = [*self.arrays, *(x for x in (self.state, self.numbers) if x.shape[1])]
 
 
 class Adapter(Protocol):

@@ -25,6 +25,10 @@ class ShimOptions:
     max_episode_steps: int | None = None
     render_mode: str | None = None
     is_wrapped: bool = False
+    is_self_play: bool = (
+        False  # Whether two players who take turns are one side of a zero-sum game.
+    )
+    padding: tuple[int, str | None] = (64, None)  # `network.max_items` and `network.picks`.
     # The arguments that its constructor did not take, where its kind has other uses for them.
     parameters: Mapping[str, Any] = field(default_factory=dict)
     # Calls its argument, unless a like shim still holds the result: tracing is slow.
@@ -38,7 +42,9 @@ class ShimOptions:
 class Turn(NamedTuple):
     """Where an episode of several agents stands."""
 
-    agent: int  # The index of the one whose action is asked for.
+    agent: str  # The one whose action is asked for.
+    part: int  # Its spaces, among those of the team.
+    side: int  # See `Shim.sides`.
     is_new: bool  # Whether it has only just joined.
     steps: int  # That all have taken together.
     returns: dict[str, float]  # So far, by name.
@@ -52,9 +58,14 @@ class Shim(gym.Env):
     declared: EnvDescription | None = None  # If it must not be run before the devices are chosen.
     rows = 1  # Of a training batch, that one instance fills.
     agents: tuple[str, ...] = ()  # If it has several, which take turns here.
+    sides: tuple[int, ...] = ()  # Of each of them, from 0, should they be rivals.
 
     def turn(self) -> Turn | None:
         return None
+
+    def completed(self, description: EnvDescription) -> EnvDescription:
+        """After a reset: with what only the shim knows."""
+        return description
 
     def serve_scoring(self) -> None:
         """From now on it is only scored, so it need not refuse what only training gets wrong."""

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlapp.core.metrics.info_numbers import EpisodeSums, InfoTotals, success_in
+from rlapp.core.metrics.info_numbers import EpisodeSums, InfoTotals, number_in, success_in
 from rlapp.envs.adapters.rows import LIFE_LOST, OUTCOME, Rows, pack_outcome
 from rlapp.envs.adapters.shim import ALL_ROWS, declared_description, shim_under
 from rlapp.envs.arguments import own_copy
@@ -177,6 +177,8 @@ class EnvAdapter:
             if info:
                 self.totals.add_step(info, self._episode_sums)
                 success, life_lost = _success(info), not ended and info.get(LIFE_LOST) is True
+            if rows.info_keys:
+                rows.numbers[row] = [number_in(info, key) for key in rows.info_keys]
             pack_outcome(
                 rows.outcome_bytes,
                 row * _OUTCOME_BYTES,
@@ -242,7 +244,7 @@ class EnvAdapter:
         masked = can_be_masked and self._has_mask()
         # A copy, so that a change made in place shows too.
         action_space = copy.deepcopy(env.action_space)
-        return EnvDescription(
+        found = EnvDescription(
             env.observation_space,
             action_space,
             masked,
@@ -250,6 +252,7 @@ class EnvAdapter:
             computes_rewards=env.has_wrapper_attr("compute_reward"),
             names_turns=players == 2 and self._to_play is not None,
         )
+        return shim.completed(found) if (shim := shim_under(env)) else found
 
     def _reset_undescribed(self, seed: int) -> None:
         try:

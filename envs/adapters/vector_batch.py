@@ -10,10 +10,11 @@ from gymnasium.vector import AutoresetMode
 
 from rlapp.envs.adapters.batch import Batch
 from rlapp.envs.adapters.vector_info import final_numbers, keep_info_whole, numbers_by_row, row_of
+from rlapp.envs.adapters.wrappers import usable_part
 from rlapp.envs.arguments import own_copy
 from rlapp.envs.faults import not_a_dict, require_space
 from rlapp.errors import ContractError, EnvError, UsageError
-from rlapp.spaces.description import MASK
+from rlapp.spaces.description import MASK, EnvDescription
 from rlapp.spaces.masks import MISSING_MASK, read_mask
 from rlapp.spaces.observations import ObservationRows, as_leaf_array, split
 
@@ -42,7 +43,8 @@ class VectorBatch(Batch):
         )
         if not isinstance(getattr(env, "num_envs", None), int | np.integer):
             raise EnvError(f"{name} has no `num_envs`. Set it in `__init__`.")
-        super().__init__(env, observations, actions, int(env.num_envs))
+        description = EnvDescription(usable_part(observations) or observations, actions)
+        super().__init__(env, description, int(env.num_envs))
         self._name = name
         if self.description.observations.has_one_of or self.description.actions.has_one_of:
             raise UsageError(f"{name} is a vector with a OneOf space. Use a Dict.")
@@ -90,7 +92,7 @@ class VectorBatch(Batch):
             self._take_finals(info, ended)
         elif "final_obs" in info and ended.any():
             raise ContractError(f"it gives `final_obs`, so it resets at once. {_SAY_THE_MODE}")
-        self._check_outcome()
+        self._check_outcome(acts=~self.ended)
         self._ended_by_itself = ended
         if not self.active.all():
             self.reward[~self.active] = 0

@@ -1,4 +1,4 @@
-"""What a builder does with wrappers: weighs a reward, and looks through their layers."""
+"""The wrappers that a builder adds itself, and a way to look through all layers."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from gymnasium import spaces
 from rlapp.envs.adapters.shim import PureShim
 from rlapp.errors import ContractError, UsageError
 from rlapp.spaces.description import Layout
+from rlapp.spaces.sequences import with_padding
 
 
 class WeightedReward(gym.RewardWrapper):
@@ -24,6 +25,14 @@ class WeightedReward(gym.RewardWrapper):
                 f"{len(self._weights)}. Give one weight for each."
             )
         return float(np.ravel(reward) @ self._weights)
+
+
+def with_padded_sequences(env: gym.Env, most: int, picks: str | None) -> gym.Env:
+    """Only its space changes. Whoever reads an observation pads it."""
+    if (space := with_padding(env.observation_space, most, picks)) is not env.observation_space:
+        env = gym.Wrapper(env)
+        env.observation_space = space
+    return env
 
 
 def is_usable(space: gym.Space) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import logging
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from rlapp.envs.adapters.shim import PureShim, declared_description, shim_under, time_limit_of
 from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.checks.random_play import RandomStep, random_episode, random_play
+from rlapp.envs.checks.rivals import survey
 from rlapp.envs.faults import EXCLUSIVE, briefly, same_instance_twice
 from rlapp.envs.global_randomness import unseeded_generators
 from rlapp.envs.make.builder import EnvBuilder
@@ -30,6 +31,7 @@ _STEPS = 16
 _SECONDS = 0.5  # A slow environment is given fewer steps.
 _DISTURBING_STEPS = 4
 _SHORT_EPISODE = 64
+_STEPS_FOR_KEYS, _SECONDS_FOR_KEYS = 20_000, 20.0
 # Where a constructor draws random numbers. Two instances may draw alike by chance.
 _COMPARED_INSTANCES, _COMPARED_STEPS = 16, 32
 INSTANCES_DIFFER = (
@@ -57,6 +59,7 @@ class Probe:
     trains_as: str | None = None  # These two are those of its `Shim`, if it has one.
     rows: int = 1
     agents: int = 0  # Of a team.
+    is_duel: bool = False  # Whether its two agents take turns, and could learn by self-play.
     instances_differ: bool = False  # Whether two give other episodes for one seed and actions.
     short_episodes: bool = False  # Whether a time limit ends them early.
     unfit: str | None = None  # Why no new run may train on it, though a stored one goes on.
@@ -72,6 +75,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
     try:
         env, repeatable, seconds = adapter.env, True, [0.0]
         compared: Trace = []
+        description, is_duel = adapter.description, False
         limit = time_limit_of(env)
         if not declared_description(env):
             start, first = adapter.reset_patiently(itertools.count(seed))
@@ -83,6 +87,10 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
             if repeatable and (may_differ or not are_alike):
                 compared = _steady_trace(adapter, start)
             _play_while_in_doubt(adapter, start)
+            if description.team and len(description.team.agents) > 1:
+                has_rivals, is_duel = survey(adapter, start)
+                team = replace(description.team, has_rivals=has_rivals)
+                description = replace(description, team=team)
             if not (limit or exclusive) and statistics.median(seconds) * _SHORT_EPISODE < _SECONDS:
                 limit = _own_time_limit(adapter, start)
         if fault := adapter.passed_over:
@@ -92,7 +100,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
         # A team steps only after its last agent's turn.
         typical = max if shim and shim.agents else statistics.median
         found = Probe(
-            adapter.description,
+            description,
             0.0 if is_pure else typical(seconds),  # Workers would each compile it again.
             repeatable,
             "rgb_array" in env.metadata.get("render_modes", ()),
@@ -101,6 +109,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
             shim.trains_as if shim else None,
             shim.rows if shim else 1,
             len(shim.agents) if shim else 0,
+            is_duel,
             short_episodes=bool(limit and limit <= _SHORT_EPISODE),
             unfit=why_unfit(env, builder.name),
         )
@@ -109,6 +118,21 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
     if compared and _another_differs(builder, found.description, compared, start):
         return replace(found, instances_differ=True)
     return found
+
+
+def reported_keys(builder: EnvBuilder, wanted: Collection[str]) -> set[str] | None:
+    """Of the numbers in `info`, from random play that ends once it has seen those `wanted`.
+
+    None if the environment is not to be run yet.
+    """
+    deadline = time.monotonic() + _SECONDS_FOR_KEYS
+    with opened(builder) as adapter:
+        if declared_description(adapter.env):
+            return None
+        for _ in itertools.islice(random_play(adapter, patient=True), _STEPS_FOR_KEYS):
+            if adapter.totals.sums.keys() >= set(wanted) or time.monotonic() > deadline:
+                break
+        return set(adapter.totals.sums)
 
 
 def trains_as_batch(builder: EnvBuilder, found: Probe) -> bool:

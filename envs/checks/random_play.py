@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlapp.envs.adapters.shim import shim_under
 from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.spaces.description import Arrays
 from rlapp.spaces.random_actions import random_action
@@ -19,6 +20,7 @@ class RandomStep(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
+    part: int = 0  # In a team, the spaces of the one who moved.
 
     @property
     def ended(self) -> bool:
@@ -30,11 +32,13 @@ def random_episode(
 ) -> Iterator[RandomStep]:
     """The steps from `observation` on. Without masks, a share `sticky` repeat the last action."""
     description, action, ended = adapter.description, None, False
+    shim = shim_under(adapter.env)
     while not ended:
+        part = turn.part if shim and (turn := shim.turn()) else 0
         mask = description.mask_in(observation)
         if action is None or not (sticky and mask is None and rng.random() < sticky):
             action = random_action(description, mask, rng)
-        step = RandomStep(None, observation, action, *adapter.step(action)[:4])
+        step = RandomStep(None, observation, action, *adapter.step(action)[:4], part)
         yield step
         observation, ended = step.next_observation, step.ended
 

@@ -35,7 +35,7 @@ class CompiledBatch(CompiledEnvironment):
         self.time_limit = time_limit
         self.trial = traced(self._try_rules, xla=False).get_concrete_function(KEY)
         step: Step = self.trial.structured_outputs[0]
-        self._info_keys = list(step.info or ())
+        self.info_keys = list(step.info or ())
         self._state_bytes = sum(
             leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(step.state)
         )
@@ -45,7 +45,7 @@ class CompiledBatch(CompiledEnvironment):
             "task": self.rules.reset(key, self.num_envs),
             "elapsed": tf.zeros([self.num_envs], tf.int64),
         }
-        if keys := len(self._info_keys):
+        if keys := len(self.info_keys):
             state["info"] = {
                 "episode": tf.zeros([self.num_envs, keys, 2], tf.float64),
                 "totals": tf.zeros([keys, 5], tf.float64),  # As in `InfoTotals.sums`.
@@ -90,6 +90,7 @@ class CompiledBatch(CompiledEnvironment):
             truncated=truncated,
             success=tf.where(ended, step.success, float("nan")),
             moves_again=self.rules.moves_again(state["task"], step.state),
+            info=step.info,
         )
 
     @cached_property
@@ -111,10 +112,10 @@ class CompiledBatch(CompiledEnvironment):
         return state["task"]
 
     def take_info(self, state: Nest) -> InfoTotals:
-        if not self._info_keys:
+        if not self.info_keys:
             return InfoTotals()
         totals, ended = state["info"]["totals"], state["info"]["ended"]
-        taken = InfoTotals(dict(zip(self._info_keys, totals.numpy().tolist(), strict=True)))
+        taken = InfoTotals(dict(zip(self.info_keys, totals.numpy().tolist(), strict=True)))
         taken.episodes = int(ended)
         for variable in (totals, ended):
             variable.assign(tf.zeros_like(variable))

@@ -25,7 +25,7 @@ from rlapp.envs.adapters.foreign import (
 )
 from rlapp.envs.adapters.shim import NO_TIME_LIMIT, ShimOptions, shim_under
 from rlapp.envs.adapters.single import EnvAdapter, close_quietly
-from rlapp.envs.adapters.wrappers import WeightedReward
+from rlapp.envs.adapters.wrappers import WeightedReward, with_padded_sequences
 from rlapp.envs.arguments import own_copy
 from rlapp.envs.faults import foreign_interface, require_space
 from rlapp.envs.global_randomness import OwnRandomness
@@ -47,6 +47,10 @@ if TYPE_CHECKING:  # Workers start sooner without pydantic.
 FACTORY_ENV = "<python factory>"  # What `config.env` holds for a run made from a factory.
 
 
+class SeveralAgentsError(UsageError):
+    pass
+
+
 @dataclass(frozen=True)
 class EnvBuilder:
     """Makes any number of like environments, in this process or in a worker."""
@@ -61,6 +65,8 @@ class EnvBuilder:
     # wins over them.
     inherited_kwargs: Mapping[str, Any] = field(default_factory=dict)
     reset_options: Mapping[str, Any] = field(default_factory=dict)
+    is_self_play: bool = False  # As `ShimOptions` has these two.
+    padding: tuple[int, str | None] = ShimOptions.padding
     # Why a `NormalizeReward` in it is switched off. If it is not, training relies on it.
     unscaled_for: Literal["scores", "training", None] = field(default="training", compare=False)
 
@@ -83,6 +89,8 @@ class EnvBuilder:
             factory,
             config.reward_weights,
             reset_options=config.reset_options,
+            is_self_play=2 in getattr(config.agent_settings, "players", ()),
+            padding=(config.network.max_items, config.network.picks),
             unscaled_for=None if relies else "training",
         )
 
@@ -170,7 +178,7 @@ class EnvBuilder:
                 if isinstance(shared, gym.Space) and shared is getattr(env.unwrapped, attribute):
                     setattr(env.unwrapped, attribute, copy.deepcopy(shared))
             if (shim := shim_under(env)) and shim.agents and self.changes:
-                raise UsageError(
+                raise SeveralAgentsError(
                     f"{self.name} has several agents, and {self.changes[0]} is for one. Make that "
                     "change inside the environment."
                 )
@@ -182,7 +190,7 @@ class EnvBuilder:
             if self.unscaled_for == "scores" and (names := running_wrappers(env)):
                 warn_of_scores(self.name, names)
             env = WeightedReward(env, self.reward_weights) if self.reward_weights else env
-            env = with_fixed_size_keys(env)
+            env = with_fixed_size_keys(with_padded_sequences(env, *self.padding))
             return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
         except RlappError:
             with contextlib.suppress(Exception):
@@ -285,11 +293,19 @@ class EnvBuilder:
             raise UsageError(f"max_episode_steps is {limit!r}. Give a whole number from 1 up.")
         if render_mode is not None and "render_mode" in named_parameters(creator):
             kwargs["render_mode"] = render_mode
-        options = ShimOptions(self.name, limit, render_mode, bool(self.wrappers), shared=shared)
+        options = ShimOptions(
+            self.name,
+            limit,
+            render_mode,
+            bool(self.wrappers),
+            self.is_self_play,
+            self.padding,
+            shared=shared,
+        )
         env, options = build(adapter, creator, own_copy(kwargs), options, num_envs)
         shim = as_gymnasium(env, options)
         if adapter_for(type(env)) in (VECTOR, PARALLEL):
-            watch_batch(env)
+            watch_batch(env, self.padding)
         limit = options.time_limit(None)
         if limit and isinstance(env, gym.vector.VectorEnv) and adapter != VECTOR:
             env.close()

@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from rlapp.spaces.description import Layout
 from rlapp.spaces.observations import as_leaf_array, split
+from rlapp.spaces.sequences import Padded
 from rlapp.spaces.words import Words
 
 
@@ -20,7 +21,7 @@ class FrameStack(gym.Wrapper):
     """Gives each array of the observation a first axis of the latest `depth` frames, oldest first.
 
     A new episode repeats its first frame. A `OneOf` becomes a `Tuple` of `depth` of them.
-    Of a text, only the latest is kept.
+    Of a text or a `Sequence`, only the latest is kept.
     """
 
     def __init__(self, env: gym.Env, depth: int) -> None:
@@ -57,7 +58,7 @@ def _stacked_space(space: Any, depth: int) -> spaces.Space:
         return spaces.Tuple(_stacked_space(child, depth) for child in space)
     if isinstance(space, spaces.OneOf):
         return spaces.Tuple([space] * depth)
-    if isinstance(space, Words):
+    if isinstance(space, Words | Padded):
         return space
     if isinstance(space, spaces.Box):
         return spaces.Box(repeat(space.low), repeat(space.high), dtype=space.dtype.type)
@@ -74,4 +75,4 @@ def _stack(space: Any, frames: list[Any]) -> Any:
         return tuple(_stack(child, [frame[i] for frame in frames]) for i, child in enumerate(space))
     if isinstance(space, spaces.OneOf):
         return tuple(frames)
-    return frames[-1] if isinstance(space, Words) else np.array(frames, space.dtype)
+    return frames[-1] if isinstance(space, Words | Padded) else np.array(frames, space.dtype)

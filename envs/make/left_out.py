@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.envs.adapters.wrappers import is_usable, layers_of, usable_part
+from rlapp.spaces.sequences import with_padding
 
 SEEN = "left_out_values"  # The attribute in which an instance holds its `Values`.
 Values = dict[str, list[str]]  # For each part, the digests of its first value and of any other.
@@ -58,13 +59,13 @@ def with_fixed_size_keys(env: gym.Env) -> gym.Env:
     return FixedSizeKeys(env) if _has_parts_to_leave_out(env.observation_space) else env
 
 
-def watch_batch(env: Any) -> None:
+def watch_batch(env: Any, padding: tuple[int, str | None]) -> None:
     """A vector or a team gets the attribute too. Its adapter does the leaving out."""
     is_vector = isinstance(env, gym.vector.VectorEnv)
     if is_vector:
         space: Any = getattr(env, "single_observation_space", None)
     else:
-        space = env.observation_space(env.possible_agents[0])
+        space = with_padding(env.observation_space(env.possible_agents[0]), *padding)
     if not _has_parts_to_leave_out(space):
         return
     left_out = LeftOut(space)

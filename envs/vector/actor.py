@@ -142,7 +142,7 @@ class Actor:
 
     def _step(self, t: int) -> None:
         rollout, vector, retried = self._rollout, self.vector, self._behind
-        current = vector.rows.arrays
+        current = vector.rows.recorded
         ended = vector.step([array[t] for array in rollout.actions], retried or self._indices)
         rows = self._rows_of(retried) if retried else slice(None)
         for finals, array in zip(rollout.finals, current, strict=False):
@@ -207,7 +207,7 @@ class Actor:
     def _publish(self, t: int, indices: Sequence[int]) -> None:
         self.vector.check()
         rows = self._rows_of(indices)
-        pairs = zip(self._rollout.observations, self.vector.rows.arrays, strict=True)
+        pairs = zip(self._rollout.observations, self.vector.rows.recorded, strict=False)
         for observations, array in pairs:
             observations[t, rows] = array[rows]
         self._raise_faults()

@@ -43,7 +43,7 @@ class Opened(NamedTuple):
     seconds: float  # That making it took, which are 0 if it was there already.
     drew: bool  # Whether its constructor drew random numbers just now.
     rows: int  # Of a vector; else 1.
-    agents: tuple[str, ...]  # Of a team.
+    sides: tuple[int, ...]  # Of a team's agents.
 
 
 class EpisodeEnvs:
@@ -80,9 +80,9 @@ class EpisodeEnvs:
         if is_new := index not in self.vector.instances:
             drew = self._make(index, seed, num_envs)
         shim = shim_under(self.vector.instances[index].env)
-        agents = shim.agents if shim else ()
+        sides = shim.sides if shim else ()
         seconds = time.perf_counter() - began if is_new else 0.0
-        return Opened(seconds, drew, shim.rows if shim and not agents else 1, agents)
+        return Opened(seconds, drew, shim.rows if shim and not sides else 1, sides)
 
     def start(self, index: int, seed: int, num_envs: int, renew: bool) -> tuple[Arrays, bool]:
         """The first observation, and whether the environment has a time limit."""

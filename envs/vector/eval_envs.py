@@ -28,8 +28,8 @@ class EvalEnvs:
         self.most = most  # How many instances may be used, where that is known.
         self.is_stateful = False  # Whether an episode was seen to depend on more than its seed.
         self.instances_differ: bool | None = None  # If so, each episode has one of its own.
-        self.has_rivals: bool | None = None  # Whether a team's agents play against each other.
-        self.is_surveyed = False  # Whether random play has been asked that.
+        # Whether a team's agents play against each other, if that is known.
+        self.has_rivals = wanted.team.has_rivals if wanted.team else None
         self.num_envs = 1  # Of a vector that takes it.
         self._opening = (wanted, render_mode)
         self._open_handle = open_handle

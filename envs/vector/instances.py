@@ -7,14 +7,15 @@ processes of this machine waiting.
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Self
 
 from rlapp.configs.schema import Config
 from rlapp.envs.checks.probe import IGNORES_SEED, INSTANCES_DIFFER, Probe
 from rlapp.envs.faults import ResetError, briefly
 from rlapp.envs.global_randomness import OwnRandomness
-from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.make.builder import EnvBuilder, SeveralAgentsError
 from rlapp.envs.placement import Placement, plan_processes
 from rlapp.envs.vector.actor import Seeds
 from rlapp.envs.vector.eval_envs import EvalEnvs
@@ -87,11 +88,30 @@ class Instances:
         self._probes.append((builder, exclusive, found))
         return found
 
+    def is_duel(self, config: Config, factory: Callable[..., Any] | None) -> bool:
+        """Whether it is a PettingZoo game for self-play, though `config` names another agent."""
+        self.follow(config)
+        builder = EnvBuilder.from_config(config, factory)
+        try:
+            return self.check(builder).is_duel
+        except SeveralAgentsError:  # In self-play, wrappers do work.
+            return self.check(
+                replace(builder, wrappers=(), frame_stack=1, reward_weights=())
+            ).is_duel
+
     def open_pool(
-        self, builder: EnvBuilder, stream: int, cores: int, actors_act: bool = False
+        self,
+        builder: EnvBuilder,
+        stream: int,
+        cores: int,
+        actors_act: bool = False,
+        with_state: bool = False,
     ) -> ActorPool:
         """One replica's training environments. If `actors_act`, each has a copy of the policy."""
         config, found = self.config, self.check(builder)
+        recorded = replace(found.description, info_keys=tuple(x.key for x in config.limits))
+        if recorded.team and not with_state:
+            recorded = replace(recorded, team=replace(recorded.team, state_size=0))
         if not self._pools:
             self._resources.enter_context(OwnRandomness().seeded(config.seed))
             if not found.repeatable:
@@ -104,7 +124,7 @@ class Instances:
                 logger.warning("%s: its %s", builder.name, INSTANCES_DIFFER)
         pool = ActorPool(
             builder,
-            found,
+            replace(found, description=recorded),
             Seeds(config.seed, stream),
             (config.agent_settings.rollout_steps, config.num_envs),
             self._placement(builder, found, cores, actors_act),

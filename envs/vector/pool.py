@@ -22,7 +22,7 @@ from rlapp.envs.vector.layers import Reply, UnfitCallError, gather
 from rlapp.envs.vector.restarts import Restarts
 from rlapp.envs.vector.rollout import RolloutPolicy, group
 from rlapp.errors import EnvError, UsageError
-from rlapp.spaces.description import Arrays
+from rlapp.spaces.description import STATE, Arrays
 
 # In the snapshots of a run whose left-out parts must not change. Runs from before that rule go on.
 _WATCHES = "watches_left_out"
@@ -62,6 +62,7 @@ class ActorPool(PythonEnvironment):
             else ReplayHistory(actors.rollout, actors.count, description)
         )
         self._rollout, self._restarts = actors.rollout, restarts
+        self.may_wait = bool(found.agents)
         batch = f"{found.agents} agents to an instance" if found.agents else "a vector"
         self.kind, self._is_repeatable = batch if size else "Gymnasium", found.repeatable
         workers = f", {actors.num_workers} worker{'s' * (actors.num_workers > 1)}"
@@ -86,7 +87,7 @@ class ActorPool(PythonEnvironment):
 
     def observe(self) -> Arrays:
         self._recover_between_rollouts()
-        fields = zip(self.description.observation_fields, self._rollout.observations, strict=True)
+        fields = zip(self.description.observation_fields, self._rollout.shown, strict=True)
         return {name: array[-1].copy() for name, array in fields}
 
     def collect(self, check: Callable[[], None]) -> Iterator[None]:
@@ -122,10 +123,11 @@ class ActorPool(PythonEnvironment):
         rollout, arrays = self._rollout, self._policy_arrays
         self.history.add_rollout()
         self._is_in_doubt = False
-        names = self.description.observation_fields
+        names = [*self.description.observation_fields, *[STATE] * bool(self.description.state_size)]
         return Collected(
             {name: array[:-1] for name, array in zip(names, rollout.observations, strict=True)},
-            dict(zip(names, rollout.finals, strict=True)),
+            dict(zip(names, rollout.finals, strict=False)),
+            rollout.finals[len(names) :],
             rollout.outcomes,
             rollout.restarted[:-1],
             [array[-1] for array in group(arrays, "carry")],

@@ -15,8 +15,9 @@ class RolloutArrays:
     """`T` steps of some rows. Between rollouts, the observations to act on are those at `T`."""
 
     def __init__(self, arrays: Arrays, rows: slice = slice(None)) -> None:
-        self.observations = group(arrays, "observation", rows)  # [T + 1, B, ...] for each field
-        self.finals = group(arrays, "final", rows)  # [T, B, ...] before any reset
+        self.shown = group(arrays, "observation", rows)  # [T + 1, B, ...] for each field
+        self.observations = self.shown + group(arrays, "state", rows)
+        self.finals = group(arrays, "final", rows)  # [T, B, ...] of `Rows.recorded`, before a reset
         self.actions = group(arrays, "action", rows)  # [T, B, ...] for each leaf
         self.outcomes = arrays["outcomes"][:, rows]  # [T, B]
         self.restarted = arrays["restarted"][:, rows]  # [T + 1, B] after a fault, before this step
@@ -39,6 +40,11 @@ class RolloutArrays:
         for name, (shape, dtype) in description.observation_fields.items():
             specs[f"observation/{name}"] = ((steps + 1, count, *shape), dtype)
             specs[f"final/{name}"] = ((steps, count, *shape), dtype)
+        if size := description.state_size:
+            specs["state/0"] = ((steps + 1, count, size), np.float32)
+            specs["final/state"] = ((steps, count, size), np.float32)
+        if description.info_keys:
+            specs["final/numbers"] = ((steps, count, len(description.info_keys)), np.float32)
         for leaf in description.actions.leaves:
             specs[f"action/{leaf.name}"] = ((steps, count, *leaf.shape), leaf.action_dtype)
         return specs
@@ -49,7 +55,7 @@ class RolloutArrays:
             return self.restarted[0]
         last = self.outcomes[t - 1]
         ended = last["terminated"] | last["truncated"] | last["life_lost"]
-        return ended | last["idle"] | self.restarted[t]
+        return ended | self.restarted[t]
 
 
 class RolloutPolicy:
@@ -68,7 +74,7 @@ class RolloutPolicy:
         self._act = act
         self._rollout = rollout
         self._carry = list(zip(carry, first_carry, strict=True))
-        self._inputs = [*rollout.observations, *carry, *group(arrays, "noise", rows)]
+        self._inputs = [*rollout.shown, *carry, *group(arrays, "noise", rows)]
         self._outputs = [*rollout.actions, *(x[1:] for x in carry), *group(arrays, "kept", rows)]
 
     def __call__(self, t: int) -> None:
@@ -78,9 +84,13 @@ class RolloutPolicy:
             array[t] = result
 
     def clear_carry(self, t: int) -> None:
+        """Also takes back what a row's carry made of a step for which it waited."""
         if self._carry:
             afresh = self._rollout.starts_afresh(t)
             for carry, first in self._carry:
+                if t:
+                    waited = self._rollout.outcomes[t - 1]["waits"]
+                    carry[t][waited] = carry[t - 1][waited]
                 carry[t][afresh] = first
 
 

@@ -4,12 +4,17 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rlapp.cli.options import PATH, json_option, trust_option
 from rlapp.cli.playback import device_option, last_option, run_argument
 from rlapp.cli.wrapping import beside, fill
+
+if TYPE_CHECKING:
+    from rlapp.runs.export.exporter import Export
+    from rlapp.runs.storage.checkpoints import Checkpoint
 
 
 @click.command("export")
@@ -50,9 +55,9 @@ def command(
 
     The model takes raw observations and returns the environment's actions, for any batch size.
     It is checked against the policy, always on the CPU, before it is written.
+    A team with several roles gets a model for each, with the role in its name.
     """
-    from rlapp.runs.export.exporter import export
-    from rlapp.runs.export.formats import FORMATS
+    from rlapp.runs.export.exporter import export_all
     from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.storage.trust import grant
 
@@ -60,26 +65,36 @@ def command(
     if trust:
         grant(checkpoint.unchecked_config)
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
-        result = export(checkpoint, format_name, output, device, greedy=greedy)
-
-    config, agreement = checkpoint.config, result.agreement
+        results = export_all(checkpoint, format_name, output, device, greedy)
     if as_json:
-        summary = {
-            "output": str(output),
-            "description_path": str(result.description_path),
-            **json.loads(result.description_path.read_bytes()),
-            "check": {
-                "observations": int(agreement.observations),
-                "matched": int(agreement.matched),
-                "real_observations": result.real_observations,
-            },
-        }
-        click.echo(json.dumps(summary))
+        summaries = {role: _summary(result) for role, result in results.items()}
+        click.echo(json.dumps(summaries.get("", {"roles": summaries})))
         return
+    for result in results.values():
+        _show(result, checkpoint, format_name)
+
+
+def _summary(result: "Export") -> dict[str, Any]:
+    return {
+        "output": str(result.path),
+        "description_path": str(result.description_path),
+        **json.loads(result.description_path.read_bytes()),
+        "check": {
+            "observations": int(result.agreement.observations),
+            "matched": int(result.agreement.matched),
+            "real_observations": result.real_observations,
+        },
+    }
+
+
+def _show(result: "Export", checkpoint: "Checkpoint", format_name: str) -> None:
+    from rlapp.runs.export.formats import FORMATS
+
+    config, agreement, output = checkpoint.config, result.agreement, result.path
     lines = [("Policy", f"{config.agent} on {config.env} after {checkpoint.steps:,} steps")]
     for label, ports in (("Input", result.signature.inputs), ("Output", result.signature.outputs)):
         for port in ports:
-            shape = ", ".join(map(str, ["batch", *port.shape]))
+            shape = ", ".join(["batch", *(str(side or "rows") for side in port.batch_shape[1:])])
             lines.append((label, f"{port.name}: {port.dtype.name} [{shape}]"))
     outside = [wrapper.name for wrapper in config.wrappers]
     if config.frame_stack > 1:

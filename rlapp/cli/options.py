@@ -58,6 +58,13 @@ env_kwarg_option = click.option(
     metavar="KEY=VALUE",
     help="Pass an argument to the environment. Repeatable.",
 )
+constraint_option = click.option(
+    "--constraint",
+    "constraints",
+    multiple=True,
+    metavar="LIMIT",
+    help='A limit to keep, such as "info/violation <= 0.02". Repeatable.',
+)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
 )
@@ -81,5 +88,5 @@ def collect_overrides(
     return {
         **parse_assignments(assignments),
         **{f"env_kwargs.{key}": value for key, value in parse_assignments(env_kwargs).items()},
-        **{key: value for key, value in flags.items() if value is not None},
+        **{key: value for key, value in flags.items() if value not in (None, ())},
     }

@@ -82,7 +82,7 @@ def _figures(run: "RunState", room: int) -> str:
     from rlapp.runs.evaluation.report import AGAINST
 
     metrics = run.metrics
-    if run.policy.description.players == 2:  # A return against oneself says nothing.
+    if run.policy.description.has_opponents:  # A return against oneself says nothing.
         rates = {
             tag.removeprefix(AGAINST): x for tag, x in metrics.items() if tag.startswith(AGAINST)
         }

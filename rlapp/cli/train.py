@@ -13,6 +13,7 @@ from rlapp.cli.options import (
     AGENT_METAVAR,
     PATH,
     collect_overrides,
+    constraint_option,
     env_kwarg_option,
     json_option,
     run_dir_option,
@@ -43,6 +44,7 @@ logger = logging.getLogger(__name__)
 @click.option("--replicas", type=int, metavar="N", help="Train on N devices of this machine.")
 @click.option("--init-from", metavar="PATH", help="Start from the weights of a run or checkpoint.")
 @click.option("--demonstrations", metavar="DIR|ID", help="Clone a Minari dataset's episodes first.")
+@constraint_option
 @click.option(
     "--resume",
     type=PATH,
@@ -123,7 +125,7 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
     except RlappError:  # A cluster's worker may not see the chief's folder.
         best = None
     if result.eval_return is not None:
-        is_game = best and best.description.players == 2
+        is_game = best and best.description.has_opponents
         opponent = f", against {best.unchecked_config.eval.opponent}" if best and is_game else ""
         lines.append(labelled("Last eval", f"mean return {result.eval_return:,.5g}{opponent}"))
     if best is None:

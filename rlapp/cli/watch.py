@@ -82,7 +82,7 @@ def command(
     report, played = sys.stdout, []
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
         policy = load(path, last=last, device=device, trust=trust)
-        opponent = policy.config.eval.opponent if policy.description.players == 2 else None
+        opponent = policy.config.eval.opponent if policy.description.has_opponents else None
         builder, samples = policy.builder_for(env, arguments), policy.samples(stochastic)
         with closing(watch(policy, builder, chosen, video, samples)) as results:
             for result in results:

@@ -15,7 +15,7 @@ from rlapp.core.records import (
     merge_axes,
 )
 from rlapp.core.update.stages import Loss
-from rlapp.spaces.description import MASK
+from rlapp.spaces.description import MASK, STATE
 
 
 class ActorCritic:
@@ -28,24 +28,24 @@ class ActorCritic:
         self.memory = agent.make_memory(encoder, sees_actions=False)
         self._has_critic, self._normalize_reward = with_critic, agent.reward_normalizer
         self._label_smoothing = agent.config.cloning.label_smoothing
-        self._actor = chain(
-            actor.hidden("hidden"), actor.head("output", self.head.output_size, gain=0.01)
-        )
+        self._actor = agent.make_head(actor, actor.hidden("hidden"), "output", gain=0.01)
         self._log_std = None
         if self.head.continuous_size:
             self._log_std = actor.variable(
                 "spread/log_std", tf.fill([self.head.continuous_size], settings.log_std)
             )
         # A shared encoder is too costly to run twice, so values are then recorded while acting.
-        self._records_values = with_critic and bool(encoder.layers)
+        self._is_central = bool(agent.description.state_size)  # Only learning has the state.
+        self._records_values = with_critic and bool(encoder.layers) and not self._is_central
+        self._without_rows, self._normalize = agent.without_rows(), agent.observation_normalizer
 
-        features = self.memory(agent.blank_observation())
+        features = self.memory(blank := agent.blank_observation())
         self._actor(features)
         if with_critic:
             critic = agent.add_network("critic")
             self._critic = chain(critic.hidden("hidden"), critic.head("output", 1, gain=1.0))
             self._value_offset = agent.reward_normalizer.value_offset(agent.settings.gamma)
-            self.value(features)
+            self.value(features, blank)
 
     def initial_carry(self) -> Nest:
         return self.memory.initial_carry()
@@ -61,7 +61,12 @@ class ActorCritic:
     def policy(self, features: tf.Tensor, mask: tf.Tensor | None) -> Product:
         return self.head.distribution(self._actor(features), self._log_std, mask)
 
-    def value(self, features: tf.Tensor) -> tf.Tensor:
+    def value(self, features: tf.Tensor, observation: Tensors | None = None) -> tf.Tensor:
+        """A central critic also needs the `observation`, for its `STATE`."""
+        features = self._without_rows(features)
+        if self._is_central:
+            state = self._normalize({STATE: (observation or {})[STATE]})[STATE]
+            features = tf.concat([features, state], axis=-1)
         return self._critic(features)[:, 0] + self._value_offset()
 
     def act(self, observation: Tensors, carry: Nest, noise: Nest) -> Decision:
@@ -79,7 +84,7 @@ class ActorCritic:
         outputs = self._actor(features)
         estimates = Estimates(
             self.head.probabilities(outputs, observation.get(MASK)),
-            self.value(features) if self._has_critic else None,
+            self.value(features) if self._has_critic and not self._is_central else None,
         )
         if self._log_std is None:
             return estimates
@@ -106,6 +111,6 @@ class ActorCritic:
         if self._records_values:
             value_t = rollout.extras["value"]
         else:
-            features, _ = self.features(merge_axes(rollout.observation))
-            value_t = tf.reshape(self.value(features), rollout.reward.shape)
-        return value_t, self.memory.next_values(rollout, value_t, lambda x, _: self.value(x))
+            seen, carry = merge_axes((rollout.observation, rollout.extras.get("carry", ())))
+            value_t = tf.reshape(self.value(self.memory(seen, carry), seen), rollout.reward.shape)
+        return value_t, self.memory.next_values(rollout, value_t, self.value)

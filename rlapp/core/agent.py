@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from rlapp.configs.agent_lookup import agent_class
 from rlapp.configs.agent_settings import AgentSettings, ReplaySettings
 from rlapp.configs.schema import Config
 from rlapp.core.environment import Ask
@@ -15,7 +14,8 @@ from rlapp.core.known_rules import KnownRules
 from rlapp.core.memory import Memory
 from rlapp.core.networks.encoders import Encoder, MapEncoder
 from rlapp.core.networks.normalizers import ObservationNormalizer, RewardNormalizer
-from rlapp.core.networks.subnetwork import SubNetwork
+from rlapp.core.networks.sets import PickHead, WithoutRows, row_width
+from rlapp.core.networks.subnetwork import Forward, SubNetwork, chain
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Decision, Demonstration, Estimates, Nest, Tensors, repeated
 from rlapp.core.replay.buffer import Buffer
@@ -26,6 +26,7 @@ from rlapp.errors import UsageError
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
 from rlapp.spaces.packing import Packing
+from rlapp.spaces.sets import picked_leaf, set_leaves
 
 _LEAST_CLONING_STEPS = 32  # Of the windows from which a memory is cloned.
 
@@ -55,6 +56,7 @@ class Agent(ABC):
     # If its settings say `needs_rules`: set after `__init__`, unless a saved policy has none.
     rules: KnownRules | None = None
     symmetries: Sequence[Symmetry] = ()  # The game's, after `__init__`, if its settings say so.
+    has_head = False  # Whether it has called `make_head`.
     _first_memory: Memory | None = None  # With a GRU. Its carry is the agent's.
 
     def __init__(self, description: EnvDescription, config: Config) -> None:
@@ -85,21 +87,46 @@ class Agent(ABC):
     def make_encoder(self, network: SubNetwork) -> Callable[[Tensors], tf.Tensor]:
         """From raw observations to features `[B, F]`. Any layers go into `network`."""
         encoder = Encoder(network, self.description, self.config)
-        return lambda observation: encoder(self.observation_normalizer(observation))
+        return lambda observation: encoder(self.observation_normalizer(observation), observation)
 
     def make_memory(self, network: SubNetwork, sees_actions: bool = True) -> Memory:
         """An encoder, and with `network.recurrent` a GRU after it."""
         encode, settings = self.make_encoder(network), self.config.network
-        memory = Memory(encode, network, self.description, settings, sees_actions)
+        # The last action would be the number of a row, which means nothing.
+        sees_actions &= not picked_leaf(self.description, self.config)
+        without_rows = self.without_rows()
+        memory = Memory(encode, network, self.description, settings, sees_actions, without_rows)
         if memory.size and not self._first_memory:
             self._first_memory = memory
             self.cloning_steps = max(self.settings.rollout_steps, _LEAST_CLONING_STEPS)
         return memory
 
+    def make_head(
+        self, network: SubNetwork, body: Forward, name: str, gain: float, leading: int = 0
+    ) -> Forward:
+        """From features through `body` to `leading` outputs, and then those of a `PolicyHead`.
+
+        With `network.picks`, it scores each row with the same weights.
+        """
+        self.has_head, description = True, self.description
+        if not (picked := picked_leaf(description, self.config)):
+            size = leading + description.mask_size + description.continuous_size
+            return chain(body, network.head(name, size, gain))
+        rows = min(picked.shape[0], description.mask_size)
+        sizes = (leading, rows, description.mask_size - rows)
+        return PickHead(network, body, name, gain, sizes, row_width(self.config.network))
+
+    def without_rows(self) -> Forward:
+        """For other layers that read features. It leaves out what only `make_head` needs."""
+        picked = picked_leaf(self.description, self.config)
+        rows = min(picked.shape[0], self.description.mask_size) if picked else 0
+        return WithoutRows(rows * row_width(self.config.network))
+
     def make_map_encoder(self, network: SubNetwork) -> Callable[[Tensors], tf.Tensor] | None:
         """To features `[B, rows, columns, channels]`. None if no board or image is convolved."""
         images = convolved_images(self.description, self.config)
-        if not images or self.config.network.encoder != "auto":
+        has_sets = set_leaves(self.description, self.config)
+        if has_sets or not images or self.config.network.encoder != "auto":
             return None
         encoder = MapEncoder(network, self.description, self.config)
         return lambda observation: encoder(self.observation_normalizer(observation))
@@ -224,17 +251,3 @@ def shuffled_minibatches(key: tf.Tensor, count: int, epochs: int, minibatches: i
         for epoch in range(epochs)
     ]
     return tf.reshape(shuffles, [-1, count // minibatches])
-
-
-def make_agent(description: EnvDescription, config: Config) -> Agent:
-    kind = agent_class(config.agent)
-    if not issubclass(kind, Agent):
-        raise UsageError(
-            f"{config.agent} is not an agent. Make it a subclass of rlapp.parts.Agent."
-        )
-    if missing := ", ".join(f"`{name}`" for name in sorted(kind.__abstractmethods__)):
-        raise UsageError(f"{config.agent} lacks {missing}, which every agent defines.")
-    agent = kind(description, config)
-    for network in agent.networks.values():
-        network.require_built()
-    return agent

@@ -83,6 +83,7 @@ class Outcome(NamedTuple):
     success: tf.Tensor  # [B] float32: 1 or 0 where an episode ends and it says, else NaN
     # [B] bool, in a game that names its turns: the one who moved is to move again.
     moves_again: tf.Tensor | None = None
+    info: Mapping[str, tf.Tensor] | None = None  # [B] float32 each
 
 
 class CompiledEnvironment(Environment):
@@ -90,6 +91,7 @@ class CompiledEnvironment(Environment):
 
     compiled = True
     summary = "compiled"
+    info_keys: Sequence[str] = ()
 
     @abstractmethod
     def reset(self, key: tf.Tensor) -> Nest:
@@ -131,6 +133,9 @@ class Collected(NamedTuple):
 
     observation: Arrays
     final_observation: Arrays
+    numbers: list[
+        np.ndarray
+    ]  # One `[T, B, K]` if the description has `info_keys`, with NaN for none.
     outcomes: np.ndarray  # Records with the fields of `envs/adapters/rows.py`.
     restarted: np.ndarray  # Where a fault had a new episode start before this step.
     carry: list[np.ndarray]  # [B, ...] after the last step
@@ -144,6 +149,7 @@ class PythonEnvironment(Environment):
     compiled = False
     has_lives: bool  # Whether an outcome may have `life_lost`,
     may_idle: bool  # or `idle`,
+    may_wait: bool  # or come at a later step than its action,
     may_restart: bool  # and whether a rollout may have `restarted`.
     rows_of_first_actor: int
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from rlapp.configs.schema import NetworkSettings
 from rlapp.core.networks.distributions import PolicyHead
-from rlapp.core.networks.subnetwork import SubNetwork
+from rlapp.core.networks.subnetwork import Forward, SubNetwork, chain
 from rlapp.core.records import Demonstration, Nest, Tensors, Transition, merge_axes, repeated
 from rlapp.core.replay.transitions import BURN_IN, Batch
 from rlapp.spaces.description import EnvDescription
@@ -27,13 +27,14 @@ class Memory:
         description: EnvDescription,
         settings: NetworkSettings,
         sees_actions: bool,
+        without_rows: Forward,
     ) -> None:
         head = PolicyHead(description)
         self._encode, self._code = encode, head.code
         self.size = settings.memory_size if settings.recurrent else 0
         self._action_size = head.output_size if sees_actions else 0
         if self.size:
-            self._input = network.dense("memory_input", self.size, "tanh")
+            self._input = chain(without_rows, network.dense("memory_input", self.size, "tanh"))
             self._cell = network.add("memory", _gru_cell(network, self.size))
 
     def initial_carry(self) -> Nest:
@@ -45,13 +46,14 @@ class Memory:
         if not self.size:
             return seen
         carry = carry if tf.is_tensor(carry) else repeated(self.initial_carry(), seen.shape[0])
-        seen = tf.concat([seen, carry[:, self.size :]], axis=-1)
+        if self._action_size:
+            seen = tf.concat([seen, carry[:, self.size :]], axis=-1)
         return tf.concat([seen, self._recur(self._input(seen), carry[:, : self.size])], axis=-1)
 
     def carry_after(self, features: tf.Tensor, action: Tensors) -> Nest:
         if not self.size:
             return ()
-        state = features[..., -self.size :]
+        state = tf.ensure_shape(features[..., -self.size :], [*features.shape[:-1], self.size])
         return tf.concat([state, self._code(action)], axis=-1) if self._action_size else state
 
     def extras(self, carry: Nest, next_carry: Nest = None) -> Tensors:
@@ -81,7 +83,7 @@ class Memory:
         if not self.size:
             return self(batch["observation"]), batch
         sequences = (batch["observation"], batch["action"], batch["ended"])
-        return merge_axes(self._unroll(*sequences, batch["carry"][:, 0])), merge_axes(batch)
+        return merge_axes(self._unroll(*sequences, batch["carry"])), merge_axes(batch)
 
     def next_values(
         self,
@@ -118,15 +120,15 @@ class Memory:
             return self(batch.observation), self(batch.next_observation)
         history = batch.history
 
-        def part(steps: slice) -> tuple[Tensors, Tensors, tf.Tensor]:
-            whole = (history.observation, history.action, history.ended)
+        def part(steps: slice) -> tuple[Tensors, Tensors, tf.Tensor, tf.Tensor]:
+            whole = (history.observation, history.action, history.ended, history.carry)
             return tf.nest.map_structure(lambda x: x[:, steps], whole)
 
         before, rest = part(slice(BURN_IN)), part(slice(BURN_IN, None))
         # The stored carry is of older weights, so the first steps only bring it up to date.
-        carry = self.carry_after(self._unroll(*before, history.carry), before[1])[:, -1]
-        carry = tf.stop_gradient(tf.where(before[2][:, -1:], 0.0, carry))
-        features = self._unroll(*rest, carry)
+        carry = self.carry_after(self._unroll(*before), before[1])[:, -1:]
+        carry = tf.stop_gradient(tf.where(before[2][:, -1:, None], rest[3][:, :1], carry))
+        features = self._unroll(*rest[:3], tf.concat([carry, rest[3][:, 1:]], axis=1))
         after = tf.gather(self.carry_after(features, rest[1]), history.last, batch_dims=1)
         following = self(batch.next_observation, merge_axes(after))
         return merge_axes(features[:, : history.last.shape[1]]), following
@@ -135,24 +137,28 @@ class Memory:
         """Its features `[N, F]`, and it as `[N, ...]` steps."""
         if not self.size:
             return self(batch.observation), batch
-        carry = repeated(self.initial_carry(), batch.reward.shape[0])
+        carry = self.initial_carry() + tf.zeros_like(batch.reward)[..., None]
         features = self._unroll(batch.observation, batch.action, batch.terminated, carry)
         return merge_axes(features), merge_axes(batch)
 
     def _unroll(
         self, observation: Tensors, action: Tensors, ended: tf.Tensor, carry: tf.Tensor
     ) -> tf.Tensor:
-        """The features `[B, L, F]` of `[B, L]` sequences. An episode's end clears the carry."""
-        starts = tf.pad(ended[:, :-1], [[0, 0], [1, 0]])[..., None]
+        """The features `[B, L, F]` of `[B, L]` sequences.
+
+        Each step's stored `carry` is taken up at the first, and after an end. That may be a cut in
+        an episode which goes on.
+        """
+        starts = tf.pad(ended[:, :-1], [[0, 0], [1, 0]], constant_values=True)[..., None]
         seen = self._encode(merge_axes(observation))
         seen = tf.reshape(seen, [*ended.shape, seen.shape[-1]])
         if self._action_size:
-            last = tf.concat([carry[:, None, self.size :], self._code(action)[:, :-1]], axis=1)
-            seen = tf.concat([seen, tf.where(starts, 0.0, last)], axis=-1)
+            last = tf.pad(self._code(action)[:, :-1], [[0, 0], [1, 0], [0, 0]])
+            seen = tf.concat([seen, tf.where(starts, carry[..., self.size :], last)], axis=-1)
         states = tf.scan(
-            lambda state, now: self._recur(now[0], tf.where(now[1], 0.0, state)),
-            (_swapped(self._input(seen)), _swapped(starts)),
-            carry[:, : self.size],
+            lambda state, now: self._recur(now[0], tf.where(now[1], now[2], state)),
+            tuple(map(_swapped, (self._input(seen), starts, carry[..., : self.size]))),
+            carry[:, 0, : self.size],
         )
         return tf.concat([seen, _swapped(states)], axis=-1)
 

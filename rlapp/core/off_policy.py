@@ -47,6 +47,7 @@ class OffPolicyAgent(Agent):
         self._updates = self.settings.updates_per_rollout(config.num_envs)
         self._hindsight = None
         may_relabel = description.computes_rewards and not config.network.recurrent
+        may_relabel &= not config.constraints
         if self.settings.hindsight and description.goals and may_relabel:
             self._hindsight, self.tracks_episodes = Hindsight(description, config), True
             for achieved, desired in description.goals:
@@ -118,6 +119,8 @@ class OffPolicyAgent(Agent):
             return {}
         if self.config.network.recurrent:
             return {"Hindsight": "off, as a memory has seen the real goals"}
+        if self.config.constraints:
+            return {"Hindsight": "off, as the costs of other goals are not known"}
         return {"Hindsight": "off, as it needs a Python environment with `compute_reward`"}
 
     def _while_greedy(self, buffer: Buffer, windows: Windows) -> Windows:

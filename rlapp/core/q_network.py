@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rlapp.core.agent import Agent
 from rlapp.core.networks.distributions import PolicyHead
-from rlapp.core.networks.subnetwork import SubNetwork, chain
+from rlapp.core.networks.subnetwork import SubNetwork
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Decision, Demonstration, Estimates, Nest, Tensors
 from rlapp.core.update.stages import Loss
@@ -24,10 +24,8 @@ class QNetwork:
         self._normalize_reward = agent.reward_normalizer
         self.memory = agent.make_memory(network)
         # From features to `[B, 1 + choices]`: the state's value, and then the advantages.
-        self.outputs = chain(
-            network.hidden("hidden", layer_norm),
-            network.head("values", 1 + agent.description.mask_size, gain=0.01),
-        )
+        body = network.hidden("hidden", layer_norm)
+        self.outputs = agent.make_head(network, body, "values", gain=0.01, leading=1)
         self(agent.blank_observation())  # Layers make their weights at their first call.
 
     def __call__(self, observation: Tensors, carry: Nest = ()) -> tf.Tensor:
@@ -36,6 +34,9 @@ class QNetwork:
     def value(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """Q = V + the sum over elements of A(choice) - mean A, for actions `[B, E]`."""
         choices = self._choices
+        if outputs.shape[1] is None:  # An export that picks from any number of rows.
+            taken = tf.gather(outputs[:, 1:], action[:, 0], batch_dims=1)
+            return outputs[:, 0] + taken - tf.reduce_mean(outputs[:, 1:], axis=1)
         element = np.repeat(np.arange(len(choices)), choices)
         choice = np.concatenate([np.arange(count) for count in choices])
         taken = tf.cast(tf.gather(action, element, axis=1) == choice, tf.float32)

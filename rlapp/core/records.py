@@ -45,6 +45,10 @@ class Rollout(NamedTuple):
     steps: Transition  # [T, B, ...]
     discounted_return: tf.Tensor  # [T, B] of each episode so far, for the reward normaliser
     restarted: Nest = ()  # [B] bool, if a fault may have ended an episode just before the first
+    # Where rows may be idle: `[T, B]` whether each is, and whether it is an episode's first step.
+    gaps: Nest = ()
+    costs: Nest = ()  # [T, B, K] with constraints,
+    measured: Nest = ()  # and what their multipliers follow.
 
 
 class Estimates(NamedTuple):

@@ -2,17 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from rlapp.configs.schema import Config
 from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
 from rlapp.envs.vector.instances import Instances
-from rlapp.errors import RlappError, UsageError
+from rlapp.errors import ContractError, RlappError, UsageError
 from rlapp.policy.acting import PolicyBatch, Runner
 from rlapp.policy.explanation import Explanation, explanation_of
 from rlapp.policy.inputs import OneObservation, many_observations
@@ -23,6 +24,9 @@ from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import UntrustedError, grant, require_trusted
 from rlapp.spaces.description import EnvDescription, Leaf
+from rlapp.spaces.observations import split
+from rlapp.spaces.roles import role_named
+from rlapp.spaces.sets import differs_only_in_rows, resizable_leaves, with_rows
 from rlapp.spaces.stored import same_spaces
 from rlapp.system.gpus import device_kind, require_device
 from rlapp.system.reloading import current_code
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
     from rlapp.core.acting import Acting
     from rlapp.core.agent import Agent
     from rlapp.core.known_rules import KnownRules
+    from rlapp.core.roles import Roles
 
 
 logger = logging.getLogger(__name__)
@@ -61,8 +66,14 @@ class Policy(PolicyBase):
         self._seeds = np.random.default_rng()
         self._lock = threading.RLock()  # LiteRT takes one call at a time.
         self._input = OneObservation(description)
-        self._carry: list[np.ndarray] | None = None  # Of `act`, once its episode has begun.
-        self._batch_carry: list[np.ndarray] = []  # Of the rows of `act_batch`.
+        # Of `act`, by agent, once its episode has begun.
+        self._carry: dict[Any, list[np.ndarray]] = {}
+        self._noise: dict[tuple[Any, Policy], Iterator[list[np.ndarray]]] = {}
+        self._roles: dict[str, Policy] = {}
+        self._resized: dict[tuple[int, ...], Policy] = {}  # By the rows of each set.
+        self._sets = [] if description.roles[1:] else resizable_leaves(description, config)
+        self._follows: Policy | None = None  # Whose weights it has, if they are still changing.
+        self._batch_carry: dict[Any, list[np.ndarray]] = {}  # Of the rows of `act_batch`.
         self._stand_ins: dict[str, Policy | None] = {}  # By the builder whose rules each has.
 
     @classmethod
@@ -88,14 +99,13 @@ class Policy(PolicyBase):
     @cached_property
     def agent(self) -> "Agent":
         """A checkpoint's is built only when it is needed, as that takes TensorFlow."""
-        assert self.checkpoint
         set_threads(self._agents_config, self.description)
-        from rlapp.core.agent import make_agent
+        from rlapp.core.agent_factory import make_agent
         from rlapp.core.state import assign_variables
 
         with import_tensorflow().device(self.device):
             agent = make_agent(self.description, self._agents_config)
-            assign_variables(agent.variables, self._weights)
+            assign_variables(agent.variables, {k: np.asarray(x) for k, x in self._weights.items()})
         return agent
 
     @property
@@ -105,7 +115,9 @@ class Policy(PolicyBase):
             self.agent.rules if self.config.agent_settings.needs_rules and self._is_built else None
         )
 
-    def act(self, observation: Any, mask: Any = None, stochastic: bool | None = None) -> Any:
+    def act(
+        self, observation: Any, mask: Any = None, stochastic: bool | None = None, agent: Any = None
+    ) -> Any:
         """The action for one observation, as a value of the environment's action space.
 
         Args:
@@ -113,15 +125,17 @@ class Policy(PolicyBase):
             mask: The legal actions, such as `info["action_mask"]`. A policy that was trained
                 with masks needs it, unless they are inside the observation.
             stochastic: Sample the action, or take the likeliest. By default, `policy.stochastic`.
+            agent: In a team, whose observation it is. That picks the role, and its own memory.
         """
         with self._lock:
-            seen, runner = self._input.read(observation, mask), self._current_runner()
-            if self._carry is None:
-                self._carry = [first[None] for first in runner.first_carry]
-                self._noise = runner.noise(int(self._seeds.integers(2**62)))
-            noise = next(self._noise) if self.samples(stochastic) else None
-            action, self._carry = runner.act(seen, self._carry, noise)
-        return self.description.actions.unflatten_batch(action)[0]
+            own = self.for_agent(agent)._sized_for(observation, axis=0)
+            seen, runner = own._input.read(observation, mask), own._current_runner()
+            if (agent, own) not in self._noise:
+                self._carry.setdefault(agent, [first[None] for first in runner.first_carry])
+                self._noise[agent, own] = runner.noise(int(self._seeds.integers(2**62)))
+            noise = next(self._noise[agent, own]) if self.samples(stochastic) else None
+            action, self._carry[agent] = runner.act(seen, self._carry[agent], noise)
+        return own.description.actions.unflatten_batch(action)[0]
 
     def act_batch(
         self,
@@ -129,6 +143,7 @@ class Policy(PolicyBase):
         masks: Any = None,
         stochastic: bool | None = None,
         episode_starts: Any = None,
+        agent: Any = None,
     ) -> Any:
         """The actions for `N` observations: an array `[N, ...]`, or a dict or tuple of them.
 
@@ -139,35 +154,69 @@ class Policy(PolicyBase):
             stochastic: As for `act`.
             episode_starts: `N` flags. A recurrent policy keeps a memory for each row from call to
                 call, and clears those of the rows that are flagged.
+            agent: As for `act`. All the observations are of its role.
         """
-        arrays = many_observations(self.description, observations, masks)
-        count, layout = len(next(iter(arrays.values()))), self.description.actions
-        carry = self._carry_of_rows(count, episode_starts)
+        is_list = isinstance(observations, list) and observations
+        own = self.for_agent(agent)
+        own = own._sized_for(observations[0], 0) if is_list else own._sized_for(observations, 1)
+        arrays = many_observations(own.description, observations, masks)
+        count, layout = len(next(iter(arrays.values()))), own.description.actions
+        carry = own._carry_of_rows(count, episode_starts, self._batch_carry.get(agent, []))
         seed = int(self._seeds.integers(2**62)) if self.samples(stochastic) else None
         with self._lock:
-            leaves, self._batch_carry = self._current_runner().act_on_rows(arrays, carry, seed)
+            leaves, self._batch_carry[agent] = own._current_runner().act_on_rows(
+                arrays, carry, seed
+            )
         if layout.has_one_of:
             return layout.unflatten_batch(leaves)
         return layout.nest(list(map(Leaf.declared_array, layout.leaves, leaves)))
 
-    def explain(self, observation: Any, mask: Any = None) -> Explanation:
+    def explain(self, observation: Any, mask: Any = None, agent: Any = None) -> Explanation:
         """The action that a greedy `act` would take now, and all that the agent knows of it.
 
         It takes what `act` takes, and leaves a recurrent policy's memory as it is.
         """
         with self._lock:
-            seen, runner = self._input.read(observation, mask), self._current_runner()
-            carry = self._carry or [first[None] for first in runner.first_carry]
-            [action] = self.description.actions.unflatten_batch(runner.act(seen, carry, None)[0])
-            legal = self.description.mask_in({name: x[0].copy() for name, x in seen.items()})
-            found = self._acting.explain(seen, carry)
-        return explanation_of(self.description, action, found, legal)
+            own = self.for_agent(agent)._sized_for(observation, axis=0)
+            seen, runner = own._input.read(observation, mask), own._current_runner()
+            carry = self._carry.get(agent) or [first[None] for first in runner.first_carry]
+            [action] = own.description.actions.unflatten_batch(runner.act(seen, carry, None)[0])
+            legal = own.description.mask_in({name: x[0].copy() for name, x in seen.items()})
+            found = own._acting.explain(seen, carry)
+        return explanation_of(own.description, action, found, legal)
 
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode: clears a recurrent policy's memory. `seed` fixes its sampling."""
-        self._carry, self._batch_carry = None, []
+        self._carry, self._noise, self._batch_carry = {}, {}, {}
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
+
+    def for_agent(self, agent: Any, part: int | None = None) -> "Policy":
+        """The policy of this agent's role. With one role, that is itself."""
+        if not self.description.roles[1:]:
+            return self
+        role = role_named(self.description, agent, part)
+        if role.name not in self._roles:
+            if self.checkpoint:
+                stored, given = (
+                    self.checkpoint.of_role(role),
+                    (self.steps, self.device_name, self.env),
+                )
+                own = Policy(self._agents_config, stored.description, *given, stored)
+            else:
+                own = Policy.of(
+                    cast("Roles", self.agent).members[role.name], self.steps, self.device
+                )
+            self._roles[role.name] = own
+        return self._roles[role.name]
+
+    def fitted_to(self, builder: EnvBuilder, instances: Instances) -> Self:
+        if not self._sets:
+            return self
+        found = instances.check(builder).description.encoded_as(self.description)
+        if not differs_only_in_rows(self.description, found, self._agents_config):
+            return self
+        return cast(Self, self._with_spaces(replace(found, team=self.description.team)))
 
     def batch(self, stochastic: bool) -> PolicyBatch:
         """For several episodes side by side."""
@@ -175,7 +224,8 @@ class Policy(PolicyBase):
 
     def fill_cache(self) -> None:
         """Leaves in the user's cache what its checkpoints need to play without TensorFlow."""
-        self._new_runner(for_play(self.config), on_gpu=False).fill_cache()
+        if not self.description.roles[1:]:
+            self._new_runner(for_play(self.config), on_gpu=False).fill_cache()
 
     def playing_in(self, builder: EnvBuilder) -> "Policy":
         """Itself or, if it plans with other rules than `builder`'s, a copy that has those."""
@@ -190,7 +240,7 @@ class Policy(PolicyBase):
         return other or self
 
     def _with_rules_of(self, builder: EnvBuilder) -> "Policy | None":
-        from rlapp.core.agent import make_agent
+        from rlapp.core.agent_factory import make_agent
         from rlapp.envs.kinds import open_compiled
 
         with self.opened_instances() as instances, import_tensorflow().device(self.device):
@@ -208,6 +258,35 @@ class Policy(PolicyBase):
             other.agent.rules, other.builder = env.known_rules(), builder
         return other
 
+    def _sized_for(self, observation: Any, axis: int) -> "Policy":
+        """Itself, or a copy that takes as many rows as the sets of this observation have."""
+        if not self._sets:
+            return self
+        try:
+            layout = self.description.observations
+            parts = dict(
+                zip((x.name for x in layout.leaves), split(layout, observation), strict=True)
+            )
+            rows = {leaf.name: np.shape(parts[leaf.name])[axis:][0] for leaf in self._sets}
+        except (ContractError, IndexError, ValueError):
+            return self  # It says what is wrong.
+        if all(rows[leaf.name] == leaf.shape[0] for leaf in self._sets) or not all(rows.values()):
+            return self
+        key = tuple(rows.values())
+        return self._resized.get(key) or self._with_spaces(
+            with_rows(self.description, self._agents_config, rows)
+        )
+
+    def _with_spaces(self, description: EnvDescription) -> "Policy":
+        key = tuple(x.shape[0] for x in resizable_leaves(description, self._agents_config))
+        if key not in self._resized or not same_spaces(self._resized[key].description, description):
+            given = (self.steps, self.device_name, self.env, self.checkpoint)
+            self._resized[key] = Policy(self._agents_config, description, *given)
+        own = self._resized[key]
+        own.config, own.instances, own.stochastic = self.config, self.instances, self.stochastic
+        own._follows = None if self.checkpoint else self
+        return own
+
     @property
     def _is_built(self) -> bool:
         return "agent" in vars(self)
@@ -218,7 +297,7 @@ class Policy(PolicyBase):
             return self.checkpoint.weights()
         from rlapp.core.state import named_leaves
 
-        return named_leaves(self.agent.variables)
+        return named_leaves((self._follows or self).agent.variables)
 
     @cached_property
     def _acting(self) -> "Acting":
@@ -235,18 +314,24 @@ class Policy(PolicyBase):
         return Runner(config, self.description, lambda: self._acting, lambda: self._weights, on_gpu)
 
     def _current_runner(self) -> Runner:
+        if self._follows:
+            from rlapp.core.state import assign_variables, read_variables
+
+            assign_variables(self.agent.variables, read_variables(self._follows.agent.variables))
         if not self.checkpoint:
             self._runner.follow_weights()
         return self._runner
 
-    def _carry_of_rows(self, count: int, episode_starts: Any) -> list[np.ndarray]:
+    def _carry_of_rows(
+        self, count: int, episode_starts: Any, before: list[np.ndarray]
+    ) -> list[np.ndarray]:
         carry = [np.repeat(first[None], count, axis=0) for first in self._runner.first_carry]
         starts = (
             np.zeros(count, bool) if episode_starts is None else np.asarray(episode_starts, bool)
         )
         if starts.shape != (count,):
             raise UsageError(f"`episode_starts` should hold {count} flags, one for each row.")
-        for fresh, kept in zip(carry, [] if starts.all() else self._batch_carry, strict=False):
+        for fresh, kept in zip(carry, [] if starts.all() else before, strict=False):
             if len(kept) != count:
                 raise UsageError(
                     f"This policy remembers {len(kept)} episodes, and is given {count} "
@@ -298,7 +383,8 @@ def restore(
         agent = policy.agent
         with import_tensorflow().device(policy.device):
             agent.rules = _open_rules(policy, checkpoint, has_env)
-    policy.batch(stochastic=False)  # So that what does not fit is refused now.
+    for role in [role.name for role in policy.description.roles] or [""]:
+        policy.for_agent(role).batch(stochastic=False)  # So that what does not fit is refused now.
     return policy
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from rlapp.configs.schema import Config
 from rlapp.envs.make.builder import EnvBuilder
@@ -45,6 +45,10 @@ class PolicyBase:
         elif env in (None, held_out.env):
             env, env_kwargs = held_out.env, {**held_out.env_kwargs, **env_kwargs}
         return self.trusted(EnvBuilder.for_evaluation(config, env, env_kwargs))
+
+    def fitted_to(self, builder: EnvBuilder, instances: Instances) -> Self:
+        """Itself, or a copy that takes as many rows as the sets of that environment have."""
+        return self
 
     def trusted(self, builder: EnvBuilder) -> EnvBuilder:
         """Refuses it, if it would call a stranger's choice of function."""

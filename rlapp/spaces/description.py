@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from rlapp.errors import UsageError
+from rlapp.spaces.nested import children_of
+from rlapp.spaces.sequences import Padded
 from rlapp.spaces.words import Words, hashed, with_words
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"  # The entry of an observation dict that holds the legal choices.
+STATE = "state"  # In training, the entry that holds what a central critic sees of a team.
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 TO_PLAY = "to_play"  # The entry of a game's `info` that says whose turn it is.
 ENCODING = 3  # The latest. See `EnvDescription.encoding`.
@@ -20,7 +23,7 @@ _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as co
 _HINTS = {
     "Text": "list the texts that may be said, and choose among them with a Discrete",
     "Graph": "pad the nodes and edges to a fixed size and use a Dict of Box spaces",
-    "Sequence": "pad it to a fixed length and use a Box or MultiDiscrete",
+    "Sequence": "pad it to a fixed length and use a Box",
 }
 
 
@@ -35,6 +38,11 @@ class Leaf:
     @property
     def is_text(self) -> bool:
         return isinstance(self.space, Words)
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether its array is made from a value of no fixed size."""
+        return isinstance(self.space, Words | Padded)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -112,10 +120,10 @@ class Layout:
     def __init__(self, space: spaces.Space, name: str) -> None:
         self.space = space = space if name == "action" else with_words(space)
         self.leaves = tuple(_leaves(space, name))
-        self.nested = _children(space) is not None
+        self.nested = children_of(space) is not None
         # Its values then differ in shape, so a batch of them is a sequence.
         self.has_one_of = any(leaf.in_one_of for leaf in self.leaves)
-        self.has_words = any(leaf.is_text for leaf in self.leaves)
+        self.has_stand_ins = any(leaf.is_stand_in for leaf in self.leaves)
         names = [leaf.name for leaf in self.leaves]
         if not names or len(set(names)) < len(names):
             raise UsageError(
@@ -125,7 +133,7 @@ class Layout:
 
     def flatten(self, value: Any) -> list[Any]:
         """The parts of `value`, in the order of `leaves`, neither copied nor converted."""
-        return list(_flatten(self.space, value)) if self.nested or self.has_words else [value]
+        return list(_flatten(self.space, value)) if self.nested or self.has_stand_ins else [value]
 
     def nest(self, parts: Sequence[Any]) -> Any:
         """The inverse of `flatten`."""
@@ -142,6 +150,25 @@ class Layout:
             return self.leaves[0].declared_batch(batches[0])
         columns = map(Leaf.declared_batch, self.leaves, batches)
         return [_unflatten(self.space, iter(parts)) for parts in zip(*columns, strict=True)]
+
+
+class Role(NamedTuple):
+    """Agents that share their networks."""
+
+    name: str
+    agents: tuple[str, ...]
+    part: int  # Its spaces, among those of the team.
+
+
+@dataclass(frozen=True)
+class TeamDescription:
+    """The agents of a PettingZoo game, be they partners or rivals."""
+
+    agents: tuple[str, ...]  # One for each row.
+    roles: tuple[Role, ...]
+    parts: tuple["EnvDescription", ...] = ()  # Each pair of spaces, if they are not all alike.
+    state_size: int = 0  # Of `STATE`.
+    has_rivals: bool | None = None  # None if random play did not show it.
 
 
 @dataclass(frozen=True)
@@ -161,12 +188,14 @@ class EnvDescription:
     # The version of how networks are given the spaces. A policy keeps the one it was trained with.
     # In 1, every one-hot of a leaf is as wide as its widest, no leaves are packed, a mask inside
     # the observation is only an input, and images are told by an earlier rule (`images.py`).
-    # Before 3, wide bounds count as none (`bounds.py`), text is not shown, grids get no one-hots,
-    # and the normalisers neither suit faint or rare inputs nor keep rewards within an agent's bins.
+    # Before 3, wide bounds count as none (`bounds.py`), texts and sequences are not shown, grids
+    # get no one-hots, and normalisers neither suit faint or rare inputs nor keep rewards in bins.
     encoding: int = field(default=ENCODING, compare=False)
     computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
     # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.
     names_turns: bool = field(default=False, compare=False)
+    team: TeamDescription | None = field(default=None, compare=False)
+    info_keys: tuple[str, ...] = field(default=(), compare=False)  # That each step is to record.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "observation_space", with_words(self.observation_space))
@@ -175,6 +204,19 @@ class EnvDescription:
         """The same spaces, for a policy that was trained on `other`."""
         return replace(self, encoding=other.encoding, names_turns=other.names_turns)
 
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return self.team.roles if self.team else ()
+
+    @property
+    def state_size(self) -> int:
+        return self.team.state_size if self.team else 0
+
+    @property
+    def has_opponents(self) -> bool:
+        """Whether a score needs an opponent, as a return against oneself says nothing."""
+        return self.players == 2 or bool(self.team and self.team.has_rivals)
+
     @cached_property
     def observations(self) -> Layout:
         return Layout(self.observation_space, "observation")
@@ -182,7 +224,8 @@ class EnvDescription:
     @cached_property
     def seen_leaves(self) -> tuple[Leaf, ...]:
         """Those of the observation that an agent is shown."""
-        return tuple(x for x in self.observations.leaves if self.encoding >= 3 or not x.is_text)
+        leaves = self.observations.leaves
+        return leaves if self.encoding >= 3 else tuple(x for x in leaves if not x.is_stand_in)
 
     @cached_property
     def actions(self) -> Layout:
@@ -220,14 +263,22 @@ class EnvDescription:
         return tuple(zip(*sides, strict=True)) if is_usable else ()
 
     @cached_property
-    def mask_leaves(self) -> tuple[Leaf, ...]:
-        """The observation's own `action_mask`, if it fits and no other mask is given."""
+    def mask_copies(self) -> tuple[Leaf, ...]:
+        """The observation's own `action_mask`, if it fits the actions."""
         leaves = tuple(leaf for leaf in self.observations.leaves if MASK in leaf.name.split("."))
-        if self.masked or self.encoding == 1 or not (leaves and self.mask_size):
+        if not (leaves and self.mask_size):
             return ()
         size = sum(leaf.size for leaf in leaves)
         is_stacked = {leaf.shape[:1] for leaf in leaves} == {(size / self.mask_size,)}
         return leaves if size == self.mask_size or is_stacked else ()
+
+    @cached_property
+    def mask_leaves(self) -> tuple[Leaf, ...]:
+        """Those that tell the legal actions, if no other mask is given."""
+        if self.masked or self.encoding == 1:
+            return ()
+        picked = (x for x in self.seen_leaves if getattr(x.space, "is_picked", False))
+        return self.mask_copies or (tuple(picked) if self.is_one_choice else ())
 
     @property
     def has_masks(self) -> bool:
@@ -242,6 +293,11 @@ class EnvDescription:
 
     def masks_in(self, batch: Mapping[str, Any], reshape: Callable, concatenate: Callable) -> Any:
         """From the `mask_leaves` of a batch of arrays or tensors: of a stack, the newest frame."""
+        first = self.mask_leaves[0]
+        if isinstance(first.space, Padded):
+            return first.space.mask(batch[first.name], self.mask_size, concatenate)
+        if first.shape == (self.mask_size,):  # This also serves a number of rows that is left open.
+            return batch[first.name] > 0
         frames = sum(leaf.size for leaf in self.mask_leaves) // self.mask_size
         newest = [
             reshape(batch[leaf.name], (-1, frames, leaf.size // frames))[:, -1] > 0
@@ -259,16 +315,8 @@ class EnvDescription:
         return fields
 
 
-def _children(space: spaces.Space) -> list[tuple[Any, spaces.Space]] | None:
-    if isinstance(space, spaces.Dict):
-        return list(space.spaces.items())
-    if isinstance(space, spaces.Tuple | spaces.OneOf):
-        return list(enumerate(space.spaces))
-    return None
-
-
 def _leaves(space: spaces.Space, name: str, in_one_of: bool = False) -> Iterator[Leaf]:
-    children = _children(space)
+    children = children_of(space)
     if isinstance(space, spaces.OneOf):
         in_one_of = True
         yield Leaf(f"{name}.index", spaces.Discrete(len(space.spaces)), in_one_of)
@@ -289,8 +337,10 @@ def _leaves(space: spaces.Space, name: str, in_one_of: bool = False) -> Iterator
 
 
 def _flatten(space: spaces.Space, value: Any) -> Iterator[Any]:
-    children = _children(space)
-    if children is None:
+    children = children_of(space)
+    if isinstance(space, Padded):
+        yield space.rows(value)
+    elif children is None:
         yield hashed(value) if isinstance(space, Words) else value
     elif isinstance(space, spaces.OneOf):
         yield value[0]
@@ -305,7 +355,7 @@ def _flatten(space: spaces.Space, value: Any) -> Iterator[Any]:
 
 
 def _unflatten(space: spaces.Space, parts: Iterator[Any]) -> Any:
-    children = _children(space)
+    children = children_of(space)
     if children is None:
         return next(parts)
     if isinstance(space, spaces.OneOf):

@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from rlapp.configs.schema import Config
 from rlapp.spaces.description import ENCODING, EnvDescription, Leaf
+from rlapp.spaces.sets import set_leaves
 
 _LARGE_SIDE = 36  # The least that the Atari network's strides can take.
 _NEARLY_SQUARE = 4 / 3
@@ -73,7 +74,8 @@ def categories_in_grids(description: EnvDescription, config: Config) -> dict[str
 def _images(description: EnvDescription, config: Config) -> dict[str, ImageForm]:
     layout, leaves = config.network.image_layout, description.observations.leaves
     forms = {leaf.name: image_form(leaf, layout, description.encoding) for leaf in leaves}
-    return {name: form for name, form in forms.items() if form is not None}
+    sets = {leaf.name for leaf in set_leaves(description, config)}
+    return {name: form for name, form in forms.items() if form is not None and name not in sets}
 
 
 def _has_channels_first(sides: tuple[int, ...], encoding: int) -> bool:

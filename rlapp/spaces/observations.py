@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.errors import ContractError
-from rlapp.spaces.description import MASK, EnvDescription, Layout, Leaf
+from rlapp.spaces.description import EnvDescription, Layout, Leaf
 from rlapp.spaces.masks import EMPTY_MASK, allows_an_action, element_offsets
 
 _MEND = "Make the observation and `observation_space` agree."
@@ -28,13 +28,13 @@ class ObservationRows:
         self._targets = [(leaf, array, _scalar_types(leaf)) for leaf, array in pairs]
         self._floats = [(leaf, array) for leaf, array in pairs if array.dtype.kind == "f"]
         self._categories = [pair for pair in pairs if not isinstance(pair[0].space, spaces.Box)]
-        self.masks = self.arrays[-1] if MASK in description.observation_fields else None
+        self.masks = self.arrays[-1] if description.masked else None
         self._offsets = element_offsets(description)
         if isinstance(arrays, int):
             self.blank(slice(None))
 
     def write(self, row: int, observation: Any) -> None:
-        if not self._layout.nested:
+        if not (self._layout.nested or self._layout.has_stand_ins):
             leaf, array, scalar_types = self._targets[0]
             if type(observation) is np.ndarray:
                 if observation.shape == leaf.shape and observation.dtype == array.dtype:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from rlapp.spaces.description import MASK, EnvDescription, Leaf
+from rlapp.spaces.description import MASK, STATE, EnvDescription, Leaf
 from rlapp.spaces.images import may_be_an_image
 
 _MOST_APART = 16  # Up to this many leaves keep their names, for agents that read them by name.
@@ -32,8 +32,12 @@ class Packing:
     def __init__(self, description: EnvDescription) -> None:
         leaves = description.seen_leaves
         alike, goals = defaultdict(list), {leaf.name for x in description.goals for leaf in x}
-        for leaf in leaves if len(leaves) > _MOST_APART and description.encoding > 1 else ():
-            if not may_be_an_image(leaf) and leaf.name not in goals:
+        # Each of several roles packs its own part.
+        packs = len(leaves) > _MOST_APART and description.encoding > 1 and not description.roles[1:]
+        for leaf in leaves if packs else ():
+            may_be_a_set = len(leaf.shape) == 2 or leaf in description.mask_copies
+            is_apart = may_be_an_image(leaf) or (may_be_a_set and description.encoding >= 3)
+            if not is_apart and leaf.name not in goals:
                 # Bytes are scaled by their leaf's largest value, so only like ones are joined.
                 top = leaf.bounds[1].max() if leaf.observation_dtype == "uint8" else 0
                 alike[f"packed.{leaf.observation_dtype}.{int(top)}"].append(leaf)
@@ -46,12 +50,14 @@ class Packing:
         self.fields = {leaf.name: (leaf.shape, leaf.observation_dtype) for leaf in self.leaves}
         if description.has_masks:
             self.fields[MASK] = ((description.mask_size,), np.dtype(np.bool_))
+        if description.state_size:
+            self.fields[STATE] = ((description.state_size,), np.dtype(np.float32))
         self._description = description
         self._unseen = {x.name for x in description.observations.leaves} - {x.name for x in leaves}
 
     def stacking(self, frame_stack: int) -> Stacking:
-        """A mask, a text, a packed leaf and the parts of a `OneOf` have no axis of frames."""
-        leaves = frozenset(x.name for x in self.leaves if not (x.in_one_of or x.is_text))
+        """A mask, a stand-in, a packed leaf and the parts of a `OneOf` have no axis of frames."""
+        leaves = frozenset(x.name for x in self.leaves if not (x.in_one_of or x.is_stand_in))
         return Stacking(frame_stack, leaves - set(self.members)) if frame_stack > 1 else NO_STACKING
 
     def pack(

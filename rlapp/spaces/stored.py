@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlapp.spaces.description import EnvDescription
-from rlapp.spaces.words import Words, without_words
+from rlapp.spaces.description import EnvDescription, Role, TeamDescription
+from rlapp.spaces.sequences import MOST_ITEMS, Padded
+from rlapp.spaces.words import Words
 
 _MOST_ELEMENTS = 2**28  # A few bytes of manifest must not ask for all the memory.
 
 
 def encode_description(description: EnvDescription) -> dict[str, Any]:
-    return {
+    stored = {
         "observation": _encode(description.observation_space),
         "action": _encode(description.action_space),
         "masked": bool(description.masked),
@@ -22,6 +23,9 @@ def encode_description(description: EnvDescription) -> dict[str, Any]:
         "reading": description.encoding,
         "names_turns": description.names_turns,
     }
+    if team := description.team:
+        stored["team"] = vars(team) | {"parts": list(map(encode_description, team.parts))}
+    return stored
 
 
 def decode_description(stored: dict[str, Any]) -> EnvDescription:
@@ -32,6 +36,7 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
         int(stored["players"]),
         int(stored.get("reading", 1)),  # Format 1 had no other.
         names_turns=bool(stored.get("names_turns")),
+        team=_decode_team(stored["team"]) if "team" in stored else None,
     )
 
 
@@ -39,7 +44,7 @@ def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
     if min(a.encoding, b.encoding) < 3:
         a, b = (replace(x, observation_space=_as_shown(x.observation_space)) for x in (a, b))
-    return encode_description(a) == encode_description(b.encoded_as(a))
+    return encode_description(a) == encode_description(replace(b.encoded_as(a), team=a.team))
 
 
 def side_by_side(**descriptions: EnvDescription) -> str:
@@ -58,8 +63,22 @@ def describe(description: EnvDescription) -> str:
     return " ".join(text.split())
 
 
-def _as_shown(space: spaces.Space) -> spaces.Space:
-    return space if (shown := without_words(space)) is None else shown
+def _decode_team(stored: dict[str, Any]) -> TeamDescription:
+    return TeamDescription(
+        tuple(stored["agents"]),
+        tuple(Role(str(name), tuple(agents), int(part)) for name, agents, part in stored["roles"]),
+        tuple(map(decode_description, stored["parts"])),
+        int(stored["state_size"]),
+        stored["has_rivals"],
+    )
+
+
+def _as_shown(space: Any) -> Any:
+    """As a policy from before encoding 3 knows it: a `Dict` had no text and no sequence."""
+    if not isinstance(space, spaces.Dict):
+        return space
+    parts = [(key, _as_shown(x)) for key, x in space.items() if not isinstance(x, Words | Padded)]
+    return spaces.Dict([(key, x) for key, x in parts if x != spaces.Dict()])
 
 
 def _encode(space: spaces.Space) -> dict[str, Any]:
@@ -72,6 +91,9 @@ def _encode(space: spaces.Space) -> dict[str, Any]:
         return {"type": kind, "spaces": [_encode(child) for child in space.spaces]}
     if isinstance(space, Words):
         return {"type": "Text"}
+    if isinstance(space, Padded):
+        things = {"feature": _encode(space.sequence.feature_space), "stack": space.sequence.stack}
+        return {"type": "Sequence", **things, "most": space.shape[0], "picked": space.is_picked}
     array = {"shape": [int(side) for side in space.shape or ()], "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         return {"type": "Box", **array, "low": _pack(space.low), "high": _pack(space.high)}
@@ -93,6 +115,9 @@ def _decode(stored: dict[str, Any]) -> spaces.Space:
         return getattr(spaces, kind)([_decode(child) for child in stored["spaces"]])
     if kind == "Text":
         return Words()
+    if kind == "Sequence":
+        sequence = spaces.Sequence(_decode(stored["feature"]), stack=bool(stored["stack"]))
+        return Padded(sequence, min(stored["most"], MOST_ITEMS), bool(stored["picked"]))
     if kind == "MultiBinary":
         return spaces.MultiBinary(stored["n"])
     shape, dtype = tuple(stored["shape"]), np.dtype(stored["dtype"])

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlapp.spaces.nested import with_parts
+
 BUCKETS = 256  # Stored policies rely on this, and on the hash.
 
 
@@ -33,25 +35,12 @@ def hashed(value: Any) -> Any:
 
 
 def with_words(space: Any) -> Any:
-    """`Words` in place of each space of strings. A space without any is returned itself."""
-    if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
-        before = list(space.values() if isinstance(space, spaces.Dict) else space.spaces)
-        after = list(map(with_words, before))
-        if all(old is new for old, new in zip(before, after, strict=True)):
-            return space
-        if isinstance(space, spaces.Dict):
-            return spaces.Dict(list(zip(space, after, strict=True)))
-        return (spaces.Tuple if isinstance(space, spaces.Tuple) else spaces.OneOf)(after)
-    return Words() if getattr(getattr(space, "dtype", None), "kind", "") == "U" else space
+    """`Words` in place of each space of strings."""
+    return with_parts(space, lambda _, x: Words() if _kind_of(x) == "U" else x)
 
 
-def without_words(space: Any) -> Any:
-    """As a policy from before encoding 3 knows it, which was shown no text of a `Dict`."""
-    if not isinstance(space, spaces.Dict):
-        return None if isinstance(space, Words) else space
-    parts = ((key, without_words(child)) for key, child in space.items())
-    kept = [(key, part) for key, part in parts if part is not None]
-    return spaces.Dict(kept) if kept else None
+def _kind_of(space: Any) -> str:
+    return getattr(getattr(space, "dtype", None), "kind", "")
 
 
 @functools.lru_cache(maxsize=1024)

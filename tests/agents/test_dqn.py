@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.randomness import make_key
 from rlapp.parts import Batch
 from rlapp.spaces.description import MASK, EnvDescription

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.records import Transition
 from rlapp.spaces.description import EnvDescription
 from tests.agents.test_sac import dense_layers, shaken

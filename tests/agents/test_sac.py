@@ -12,7 +12,7 @@ import rlapp
 from rlapp.agents.sac.agent import squashed_gaussian
 from rlapp.cli.main import main
 from rlapp.core.actions import to_env
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.state import read_variables
 from rlapp.core.update.engine import Engine
 from rlapp.parts import Batch

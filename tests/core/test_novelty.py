@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import rlapp
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.novelty import Novelty
 from rlapp.core.records import Transition
 from rlapp.runs.storage.metrics import read_metrics

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.networks.normalizers import Sums
 from rlapp.spaces.description import EnvDescription
 from tests.core.replay.test_frames import KEY, empty_buffer, part, play

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import rlapp
 from rlapp.core.acting import Acting
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.state import named_leaves
 from rlapp.policy import litert
 from rlapp.spaces.description import EnvDescription

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 import rlapp
 from rlapp.configs.search_settings import SearchSettings
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.envs.games.tictactoe import TicTacToeEnv

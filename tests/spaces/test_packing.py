@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.packing import Packing
 from tests.learners import make_config

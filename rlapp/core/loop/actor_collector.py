@@ -9,7 +9,7 @@ from rlapp.core.acting import Acting, specs_of
 from rlapp.core.compilation import traced
 from rlapp.core.environment import Collected, PolicyForActors, PythonEnvironment
 from rlapp.core.loop.collector import Collector, Moment, assign
-from rlapp.core.loop.gaps import fill_gaps
+from rlapp.core.loop.gaps import Moves, restarts_after_steps
 from rlapp.core.metrics.info_numbers import InfoTotals
 from rlapp.core.randomness import subkey
 from rlapp.core.records import Nest, Rollout, Transition
@@ -27,6 +27,7 @@ class ActorCollector(Collector):
         super().__init__(env, acting)
         self.step_spec = spec = self._find_step_spec({}, has_weight=env.may_idle)
         self._count = traced(self._count_steps, xla=True)
+        self._moves = Moves()
         self._in_tensorflow: Any = None
         self._weights: list[tf.Variable] = []
         count, length = env.num_envs, self._length
@@ -57,7 +58,8 @@ class ActorCollector(Collector):
             for name, array in arrays.items()
             if not name.startswith("kept")
         ]
-        self.collected_spec = self._find_collected_spec()
+        self._layout = self._find_layout()
+        self.collected_spec = tf.nest.flatten(self._layout)
 
     def begin(self, key: tf.Tensor, moment: Moment) -> list[tf.Tensor]:
         """What `hand_over` takes."""
@@ -71,37 +73,39 @@ class ActorCollector(Collector):
 
     def take(self, collected: Collected) -> list[tf.Tensor]:
         """What `finish` takes. They are copies, as a tensor may share an array's memory."""
-        outcomes = collected.outcomes
-        arrays = [
+        outcomes, restarted = collected.outcomes, collected.restarted
+        of_moves = [
             *self._packed(collected.observation),
+            *(array.copy() for array in (*collected.kept, *collected.numbers)),
+        ]
+        if self.env.may_wait:
+            of_moves = self._moves.latest(of_moves, outcomes["waits"])
+        if self.env.may_idle:
+            restarted = restarts_after_steps(restarted, outcomes["idle"])
+        arrays = [
+            *of_moves,
             *self._packed(collected.final_observation),
+            *(array.copy() for array in collected.carry),
             np.array([outcomes["reward"], outcomes["success"]], np.float32),
-            np.array([*(outcomes[name] for name in _FLAGS), collected.restarted]),
+            np.array([*(outcomes[name] for name in _FLAGS), restarted]),
             np.array(collected.env_seconds),
-            *(array.copy() for array in (*collected.carry, *collected.kept)),
         ]
         return list(map(tf.constant, arrays))
 
     def finish(self, collected: list[tf.Tensor], moment: Moment) -> Rollout:
-        spec, env, count = self.step_spec, self.env, len(self._packing.fields)
-        observation, final = (
-            dict(zip(self._packing.fields, collected[start:], strict=False)) for start in (0, count)
-        )
-        numbers, flags, env_seconds, *rest = collected[2 * count :]
-        carry, action, extras = tf.nest.pack_sequence_as(
-            (self.carry, spec.action, spec.extras), rest
+        seen, (action, extras), numbers, final, carry, *rest = tf.nest.pack_sequence_as(
+            self._layout, collected
         )
         assign(self.carry, carry)
-        bare, tallies, success, finished, idle, restarted = self._count(
-            action, numbers, flags, moment.untrained_steps, env_seconds
+        rollout, *sums = self._count(action, numbers, *rest, moment.untrained_steps)
+        self.episodes.record(*sums)
+        observation, final = (
+            dict(zip(self._packing.fields, x, strict=True)) for x in (seen, final)
         )
-        self.episodes.record(tallies, success, finished)
-        steps = bare._replace(
+        steps = rollout.steps._replace(
             observation=observation, next_observation=final, action=action, extras=extras
         )
-        if env.may_idle:
-            steps, tallies = fill_gaps(steps, tallies, idle)
-        return Rollout(steps, tallies.discounted_return, restarted if env.may_restart else ())
+        return rollout._replace(steps=steps)
 
     def first_observations(self, key: tf.Tensor) -> Arrays:
         return self.env.observe()
@@ -112,24 +116,29 @@ class ActorCollector(Collector):
     def _count_steps(
         self,
         action: Nest,
-        numbers: tf.Tensor,
+        numbers: Nest,
+        rewards: tf.Tensor,
         flags: tf.Tensor,
-        untrained_steps: tf.Tensor,
         env_seconds: tf.Tensor,
+        untrained_steps: tf.Tensor,
     ) -> Nest:
         """Scores are of whole episodes: not of lives, nor of what a restart has cut short."""
-        reward, success = tf.unstack(numbers)
+        reward, success = tf.unstack(rewards)
         terminated, truncated, again, life_lost, idle, restarted = tf.unstack(flags)
         finished, cut = terminated | truncated, tf.pad(restarted[1:], [[0, 1], [0, 0]])
-        cleared = finished | cut | idle
-        self.episodes.forget(restarted[0])
+        cleared = finished | cut
+        self._forget_sums(restarted[0])
         terminated |= life_lost & self.env.has_lives
         again = again if self.agent.description.names_turns else ()
         steps = Transition({}, action, reward, {}, terminated, truncated | cut, (), (), again)
-        reward, tallies = self._tally(steps, cleared, finished, untrained_steps, idle, env_seconds)
-        success = self.episodes.last_words(success, cleared)
-        bare = steps._replace(action={}, reward=reward)
-        return bare, tallies, success, finished, idle, restarted[0]
+        success = self.episodes.last_words(tf.where(idle, np.nan, success), cleared)
+        idle = idle if self.env.may_idle else None
+        rollout, tallies = self._tally(
+            steps, numbers, cleared, finished, untrained_steps, idle, env_seconds
+        )
+        bare = rollout.steps._replace(action={})
+        restarted = restarted[0] if self.env.may_restart else ()
+        return rollout._replace(steps=bare, restarted=restarted), tallies, success, finished
 
     def _program_for(self, rows: int) -> Program | None:
         """A lone row is summed in another order than one of several, so it is given company."""
@@ -146,15 +155,16 @@ class ActorCollector(Collector):
         packed = self._packing.pack(merged)
         return [packed[name].reshape(shape + x) for name, (x, _) in self._packing.fields.items()]
 
-    def _find_collected_spec(self) -> list[tf.TensorSpec]:
+    def _find_layout(self) -> Nest:
+        """Of what `take` gives, before it is flattened."""
         spec, shape = self.step_spec, (self._length, self.env.num_envs)
         seen = [tf.TensorSpec(shape + x, dtype) for x, dtype in self._packing.fields.values()]
-        kept = tf.nest.flatten((spec.action, spec.extras))
+        kept = tf.nest.map_structure(
+            lambda x: tf.TensorSpec([self._length, *x.shape], x.dtype), (spec.action, spec.extras)
+        )
+        limits = len(self.agent.config.constraints)
         return [
-            *seen * 2,
-            tf.TensorSpec((2, *shape)),
-            tf.TensorSpec((len(_FLAGS) + 1, *shape), tf.bool),
-            tf.TensorSpec([], tf.float64),
-            *tf.nest.flatten(specs_of(self.carry)),
-            *(tf.TensorSpec([self._length, *x.shape], x.dtype) for x in kept),
+            *(seen, kept, tf.TensorSpec((*shape, limits)) if limits else ()),
+            *(seen, specs_of(self.carry), tf.TensorSpec((2, *shape))),
+            *(tf.TensorSpec((len(_FLAGS) + 1, *shape), tf.bool), tf.TensorSpec([], tf.float64)),
         ]

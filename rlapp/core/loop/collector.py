@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from rlapp.core.acting import Acting, specs_of
 from rlapp.core.compilation import traced
+from rlapp.core.constraints import CostTracker
 from rlapp.core.environment import Environment
 from rlapp.core.metrics.episodes import EpisodeTracker, Tallies
 from rlapp.core.metrics.info_numbers import InfoTotals
@@ -36,6 +37,8 @@ class Collector(ABC):
         self._first_carry = repeated(agent.initial_carry(), env.num_envs)
         self.carry = variables_from(self._first_carry)
         self.episodes = EpisodeTracker(env.num_envs, agent.settings.gamma)
+        limits = agent.config.limits
+        self._costs = CostTracker(limits, env.num_envs, agent.settings.gamma) if limits else None
         self.totals = RolloutTotals(agent.description)
         self._act = traced(acting.decide, acting.xla)
         self.step_spec: Transition  # Of what `finish` gives for each step.
@@ -61,28 +64,43 @@ class Collector(ABC):
     def forget_episodes(self, restarted: tf.Tensor) -> None:
         """Clears what is carried for the `[B]` environments that had to start afresh."""
         assign(self.carry, where_rows(restarted, self._first_carry, self.carry))
-        self.episodes.forget(restarted)
+        self._forget_sums(restarted)
 
     def state(self) -> Nest:
-        return {"carry": self.carry, "episodes": self.episodes.state()}
+        costs = self._costs.state() if self._costs else {}
+        return {"carry": self.carry, "episodes": self.episodes.state(), "costs": costs}
+
+    def _forget_sums(self, restarted: tf.Tensor) -> None:
+        self.episodes.forget(restarted)
+        if self._costs:
+            self._costs.forget(restarted)
 
     def _tally(
         self,
         steps: Transition,
+        numbers: Nest,
         cleared: tf.Tensor,
         finished: tf.Tensor,
         untrained_steps: tf.Tensor,
-        idle: tf.Tensor | bool = False,
+        idle: tf.Tensor | None = None,
         env_seconds: tf.Tensor | float = 0.0,
-    ) -> tuple[tf.Tensor, Tallies]:
-        """The rewards to learn from, and the episodes' sums, which restart where `cleared`.
+    ) -> tuple[Rollout, Tallies]:
+        """With the rewards to learn from. The episodes' sums restart where `cleared`.
 
-        Only those that are `finished` are scored.
+        Only those that are `finished` are scored. `numbers` are those that constraints limit.
         """
         reward = tf.sign(steps.reward) if self.agent.config.clip_rewards else steps.reward
-        tallies = self.episodes.tally(steps.reward, reward, cleared)
-        self.totals.add(steps, tallies, finished, idle, untrained_steps, env_seconds)
-        return reward, tallies
+        tallies = self.episodes.tally(steps.reward, reward, cleared, idle)
+        is_idle = tf.constant(False) if idle is None else idle
+        self.totals.add(steps, tallies, finished, is_idle, untrained_steps, env_seconds)
+        rollout = Rollout(steps._replace(reward=reward), tallies.discounted_return)
+        if idle is not None:
+            rollout = rollout._replace(gaps=(idle, tallies.length == 1))
+        if self._costs:
+            flags = (cleared, finished, is_idle)
+            costs, measured = self._costs.tally(numbers, tallies.discounted_return, *flags)
+            rollout = rollout._replace(costs=costs, measured=measured)
+        return rollout, tallies
 
     def _find_step_spec(self, beside_observation: Tensors, has_weight: bool) -> Transition:
         count = self.env.num_envs

@@ -27,9 +27,11 @@ class CompiledCollector(Collector):
         """It does all the work."""
         noise = self.agent.draw_noise(subkey(key, "agent"), (self._length, self.env.num_envs))
         drawn = self.env.draw(subkey(key, "env"), self._length)
-        steps, tallies, success = self.unroll(noise, drawn, moment.progress, moment.untrained_steps)
-        self.episodes.record(tallies, success, steps.ended)
-        return Rollout(steps, tallies.discounted_return)
+        rollout, tallies, success = self.unroll(
+            noise, drawn, moment.progress, moment.untrained_steps
+        )
+        self.episodes.record(tallies, success, rollout.steps.ended)
+        return rollout
 
     def finish(self, collected: Rollout, moment: Moment) -> Rollout:
         return collected
@@ -46,7 +48,7 @@ class CompiledCollector(Collector):
     def _unroll(
         self, noise: Nest, drawn: Nest, progress: tf.Tensor, untrained_steps: tf.Tensor
     ) -> Nest:
-        env = self.env
+        env, keys = self.env, [limit.key for limit in self.agent.config.limits]
 
         def step(t: tf.Tensor, before: Nest, records: Nest) -> Nest:
             env_state, observation, carry = before
@@ -67,7 +69,7 @@ class CompiledCollector(Collector):
                 again = outcome.moves_again
                 never = tf.zeros([env.num_envs], tf.bool)
                 transition = transition._replace(moves_again=never if again is None else again)
-            row = (transition, outcome.success)
+            row = (transition, outcome.success, [(outcome.info or {})[key] for key in keys])
             records = tf.nest.map_structure(lambda x, value: x.write(t, value), records, row)
             carry = where_rows(transition.ended, self._first_carry, decision.carry)
             return t + 1, (env_state, self._pack(outcome.observation), carry), records
@@ -76,7 +78,7 @@ class CompiledCollector(Collector):
         env_state = tf.nest.map_structure(tf.cast, env_state, self._env_dtypes)
         records = tf.nest.map_structure(
             lambda spec: tf.TensorArray(spec.dtype, self._length, element_shape=spec.shape),
-            (self.step_spec, self.step_spec.reward),
+            (self.step_spec, self.step_spec.reward, [self.step_spec.reward] * len(keys)),
         )
         _, (env_state, _, carry), records = tf.while_loop(
             lambda t, *_: t < self._length,
@@ -84,13 +86,15 @@ class CompiledCollector(Collector):
             (0, (env_state, self._pack(env.observe(env_state)), carry), records),
             parallel_iterations=1,
         )
-        steps, success = tf.nest.map_structure(lambda record: record.stack(), records)
+        steps, success, numbers = tf.nest.map_structure(lambda record: record.stack(), records)
         assign(self._env_state, tf.nest.map_structure(_widened, env_state))
         assign(self.carry, carry)
         # Without the observations, which an XLA call might copy.
         bare = steps._replace(observation={}, next_observation={}, extras=())
-        reward, tallies = self._count(bare, steps.ended, steps.ended, untrained_steps)
-        return steps._replace(reward=reward), tallies, success
+        numbers = tf.stack(numbers, axis=-1) if keys else ()
+        rollout, tallies = self._count(bare, numbers, steps.ended, steps.ended, untrained_steps)
+        steps = steps._replace(reward=rollout.steps.reward)
+        return rollout._replace(steps=steps), tallies, success
 
     def _pack(self, observation: Tensors) -> Tensors:
         return self._packing.pack(observation, tf.reshape, tf.concat)

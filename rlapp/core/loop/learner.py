@@ -1,20 +1,24 @@
 """Learns from rollouts: stores them, makes targets and updates. It steps no environment."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from statistics import fmean
 
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.agent import Agent, Targets
-from rlapp.core.compilation import traced
+from rlapp.core.agent import Agent
+from rlapp.core.compilation import host_of, traced
+from rlapp.core.constraints import Multipliers
 from rlapp.core.environment import Ask
 from rlapp.core.loop.clock import time_when_ready, usable_after
 from rlapp.core.loop.replica import Minibatches, Replica
 from rlapp.core.loop.replica_group import ReplicaGroup, on_each
+from rlapp.core.loop.role_learner import RoleLearner
 from rlapp.core.metrics.value_fit import with_explained_variance
 from rlapp.core.records import Nest, Rollout, Transition
+from rlapp.core.roles import ONLY_ROLE, by_role, members_of
 from rlapp.core.tensorflow_private import without_graph_optimizer
 from rlapp.spaces.images import convolved_images
 
@@ -28,26 +32,27 @@ class Learner:
         asks: Sequence[Ask] = (),
     ) -> None:
         """Each has an entry for each of the group's local devices. `asks` is optional."""
-        self.group = group
-        self.replicas = [
-            Replica(agents[n], step_specs[n], group.first_index + n, x, asks[n] if asks else None)
-            for n, x in enumerate(group.devices)
-        ]
-        self.agent = self.replicas[0].agent
-        self.engine = self.replicas[0].engine
+        self.group, self.agents, self.agent = group, agents, agents[0]
         self._config = config = self.agent.config
-        self.steps_per_iteration = self.agent.settings.rollout_steps * config.num_envs * group.size
+        with tf.device(host_of(group.devices[0])):
+            self._multipliers = Multipliers(config.limits) if config.constraints else None
 
-        # One replica runs each phase in one XLA call. Several must leave XLA to all-reduce.
-        xla, alone = self.replicas[0].learns_in_xla, group.size == 1
-        self.convolves_in_graph = not xla and convolved_images(self.agent.description, config)
-        self._normalize = (
-            traced(self._update_normalizers, xla) if alone else self._update_normalizers
+        def replica(role: str, n: int) -> Replica:
+            place = (group.first_index + n, group.devices[n])
+            ask = asks[n] if asks else None
+            return Replica(agents[n], role, step_specs[n], *place, ask, self._multipliers)
+
+        self.roles = {
+            role: RoleLearner([replica(role, n) for n in range(len(agents))], group)
+            for role in members_of(self.agent)
+        }
+        self.replicas = [replica for role in self.roles.values() for replica in role.replicas]
+        self.engine = self.replicas[0].engine  # All roles have the same stages and schedules.
+        self.steps_per_iteration = self.agent.settings.rollout_steps * config.num_envs * group.size
+        self.convolves_in_graph = any(
+            not x.learns_in_xla and convolved_images(x.agent.description, config)
+            for x in self.replicas
         )
-        self._prepare = traced(self._make_targets, xla) if alone else self._make_targets
-        self.update = traced(self._update, xla and alone)
-        self._gradients = Replica.gradients if alone else traced(Replica.gradients, xla)
-        self._apply = Replica.apply if alone else traced(Replica.apply, xla)
         with tf.device(group.devices[0]):
             self.iteration = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -65,38 +70,77 @@ class Learner:
         self, rollouts: list[Rollout], iteration: tf.Tensor, progress: tf.Tensor, now: tf.Tensor
     ) -> tf.Tensor:
         """One iteration. Returns the seconds from `now` to the targets, and of the update."""
-        env_steps = self.store(rollouts)
+        env_steps, has_steps = self.store(rollouts)
 
-        def learn() -> tf.Tensor:
-            prepared, minibatches = self.clock(self.minibatches(iteration, progress, env_steps))
-            updated = time_when_ready(self.update(minibatches, iteration, progress))
-            return tf.stack([prepared - now, updated - prepared])
+        def learn(role: RoleLearner, since: tf.Tensor) -> tf.Tensor:
+            with tf.control_dependencies([since]):
+                prepared, minibatches = self.clock(role.minibatches(iteration, progress, env_steps))
+            updated = time_when_ready(role.update(minibatches, iteration, progress))
+            return tf.stack([prepared - since, updated - prepared])
 
-        if self.learning_starts:
-            return tf.cond(env_steps >= self._learns_from, learn, lambda: tf.zeros([2], tf.float64))
-        return learn()
+        seconds = nothing = tf.zeros([2], tf.float64)
+        for role, is_due in zip(self.roles.values(), has_steps, strict=True):
+            own = partial(learn, role, now + tf.reduce_sum(seconds))
+            if self.learning_starts:
+                is_due &= env_steps >= self._learns_from
+            seconds += own() if is_due is True else tf.cond(is_due, own, lambda: nothing)
+        return seconds
 
-    def store(self, rollouts: list[Rollout]) -> tf.Tensor:
-        """Returns the steps that the run has then taken."""
-        self._normalize(self._each(Replica.store, rollouts, shared=self.moment()[1:]))
+    def store(self, rollouts: list[Rollout]) -> tuple[tf.Tensor, list[tf.Tensor | bool]]:
+        """Returns the steps that the run has then taken, and whether each role had any."""
+        progress = self.moment()[1]
+        if self._multipliers:
+            measured = self.group.sum([rollout.measured for rollout in rollouts])[0]
+            self._multipliers.update(
+                measured, self.steps_per_iteration / self._config.steps, progress
+            )
+        has_steps = [
+            role.store(on_each(role.replicas, Replica.own_rollout, rollouts), progress)
+            for role in self.roles.values()
+        ]
+        return self.count_iteration(), has_steps
+
+    def count_iteration(self) -> tf.Tensor:
         self.iteration.assign_add(1)
         return tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 
-    def report(self) -> list[tf.Tensor]:
+    def minibatches(self) -> list[list[Minibatches]]:
+        """Of each role and local replica, for `update`."""
+        moment = (*self.moment(), tf.identity(self.env_steps))
+        return [role.minibatches(*moment) for role in self.roles.values()]
+
+    def update(self, minibatches: list[list[Minibatches]]) -> list[tf.Tensor]:
+        roles = zip(self.roles.values(), minibatches, strict=True)
+        return [role.update(own, *self.moment()) for role, own in roles]
+
+    def report(self) -> list[Nest]:
         """For `read_report`."""
-        step_counts = self.engine.step_counts()
-        self._count_tags = list(step_counts)
-        diverged = tf.cast(self._has_diverged(), tf.int64)
-        counters = tf.stack([self.env_steps, diverged, *step_counts.values()])
-        return [self.replicas[0].averages.latest(), counters]
+        counts = [role.engine.step_counts() for role in self.roles.values()]
+        latest = [role.replicas[0].averages.latest() for role in self.roles.values()]
+        limits = self._multipliers.scalars() if self._multipliers else {}
+        self._count_tags, self._limit_tags = list(counts[0]), list(limits)
+        counters = [self.env_steps, tf.cast(self._has_diverged(), tf.int64)]
+        counters += [count for own in counts for count in own.values()]
+        values = [tf.cast([value], tf.float32) for value in limits.values()]
+        return [tf.concat([*values, *latest], axis=0), tf.stack(counters)]
 
     def read_report(
         self, metrics: tf.Tensor, counters: tf.Tensor
     ) -> tuple[int, bool, dict[str, float]]:
-        """The run's steps, whether it has diverged, and the latest update's values."""
+        """The run's steps, whether it has diverged, and the latest update's values.
+
+        With several roles, a usual tag is their mean.
+        """
         env_steps, diverged, *step_counts = counters.numpy().tolist()
-        scalars = with_explained_variance(self.replicas[0].averages.means(metrics.numpy().tolist()))
-        scalars |= zip(self._count_tags, step_counts, strict=True)
+        values, counts = iter(metrics.numpy().tolist()), iter(step_counts)
+        scalars, of_roles = dict(zip(self._limit_tags, values, strict=False)), defaultdict(list)
+        for name, role in self.roles.items():
+            own = with_explained_variance(role.replicas[0].averages.means(values))
+            for tag, value in (own | dict(zip(self._count_tags, counts, strict=False))).items():
+                of_roles[tag].append(value)
+                scalars[_tag(name, tag)] = value
+        if ONLY_ROLE not in self.roles:
+            scalars |= {tag: fmean(found) for tag, found in of_roles.items()}
         return env_steps, bool(diverged), scalars
 
     def put_off_learning(self, steps: int) -> None:
@@ -111,9 +155,8 @@ class Learner:
         group, written = self.group, np.zeros(self.group.size, np.int64)
         everything = self.env_steps.numpy() // (self._config.num_envs * group.size)
         for replica in self.replicas:
-            written[replica.index] = (
-                replica.buffer.steps_written.numpy() if replica.saves_buffer else everything
-            )
+            own = replica.buffer.steps_written.numpy() if replica.saves_buffer else everything
+            written[replica.index] = max(written[replica.index], own)
         collected = group.sum_over_workers(written).min() * self._config.num_envs * group.size
         self._learns_from.assign(self.env_steps + max(self.learning_starts - int(collected), 0))
 
@@ -122,83 +165,39 @@ class Learner:
         with tf.device(self.group.devices[0]), without_graph_optimizer():
             return bool(self._check_divergence())
 
-    def minibatches(
-        self, iteration: tf.Tensor, progress: tf.Tensor, env_steps: tf.Tensor
-    ) -> list[Minibatches]:
-        """What each local replica learns from in this iteration."""
-        steps = self._each(Replica.ask_environment, self._each(Replica.read, shared=(iteration,)))
-        targets = self._prepare(steps, progress, env_steps)
-        return self._each(Replica.make_minibatches, targets, shared=(iteration,))
-
     def clock(self, per_replica: list[Nest]) -> tuple[tf.Tensor, list[Nest]]:
         """The time at which all are ready, and each again, on its own device and only from then."""
-        now = time_when_ready(per_replica)
-        return now, self._each(lambda _, nest: usable_after(now, nest), per_replica)
+        now, owners = time_when_ready(per_replica), self.replicas[: len(per_replica)]
+        return now, on_each(owners, lambda _, nest: usable_after(now, nest), per_replica)
 
     def histograms(self) -> dict[str, np.ndarray]:
-        if not self._config.log.histograms and type(self.agent).histograms is Agent.histograms:
+        has_none = type(self.replicas[0].agent).histograms is Agent.histograms
+        if has_none and not self._config.log.histograms:
             return {}
         return {name: values.numpy() for name, values in self._histograms().items()}
 
-    def shared_state(self, replica: Replica) -> Nest:
-        """Beside the weights, the variables that are the same on all replicas."""
-        counters = {"iteration": self.iteration, "env_steps": self.env_steps}
-        return {"counters": counters, "engine": replica.engine.state()}
+    def replicas_on(self, device: int) -> dict[str, Replica]:
+        """By role, those on the local device with this index."""
+        return {name: role.replicas[device] for name, role in self.roles.items()}
 
-    def _update_normalizers(self, rollouts: list[Nest]) -> None:
-        self._each(Replica.update_statistics, self.group.sum(self._each(Replica.measure, rollouts)))
-
-    def _make_targets(
-        self, steps: list[Nest], progress: tf.Tensor, env_steps: tf.Tensor
-    ) -> list[Targets]:
-        targets = self._each(Replica.prepare, steps, shared=(progress, env_steps))
-        if not self.agent.standardize_advantages:
-            return targets
-        sums = self.group.sum(self._each(Replica.measure_advantages, targets))
-        return self._each(Replica.standardize_advantages, targets, sums)
-
-    def _update(
-        self, minibatches: list[Minibatches], iteration: tf.Tensor, progress: tf.Tensor
-    ) -> tf.Tensor:
-        self._minibatches_per_update = count = minibatches[0].order.shape[0]
-
-        def run_stage(stage: int, step: tf.Tensor, continues: tf.Tensor) -> tf.Tensor:
-            sums = self._each(self._gradients, minibatches, shared=(stage, step, progress))
-            return self._each(self._apply, self.group.sum(sums), shared=(stage, continues))[0]
-
-        def gradient_step(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            continues = tf.constant(True)
-            for index, runner in enumerate(self.engine.stages):
-                run = partial(run_stage, index, step, continues)
-                if runner.stage.period == 1:
-                    continues = run()
-                else:  # Counted over the whole run, as an update may be shorter than a period.
-                    number = iteration * count + tf.cast(step, tf.int64) + 1
-                    due = number % runner.stage.period == 0
-                    continues = tf.cond(due, run, partial(tf.identity, continues))
-            return step + 1, continues
-
-        steps_done, _ = tf.while_loop(
-            lambda step, continues: continues & (step < count),
-            gradient_step,
-            (0, True),
-            parallel_iterations=1,
-        )
-        self._each(Replica.end_update)
-        return steps_done
+    def shared_state(self, device: int) -> Nest:
+        """Beside the weights, the variables that are the same on all devices."""
+        engines = {name: x.engine.state() for name, x in self.replicas_on(device).items()}
+        return {
+            "counters": {"iteration": self.iteration, "env_steps": self.env_steps},
+            "engine": by_role(engines),
+            "constraints": self._multipliers.state() if self._multipliers else {},
+        }
 
     def _has_diverged(self) -> tf.Tensor:
-        weights = tf.nest.flatten(self.agent.variables)
-        finite = [tf.reduce_all(tf.math.is_finite(w)) for w in weights if w.dtype.is_floating]
         is_over = self.env_steps >= self._config.steps
-        stuck = [x.is_stuck(self._minibatches_per_update, is_over) for x in self.engine.stages]
-        return tf.reduce_any(stuck) | ~tf.reduce_all(finite)
+        return tf.reduce_any([role.has_diverged(is_over) for role in self.roles.values()])
 
     def _first_replicas_histograms(self) -> Nest:
         with tf.device(self.group.devices[0]):
-            return self.replicas[0].histograms(*self.moment())
+            found = {k: x.histograms(*self.moment()) for k, x in self.replicas_on(0).items()}
+        return {_tag(role, tag): x for role, own in found.items() for tag, x in own.items()}
 
-    def _each(
-        self, step: Callable[..., Any], *per_replica: list[Any], shared: tuple[Any, ...] = ()
-    ) -> list[Any]:
-        return on_each(self.replicas, step, *per_replica, shared=shared)
+
+def _tag(role: str, tag: str) -> str:
+    return tag if role == ONLY_ROLE else f"roles/{role}/{tag}"

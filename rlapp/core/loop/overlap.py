@@ -1,7 +1,7 @@
 """A training loop that collects each rollout while it learns from the one before."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -29,17 +29,12 @@ class OverlappedLoop(TrainingLoop):
     def _trace(self) -> None:
         learner = self.learner
         learner.put_off_learning(learner.steps_per_iteration)
-        self._copy_weights = graph(lambda: self._assign(self.collectors, learner.replicas))
-        self._read = graph(
-            lambda: learner.minibatches(*learner.moment(), tf.identity(learner.env_steps))
-        )
-        self._learn = graph(
-            lambda minibatches: learner.update(minibatches, *learner.moment()),
-            specs_of(self._read.structured_outputs),
-        )
+        self._copy_weights = graph(lambda: self._assign(self._actors(), learner.agents))
+        self._read = graph(learner.minibatches)
+        self._learn = graph(learner.update, specs_of(self._read.structured_outputs))
         self._first = graph(self._begin)
         self._keep = graph(
-            lambda collected: learner.store(self._finish(collected, self._moment())),
+            lambda collected: learner.store(self._finish(collected, self._moment()))[0],
             self._collected_spec(self._first),
         )
         self._sum_up = graph(self._report)
@@ -65,7 +60,7 @@ class OverlappedLoop(TrainingLoop):
         except Exception:
             if update:  # The run is saved at the step before, and so with that step's weights.
                 update.result()
-                self._assign(self.learner.replicas, self.collectors)
+                self._assign(self.learner.agents, self._actors())
             raise
         collected = time.perf_counter()
         if update:
@@ -73,10 +68,12 @@ class OverlappedLoop(TrainingLoop):
         self._keep(rollouts)
         return [collected - prepared, prepared - started, time.perf_counter() - collected]
 
-    def _learn_on_device(self, minibatches: list[Minibatches]) -> None:
+    def _learn_on_device(self, minibatches: list[list[Minibatches]]) -> None:
         with tf.device(self.group.devices[0]):
             self._learn(minibatches)
 
-    @staticmethod
-    def _assign(takers: Nest, givers: Nest) -> None:
-        on_each(takers, lambda x, y: assign(x.agent.variables, y.agent.variables), givers)
+    def _actors(self) -> list[Agent]:
+        return [collector.agent for collector in self.collectors]
+
+    def _assign(self, takers: Sequence[Agent], givers: Sequence[Agent]) -> None:
+        on_each(self.collectors, lambda _, x, y: assign(x.variables, y.variables), takers, givers)

@@ -5,9 +5,12 @@ from typing import NamedTuple, NoReturn
 import tensorflow as tf
 
 from rlapp.configs.agent_settings import ReplaySettings
+from rlapp.core.acting import specs_of
 from rlapp.core.agent import Agent, Targets
 from rlapp.core.compilation import host_of, traced, uses_xla
+from rlapp.core.constraints import Multipliers
 from rlapp.core.environment import Ask
+from rlapp.core.loop.gaps import close_gaps
 from rlapp.core.metrics.averages import Averages
 from rlapp.core.metrics.value_fit import measuring_value_fit
 from rlapp.core.networks.dense_kernel import kernel_threads
@@ -15,7 +18,8 @@ from rlapp.core.networks.normalizers import Sums
 from rlapp.core.novelty import Novelty
 from rlapp.core.randomness import make_key
 from rlapp.core.records import Nest, Rollout, Tensors, Transition
-from rlapp.core.replay.buffer import Buffer
+from rlapp.core.replay.buffer import Buffer, Shaping
+from rlapp.core.roles import Roles, members_of
 from rlapp.core.update.engine import Engine
 from rlapp.core.update.stages import GradientSums
 from rlapp.errors import UsageError
@@ -42,10 +46,20 @@ class Replica:
     """The steps of an iteration, cut wherever replicas must add up their sums."""
 
     def __init__(
-        self, agent: Agent, step_spec: Transition, index: int, device: str, ask: Ask | None
+        self,
+        whole: Agent,
+        role: str,
+        step_spec: Transition,
+        index: int,
+        device: str,
+        ask: Ask | None,
+        multipliers: Multipliers | None,
     ) -> None:
-        self.agent = agent
-        self.step_spec = step_spec
+        """It learns for one role of the `whole` agent, whose steps `step_spec` describes."""
+        self._whole, self._role, self._multipliers = whole, role, multipliers
+        self.agent = agent = members_of(whole)[role]
+        self.rows = whole.rows(role) if isinstance(whole, Roles) else slice(None)
+        self.step_spec = step_spec = self._own_spec(step_spec)
         self.index = index  # Among the replicas of all workers.
         self.device = device
         self._ask = ask or _refuse_question
@@ -63,7 +77,7 @@ class Replica:
                 write_length=settings.rollout_steps,
                 stacking=Packing(agent.description).stacking(config.frame_stack),
                 tracks_episodes=agent.tracks_episodes,
-                bonus_weight=self.novelty.weight if self.novelty else None,
+                shaping=self._shaping(),
             )
         with tf.device(device):
             self.learns_in_xla = uses_xla(agent.description, config, device, learning=True)
@@ -75,17 +89,40 @@ class Replica:
         # Otherwise its steps have been learned from, and the next write replaces them all.
         self.saves_buffer = self.buffer.outlasts_a_write or config.overlap
 
+    def own_rollout(self, rollout: Rollout) -> Rollout:
+        """Its role's part of the team's."""
+        if not isinstance(self._whole, Roles):
+            return rollout
+        steps = self._whole.own_steps(self._role, rollout.steps)
+        own = rollout._replace(steps=steps, restarted=(), measured=())
+        own = tf.nest.map_structure(lambda x: tf.gather(x, self.rows, axis=1), own)
+        restarted = tf.nest.map_structure(lambda x: tf.gather(x, self.rows), rollout.restarted)
+        return own._replace(restarted=restarted)
+
+    def cut_episodes(self, rollout: Rollout, is_dropped: tf.Tensor | bool = False) -> None:
+        """Before `store`, where a row's next steps will not go on from its latest."""
+        cut = tf.nest.flatten(rollout.restarted)
+        if rollout.gaps:
+            cut.append(tf.reduce_all(rollout.gaps[0], axis=0) | is_dropped)
+        if cut:
+            self.end_episodes(tf.reduce_any(cut, axis=0))
+
     def store(self, rollout: Rollout, progress: tf.Tensor) -> Nest:
         """Adds a rollout to the buffer, and returns the part of it that `measure` takes."""
-        if tf.is_tensor(rollout.restarted):
-            self.end_episodes(rollout.restarted)
-        with tf.device(host_of(self.device)):
-            bonus = self.novelty.visit(rollout.steps, progress) if self.novelty else None
+        if rollout.gaps:
+            rollout = traced(close_gaps, self.learns_in_xla)(rollout)
+        steps, terms = rollout.steps, {}
+        reward = steps.reward
+        if self.novelty:
+            with tf.device(host_of(self.device)):
+                terms["bonus"] = self.novelty.visit(steps, progress)
+        if self._multipliers:
+            terms["costs"] = rollout.costs
+            reward = self._multipliers.penalized(reward, rollout.costs)
         with tf.device(self.buffer_device):
-            self.buffer.write(rollout.steps, bonus)
-        steps = rollout.steps
+            self.buffer.write(steps, terms)
         ends = (steps.terminated, steps.truncated)
-        return steps.observation, steps.reward, rollout.discounted_return, *ends
+        return steps.observation, reward, rollout.discounted_return, *ends
 
     def state(self) -> Nest:
         """Its own variables, beside the buffer."""
@@ -184,6 +221,26 @@ class Replica:
 
     def key(self, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:
         return replica_key(self.agent, self.index, purpose, counter)
+
+    def _own_spec(self, spec: Transition) -> Transition:
+        def own(steps: Transition) -> Transition:
+            rollout = Rollout(tf.nest.map_structure(lambda x: x[None], steps), ())
+            return tf.nest.map_structure(lambda x: x[0], self.own_rollout(rollout).steps)
+
+        if self.agent is self._whole:
+            return spec
+        return specs_of(traced(own, xla=False).get_concrete_function(spec).structured_outputs)
+
+    def _shaping(self) -> Shaping | None:
+        def reward_of(reward: tf.Tensor, terms: Tensors) -> tf.Tensor:
+            if self._multipliers:
+                reward = self._multipliers.penalized(reward, terms["costs"])
+            return reward + self.novelty.weight() * terms["bonus"] if self.novelty else reward
+
+        shapes: dict[str, list[int]] = {"bonus": []} if self.novelty else {}
+        if self._multipliers:
+            shapes["costs"] = [len(self.agent.config.constraints)]
+        return Shaping(shapes, reward_of) if shapes else None
 
 
 def replica_key(agent: Agent, index: int, purpose: str, counter: tf.Tensor | int) -> tf.Tensor:

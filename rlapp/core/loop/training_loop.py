@@ -103,7 +103,8 @@ class TrainingLoop:
         if restarted.any():
             with tf.device(self.group.devices[index]):
                 self.collectors[index].forget_episodes(tf.constant(restarted))
-                self.learner.replicas[index].end_episodes(tf.constant(restarted))
+                for replica in self.learner.replicas_on(index).values():
+                    replica.end_episodes(tf.constant(restarted[replica.rows]))
 
     def _agent_that_acts(self, agent: Agent, make_agent: Callable[[], Agent]) -> Agent:
         return agent
@@ -155,7 +156,8 @@ class TrainingLoop:
 
     def _begin(self, moment: Moment | None = None) -> list[Nest]:
         now = moment or self._moment()
-        keys = [replica.key("collect", now.iteration) for replica in self.learner.replicas]
+        indices = enumerate(self.learner.agents, self.group.first_index)
+        keys = [replica_key(agent, index, "collect", now.iteration) for index, agent in indices]
         return on_each(self.collectors, lambda x, key: x.begin(key, now), keys)
 
     def _collect(self, begun: list[Nest]) -> list[Nest]:

@@ -1,7 +1,7 @@
 """Means of named scalars over an update, kept on the device until the log asks for them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -33,9 +33,8 @@ class Averages:
         """One vector, for `means`."""
         return tf.concat([latest for _, latest in self._rows.values()], axis=0)
 
-    def means(self, latest: Sequence[float]) -> dict[str, float]:
+    def means(self, values: Iterator[float]) -> dict[str, float]:
         """Leaves out the names under which nothing has been added yet."""
-        values = iter(latest)
         totals, counts = defaultdict[str, float](float), defaultdict[str, float](float)
         for names in self._rows:
             count = next(values)

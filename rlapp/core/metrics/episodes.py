@@ -27,10 +27,15 @@ class EpisodeTracker:
         self._recent = tf.Variable(tf.fill([_RECENT_EPISODES, 3], np.nan), trainable=False)
         self._last_word = tf.Variable(tf.fill([num_envs], np.nan), trainable=False)  # On success.
 
-    def tally(self, raw_reward: tf.Tensor, reward: tf.Tensor, ended: tf.Tensor) -> Tallies:
-        increments = tf.stack([raw_reward, tf.ones_like(reward), reward], axis=-1)
+    def tally(
+        self, raw_reward: tf.Tensor, reward: tf.Tensor, ended: tf.Tensor, idle: tf.Tensor | None
+    ) -> Tallies:
+        increments, decay = tf.stack([raw_reward, tf.ones_like(reward), reward], -1), self._decay
+        if idle is not None:
+            increments = tf.where(idle[..., None], 0.0, increments)
+            decay = tf.where(idle[..., None], 1.0, decay)
         starts = tf.concat([tf.zeros_like(ended[:1]), ended[:-1]], axis=0)
-        carry_weight = tf.where(starts[..., None], 0.0, self._decay)
+        carry_weight = tf.where(starts[..., None], 0.0, decay)
         sums = linear_scan(increments, carry_weight, tf.identity(self._running))
         self._running.assign(tf.where(ended[-1, :, None], 0.0, sums[-1]))
         return Tallies(*tf.unstack(sums, axis=-1))

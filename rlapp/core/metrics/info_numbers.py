@@ -125,6 +125,12 @@ def numbers_in(info: Mapping) -> dict[str, float]:
     return {key: last for key, (_, last) in episode.items()}
 
 
+def number_in(info: Mapping, key: str) -> float:
+    """NaN if there is none."""
+    value = info.get(key)
+    return _as_float(value) if isinstance(value, _NUMBERS) else numbers_in(info).get(key, math.nan)
+
+
 def success_in(info: Mapping) -> Any:
     """Under either of its usual names, or None."""
     said = info.get("success")

@@ -28,7 +28,7 @@ class Categorical:
         return tf.argmax(self._logits if gumbel is None else self._logits + gumbel, axis=-1)
 
     def log_prob(self, index: tf.Tensor) -> tf.Tensor:
-        chosen = tf.one_hot(index, self._logits.shape[-1])
+        chosen = tf.one_hot(index, self._logits.shape[-1] or tf.shape(self._logits)[-1])
         return tf.reduce_sum(chosen * tf.nn.log_softmax(self._logits), axis=(1, 2))
 
     def entropy(self) -> tf.Tensor:
@@ -127,7 +127,8 @@ class PolicyHead:
     def distribution(
         self, outputs: tf.Tensor, log_std: tf.Tensor | None, mask: tf.Tensor | None
     ) -> Product:
-        logits, means = outputs[:, : self._logit_count], outputs[:, self._logit_count :]
+        logits = outputs[:, : self._logit_count] if self.continuous_size else outputs
+        means = outputs[:, self._logit_count :]
         if mask is not None:
             logits = tf.where(mask, logits, ILLEGAL_LOGIT)
         choices = [Categorical(_by_element(logits, self._choices, group)) for group in self._groups]
@@ -170,6 +171,8 @@ class PolicyHead:
 
 def _by_element(logits: tf.Tensor, choices: np.ndarray, group: np.ndarray) -> tf.Tensor:
     """From `[B, sum(choices)]`, a group's logits `[B, E, A]`, padded with illegal choices."""
+    if len(choices) == 1:
+        return logits[:, None]
     widths, starts = choices[group, None], (np.cumsum(choices) - choices)[group, None]
     offsets = np.arange(widths.max())
     exists = offsets < widths

@@ -5,12 +5,14 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.configs.schema import Config, NetworkSettings
+from rlapp.core.networks.sets import SetEncoder, row_width, rows_in_use
 from rlapp.core.networks.subnetwork import Forward, SubNetwork, chain, flattened
 from rlapp.core.records import Tensors
 from rlapp.errors import UsageError
-from rlapp.spaces.description import EnvDescription, Leaf
+from rlapp.spaces.description import MASK, EnvDescription, Leaf
 from rlapp.spaces.images import ImageForm, categories_in_grids, convolved_images
 from rlapp.spaces.packing import Packing
+from rlapp.spaces.sets import beside_sets, picked_leaf, set_leaves
 from rlapp.system.user_imports import import_user_object
 
 _RESIDUAL_SIDE = 12  # Larger images are halved before the residual blocks.
@@ -30,11 +32,18 @@ class Encoder:
         self._users_own: keras.Layer | None = None
         self._forms: dict[str, ImageForm] = {}
         self._towers: dict[str, Forward] = {}
+        self._sets: dict[str, SetEncoder] = {}
         if config.network.encoder not in ("auto", "dense"):
             self._users_own = _build_users_encoder(network, description, config.network.encoder)
             return
         self._forms = convolved_images(description, config)
         self._grids = categories_in_grids(description, config)
+        self._picked, self._unread = (
+            picked_leaf(description, config),
+            beside_sets(description, config),
+        )
+        for leaf in set_leaves(description, config):
+            self._sets[leaf.name] = SetEncoder(network, leaf.name, row_width(config.network))
         for name, form in self._forms.items():
             self._towers[name] = (
                 _atari_tower(network, name)
@@ -42,15 +51,37 @@ class Encoder:
                 else _residual_tower(network, name, form, config.network, name in self._grids)
             )
 
-    def __call__(self, observation: Tensors) -> tf.Tensor:
-        """`[B, ...]` leaves to float32 `[B, F]`."""
+    def __call__(self, observation: Tensors, raw: Tensors) -> tf.Tensor:
+        """`[B, ...]` leaves to float32 `[B, F]`. Any rows that may be picked come first."""
         if self._users_own is not None:
             inputs = _users_inputs(_unpacked(observation, self._packing), self._description)
             return flattened(self._users_own(inputs))
         inputs = _inputs(observation, self._description, self._forms, self._grids)
         for name, tower in self._towers.items():
             inputs[name] = tower(inputs[name])
-        return tf.concat([flattened(x) for x in inputs.values()], axis=-1)
+        picked = []
+        for name, encode in self._sets.items():
+            in_use = rows_in_use(raw[name])
+            rows = [inputs[name] * in_use]
+            is_picked = self._picked and name == self._picked.name
+            if is_picked and self._is_masked_by_row():
+                legal = tf.cast(raw[MASK][:, : tf.shape(in_use)[1], None], tf.float32)
+                rows.append(tf.ensure_shape(legal, in_use.shape))
+                in_use = tf.maximum(in_use, rows[-1])
+            embedded, inputs[name] = encode(tf.concat(rows, axis=-1), in_use)
+            picked += [self._first_rows(embedded)] if is_picked else []
+        rest = (flattened(x) for name, x in inputs.items() if name not in self._unread)
+        return tf.concat([*picked, *rest], axis=-1)
+
+    def _is_masked_by_row(self) -> bool:
+        assert self._picked
+        return self._description.has_masks and not self._picked.is_stand_in
+
+    def _first_rows(self, embedded: tf.Tensor) -> tf.Tensor:
+        """Flat. A `Sequence` may have more rows than there are actions."""
+        if embedded.shape[1] is None:
+            return tf.reshape(embedded, [tf.shape(embedded)[0], -1])
+        return flattened(embedded[:, : self._description.mask_size])
 
 
 class MapEncoder:

@@ -7,13 +7,17 @@ Only the learner calls these, so evaluation leaves the statistics alone.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 from rlapp.configs.schema import Config
+from rlapp.core.networks.sets import rows_in_use
 from rlapp.core.records import Tensors
-from rlapp.spaces.description import ENCODING, MASK, EnvDescription
+from rlapp.spaces.description import ENCODING, MASK, STATE, EnvDescription, Leaf
 from rlapp.spaces.images import normalized_as_images
 from rlapp.spaces.packing import Packing
+from rlapp.spaces.sets import beside_sets, set_leaves
 
 _CLIP = 10.0
 _VARIANCE_FLOOR = 1e-8  # Before encoding 3.
@@ -31,13 +35,14 @@ class Sums(NamedTuple):
 
     @classmethod
     def of(cls, x: tf.Tensor, weight: tf.Tensor | None = None) -> "Sums":
-        """Sums over the first axis of `x`; `weight` has the shape `[N]`, as `x` then must."""
+        """Sums over the first axis of `x`, whose rows `weight` `[N]` weighs."""
         x = tf.cast(x, tf.float64)
         if weight is None:
             total, weighted = tf.constant(x.shape[0], tf.float64), x
         else:
             weight = tf.cast(weight, tf.float64)
-            total, weighted = tf.reduce_sum(weight), weight * x
+            total = tf.reduce_sum(weight)
+            weighted = tf.reshape(weight, [-1] + [1] * (x.shape.rank - 1)) * x
         return cls(total, tf.reduce_sum(weighted, axis=0), tf.reduce_sum(weighted * x, axis=0))
 
     def standardize(self, x: tf.Tensor) -> tf.Tensor:
@@ -77,8 +82,9 @@ class RunningMoments:
 class _Standardizer(RunningMoments):
     """Keeps float32 copies of its statistics, for speed and for runtimes without float64."""
 
-    def __init__(self, shape: tuple[int, ...], encoding: int) -> None:
+    def __init__(self, shape: tuple[int, ...], encoding: int, is_of_set: bool = False) -> None:
         super().__init__(shape)
+        self._is_of_set = is_of_set  # Its padding is then left out.
         self._offset = tf.Variable(tf.zeros(shape), trainable=False)
         self._scale = tf.Variable(tf.ones(shape), trainable=False)
         self._distance = None  # The mean absolute deviation.
@@ -90,13 +96,17 @@ class _Standardizer(RunningMoments):
 
     def measure_all(self, x: tf.Tensor) -> tuple[Sums, tf.Tensor]:
         rows = tf.reshape(x, [-1, *self._shape])
-        centre = tf.where(self.count > 0, self.mean, tf.reduce_mean(rows, axis=0))
-        return self.measure(x), tf.reduce_sum(tf.abs(rows - centre), axis=0)
+        weight = rows_in_use(rows)[:, 0] if self._is_of_set else None
+        sums = self.measure(x, weight)
+        first_mean = self.mean + tf.math.divide_no_nan(sums.first, sums.weight)
+        centre = tf.where(self.count > 0, self.mean, first_mean)
+        return sums, Sums.of(tf.abs(rows - centre), weight).first
 
     def update_all(self, sums: Sums, distances: tf.Tensor) -> None:
         self.update(sums)
         if self._distance is not None:
-            self._distance.assign_add((distances - sums.weight * self._distance) / self.count)
+            change = distances - sums.weight * self._distance
+            self._distance.assign_add(tf.math.divide_no_nan(change, self.count))
 
     def refresh(self) -> None:
         variance = self.variance + _VARIANCE_FLOOR
@@ -123,14 +133,20 @@ class ObservationNormalizer:
         self._leaves: dict[str, _Standardizer] = {}
         self._pooled: dict[str, tuple[str, ...]] = {}
         images = normalized_as_images(description, config)
-        for leaf in Packing(description).leaves if config.normalize.observations else ():
+        sets = {leaf.name for leaf in set_leaves(description, config)}
+        unread = beside_sets(description, config)
+        leaves = [leaf for leaf in Packing(description).leaves if leaf.name not in unread]
+        if description.state_size:
+            leaves.append(Leaf(STATE, spaces.Box(-np.inf, np.inf, (description.state_size,))))
+        for leaf in leaves if config.normalize.observations else ():
             is_image = leaf.name in images
             is_bytes = leaf.observation_dtype == "uint8"
             is_binary = is_bytes and leaf.bounds[1].max() <= 1
             if leaf.observation_dtype != "int64" and not is_binary and not (is_image and is_bytes):
-                # One statistic serves a whole image, as one filter does.
-                shape = () if is_image else leaf.shape
-                self._leaves[leaf.name] = _Standardizer(shape, description.encoding)
+                # One statistic serves a whole image, as one filter does, and all rows of a set.
+                is_set = leaf.name in sets
+                shape = () if is_image else leaf.shape[is_set:]
+                self._leaves[leaf.name] = _Standardizer(shape, description.encoding, is_set)
 
     def __call__(self, observation: Tensors) -> Tensors:
         return {

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rlapp.core.records import Nest, Transition, merge_axes
+from rlapp.core.records import Nest, Tensors, Transition, merge_axes
 from rlapp.core.replay import rows
 from rlapp.core.replay.frames import Frames
 from rlapp.core.replay.priorities import SumTree
@@ -40,16 +40,24 @@ class Windows(NamedTuple):
         return self._replace(written=self.written & (earlier == 0))
 
 
-class _WithBonus:
-    """Read as a field is. Adding the bonus only then lets it fade in old steps too."""
+class Shaping(NamedTuple):
+    """Terms that are kept beside each reward, and joined with it only as it is read.
 
-    def __init__(
-        self, reward: tf.Variable, bonus: tf.Variable, weight: Callable[[], tf.Tensor]
-    ) -> None:
-        self._reward, self._bonus, self._weight = reward, bonus, weight
+    So a bonus fades in old steps too, and their costs get today's penalties.
+    """
+
+    shapes: Mapping[str, list[int]]  # Of one step's terms.
+    reward_of: Callable[[tf.Tensor, Tensors], tf.Tensor]
+
+
+class _Shaped:
+    """Read as a field is."""
+
+    def __init__(self, reward: tf.Variable, terms: Nest, shaping: Shaping) -> None:
+        self._fields, self._shaping = (reward, terms), shaping
 
     def sparse_read(self, slots: tf.Tensor) -> tf.Tensor:
-        return self._reward.sparse_read(slots) + self._weight() * self._bonus.sparse_read(slots)
+        return self._shaping.reward_of(*rows.gather(self._fields, slots))
 
 
 class Buffer:
@@ -65,12 +73,11 @@ class Buffer:
         write_length: int = 0,
         stacking: Stacking = NO_STACKING,
         tracks_episodes: bool = False,
-        bonus_weight: Callable[[], tf.Tensor] | None = None,
+        shaping: Shaping | None = None,
     ) -> None:
         """`step_spec` is a nest of `[B, ...]` tensor specs. A `Transition` keeps frames once.
 
-        `write_length`, if it is given, promises that each write has that many steps. With a
-        `bonus_weight`, each step has a bonus, and its reward is read with that much of it added.
+        `write_length`, if it is given, promises that each write has that many steps.
         """
         # If not, a write copies no step, and a checkpoint need not hold any.
         self.outlasts_a_write = write_length != length or prioritized or tracks_episodes
@@ -90,9 +97,10 @@ class Buffer:
                 observation=self._frames.view(successor=False),
                 next_observation=self._frames.view(successor=True),
             )
-        self._bonus = rows.zero_rows([step_spec.reward], self.capacity) if bonus_weight else []
-        if bonus_weight:
-            reward = _WithBonus(self.fields.reward, self._bonus[0], bonus_weight)
+        terms = {k: tf.TensorSpec([1, *x]) for k, x in shaping.shapes.items()} if shaping else {}
+        self._terms = rows.zero_rows(terms, self.capacity)
+        if shaping:
+            reward = _Shaped(self.fields.reward, self._terms, shaping)
             self.fields = self.fields._replace(reward=reward)
         self._priorities = SumTree(self.capacity) if prioritized else None
         # Each slot's episode, and in the slot of each episode's number, its latest step's time.
@@ -101,22 +109,22 @@ class Buffer:
 
     @property
     def own_reward(self) -> tf.Variable:
-        """The field of the environment's rewards, without any bonus."""
+        """The field of the environment's rewards, without any shaping."""
         return self._variables.reward
 
     @property
     def nbytes(self) -> int:
-        own = rows.count_bytes((self._variables, self._episodes, self._bonus))
+        own = rows.count_bytes((self._variables, self._episodes, self._terms))
         return own + (self._frames.nbytes if self._frames else 0)
 
-    def write(self, steps: Nest, bonus: tf.Tensor | None = None) -> None:
+    def write(self, steps: Nest, terms: Tensors | None = None) -> None:
         """Appends `[T, B, ...]` steps, with `T <= length`, over the oldest."""
         count = tf.nest.flatten(steps)[0].shape[0]
         # Nothing moves until the steps exist: a rollout can fail or be abandoned.
         with tf.control_dependencies(tf.nest.flatten(steps)):
             fields, values = [self._variables], [merge_axes(self._beside_frames(steps))]
-            if bonus is not None:
-                fields, values = [*fields, *self._bonus], [*values, merge_axes(bonus)]
+            if terms:
+                fields, values = [*fields, self._terms], [*values, merge_axes(terms)]
             if not self.outlasts_a_write:
                 tf.nest.map_structure(lambda f, x: f.assign(x), fields, values)
             else:
@@ -138,7 +146,7 @@ class Buffer:
 
     def latest(self, count: int) -> Nest:
         """The newest `[count, B, ...]` steps, in order."""
-        if not (self.outlasts_a_write or self._bonus) and count == self.length:
+        if not (self.outlasts_a_write or self._terms) and count == self.length:
             return tf.nest.map_structure(
                 lambda field: tf.reshape(field, [count, self.num_envs, *field.shape[1:]]),
                 self.fields,
@@ -189,7 +197,7 @@ class Buffer:
         """The slots that have been written, and what is needed to go on from them."""
         slots = tf.range(self._stored())
         arrays = named_leaves(self.gather(self._variables, slots), "fields")
-        arrays |= named_leaves(self.gather(self._bonus, slots), "bonus")
+        arrays |= named_leaves(self.gather(self._terms, slots), "terms")
         arrays["steps_written"] = self.steps_written
         if self._priorities is not None:
             arrays |= named_leaves(self._priorities.snapshot(slots), "priorities")
@@ -198,7 +206,7 @@ class Buffer:
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.steps_written.assign(arrays["steps_written"])
-        for name, field in named_leaves({"fields": self._variables, "bonus": self._bonus}).items():
+        for name, field in named_leaves({"fields": self._variables, "terms": self._terms}).items():
             rows.fill(field, arrays[name])
         if self._frames:
             self._frames.restore(under(arrays, "frames"))

@@ -14,7 +14,7 @@ BURN_IN, SEQUENCE_LENGTH = 8, 16  # The steps that only lead up to a sequence, a
 class History(NamedTuple):
     """What a `Memory` passes through: the burn-in, a sequence, and the steps of its returns."""
 
-    carry: tf.Tensor  # [N, ...] as stored with the first step
+    carry: tf.Tensor  # [N, W, ...] as stored with each step
     observation: Tensors  # [N, W, ...]
     action: Tensors  # [N, W, ...]
     ended: tf.Tensor  # [N, W]
@@ -86,7 +86,7 @@ def sequence_batch(
     )
     last = tf.cast((last - slots[:, :1]) % buffer.capacity // buffer.num_envs, tf.int32)
     history = History(
-        buffer.gather(fields.extras["carry"], slots[:, 0]),
+        buffer.gather(fields.extras["carry"], slots),
         buffer.gather(fields.observation, slots),
         buffer.gather(fields.action, slots),
         tf.logical_or(*buffer.gather((fields.terminated, fields.truncated), slots)),

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rlapp.configs.loader import with_overrides
 from rlapp.configs.schema import Config
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.gpu_audit import can_audit, gpu_faults
 from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.core.loop.training_loop import TrainingLoop

@@ -43,7 +43,7 @@ class History:
     @property
     def is_self_play(self) -> bool:
         if self.description:
-            return self.description.players == 2
+            return self.description.has_opponents
         return bool(self.values("eval/win_rate"))
 
     @property

@@ -21,8 +21,8 @@ def read_weights(learner: Learner) -> Arrays:
 def set_weights(learner: Learner, weights: Arrays) -> None:
     """Gives every replica of every worker the chief's `weights`."""
     weights = chiefs_arrays(learner.group, weights)
-    for replica in learner.replicas:
-        assign_variables(replica.agent.variables, weights)
+    for agent in learner.agents:
+        assign_variables(agent.variables, weights)
 
 
 def keep_workers_in_step(learner: Learner) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlapp.configs.agent_lookup import self_play_agent
 from rlapp.configs.loader import resolve
 from rlapp.configs.schema import Config
 from rlapp.envs.adapters.foreign import named_parameters
@@ -20,6 +21,7 @@ from rlapp.runs.policy_base import EnvFactory, PolicyBase
 from rlapp.spaces.description import Arrays, EnvDescription, Leaf
 from rlapp.spaces.masks import element_offsets
 from rlapp.spaces.random_actions import random_action
+from rlapp.spaces.roles import Part
 from rlapp.system import paths
 from rlapp.system.tracebacks import user_traceback
 from rlapp.system.user_imports import import_user_object
@@ -49,7 +51,9 @@ def find_rule(source: str | Rule) -> Rule | None:
             f"`{name}` is not a function. Give one that takes an observation and returns an action."
         )
     try:
-        inspect.signature(rule).bind(None, **dict.fromkeys({"mask"} & set(named_parameters(rule))))
+        inspect.signature(rule).bind(
+            None, **dict.fromkeys({"mask", "agent"} & set(named_parameters(rule)))
+        )
     except TypeError as error:
         raise UsageError(f"`{name}` must take one argument, the observation: {error}.") from None
     except ValueError:
@@ -92,7 +96,15 @@ class Baseline(PolicyBase):
                 "with `--env`, or `env=` in Python."
             )
         factory = env if callable(env) else None
-        return cls(source, resolve(FACTORY_ENV if callable(env) else env), factory, env_kwargs)
+        target = FACTORY_ENV if callable(env) else env
+        config = resolve(target)
+        with Instances() as instances:  # So that the environment is checked only once.
+            asked = config.model_copy(update={"env_kwargs": config.env_kwargs | dict(env_kwargs)})
+            if instances.is_duel(asked, factory):
+                config = resolve(target, overrides={"agent": self_play_agent()})
+            baseline = cls(source, config, factory, env_kwargs, instances)
+        baseline.instances = None
+        return baseline
 
     def player(self) -> Player:
         return RandomPlayer() if self.rule is None else _RulePlayer(self.name, self.rule)
@@ -121,7 +133,7 @@ class _RulePlayer:
 
     def __init__(self, name: str, rule: Rule) -> None:
         self._name, self._rule = name, rule
-        self._takes_mask = "mask" in named_parameters(rule)
+        self._takes = set(named_parameters(rule)[1:])
         self._reset: Any = getattr(rule.__self__ if inspect.ismethod(rule) else rule, "reset", None)
         self.has_one_memory = callable(self._reset)
 
@@ -132,9 +144,13 @@ class _RulePlayer:
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
         ((index, episode),) = episodes.items()
         description, observation = episode.description, episode.apply(raw_observation)
-        mask = description.mask_in(episode.observation)
+        part = Part(description, episode.turn.part if episode.turn else 0)
+        if episode.turn and part.description is not description:
+            description, observation = part.description, observation[episode.turn.part]
+        mask = description.mask_in(part.observation(episode.observation))
         moment = f"at step {episode.length} of the episode with seed {episode.seed}"
-        more = {"mask": mask} if self._takes_mask else {}
+        more = {"mask": mask, "agent": episode.turn and episode.turn.agent}
+        more = {name: value for name, value in more.items() if name in self._takes}
         value = self._call(lambda: self._rule(observation, **more), moment)
         try:
             action = _as_arrays(description, value)
@@ -148,7 +164,7 @@ class _RulePlayer:
                 f"`{self._name}` returned {value!r:.100} {moment}, which the action mask forbids. "
                 "If it has an argument named `mask`, it is given the legal choices."
             )
-        return {index: action}
+        return {index: part.whole_action(action)}
 
     def _call(self, function: Callable[[], Any], moment: str) -> Any:
         try:

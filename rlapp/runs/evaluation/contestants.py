@@ -26,7 +26,14 @@ from rlapp.system import paths
 
 logger = logging.getLogger(__name__)
 
-_SHARED_WITH_A_RIVAL = ("eval", "exclusive", "num_workers", "env_timeout", "recovery")
+_SHARED_WITH_A_RIVAL = (
+    "eval",
+    "constraints",
+    "exclusive",
+    "num_workers",
+    "env_timeout",
+    "recovery",
+)
 _TASK = (gym.RewardWrapper, gym.wrappers.TimeLimit)
 _SEEING_AND_ACTING = (gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.FrameStackObservation)
 
@@ -105,7 +112,10 @@ def open_rival(
     shared = {name: getattr(first.config, name) for name in _SHARED_WITH_A_RIVAL}
     rival.config, rival.instances = rival.config.model_copy(update=shared), first.instances
     with rival.opened_instances() as instances:  # Refused now, not after the first has played.
-        found = instances.check(its_builder).description
+        found, rival = (
+            instances.check(its_builder).description,
+            rival.fitted_to(its_builder, instances),
+        )
     if not same_spaces(rival.description, found):
         raise CheckpointError(
             f"{title_of(source)} is for other spaces than those of {builder.name}."
@@ -131,7 +141,10 @@ def _for_rival(builder: EnvBuilder, config: Config, name: str) -> EnvBuilder:
                 "the rewards nor where episodes end.",
                 *(name, unknown[0]),
             )
-    return dataclasses.replace(builder, wrappers=wrappers, frame_stack=config.frame_stack)
+    padding = (config.network.max_items, config.network.picks)
+    return dataclasses.replace(
+        builder, wrappers=wrappers, frame_stack=config.frame_stack, padding=padding
+    )
 
 
 def _of_kind(wrappers: Sequence[_Wrapper], kinds: tuple[type, ...]) -> list[_Wrapper]:

@@ -1,5 +1,6 @@
 """An episode in play, its result, and who plays it."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.vector.episode_envs import StepResult
 from rlapp.spaces.description import Arrays, EnvDescription
+from rlapp.spaces.roles import Part
 
 if TYPE_CHECKING:
     from rlapp.runs.policy import Policy
@@ -100,29 +102,42 @@ class PolicyPlayer:
         policy = policy.playing_in(builder)
         # The true state is of use only in the environment whose rules the policy knows.
         self._rules = policy.rules if policy.rules and builder.name == policy.builder.name else None
+        self._policy, self._stochastic = policy, stochastic
         # By agent, where an episode has several: each has a carry of its own.
-        self._batches = defaultdict[int, Any](lambda: policy.batch(stochastic))
+        self._batches: dict[str | None, Any] = {}
+        self._part = functools.cache(functools.partial(Part, policy.description))
         self._seeds: dict[int, int] = {}
-        self.width: int = self._batches[0].width
+        roles = [role.name for role in policy.description.roles] or [""]
+        self.width: int = min(policy.for_agent(x).batch(stochastic).width for x in roles)
 
     def for_rows(self, rows: int, seed: int) -> "RowsPlayer":
-        return self._batches[0].for_rows(rows, seed)
+        return self._batch(None).for_rows(rows, seed)
 
     def start(self, index: int, seed: int) -> None:
         self._seeds[index] = seed
-        self._batches[0].start(index, seed)
+        if not self._policy.description.roles[1:]:
+            self._batch(None).start(index, seed)
 
     def act(self, episodes: dict[int, Episode]) -> dict[int, Arrays]:
-        asked = defaultdict[int, dict[int, Arrays]](dict)
+        asked = defaultdict[tuple[str | None, int], dict[int, Arrays]](dict)
         for index, episode in episodes.items():
-            agent = episode.turn.agent if episode.turn else 0
-            if episode.turn and episode.turn.is_new:
-                self._batches[agent].start(index, self._seeds[index] + episode.decisions)
-            asked[agent][index] = episode.observation
+            turn, seen = episode.turn, episode.observation
+            who = (turn.agent, turn.part) if turn else (None, 0)
+            if turn and turn.is_new:
+                self._batch(*who).start(index, self._seeds[index] + episode.decisions)
             if self._rules and (leaves := episode.apply(_state_leaves)):
-                asked[agent][index] = episode.observation | self._rules.beside_observation(leaves)
-        answers = (self._batches[agent].act(seen) for agent, seen in asked.items())
-        return {index: action for answer in answers for index, action in answer.items()}
+                seen = seen | self._rules.beside_observation(leaves)
+            asked[who][index] = self._part(turn.part).observation(seen) if turn else seen
+        actions = {}
+        for (agent, part), observations in asked.items():
+            for index, action in self._batch(agent, part).act(observations).items():
+                actions[index] = self._part(part).whole_action(action) if agent else action
+        return actions
+
+    def _batch(self, agent: str | None, part: int | None = None) -> Any:
+        if agent not in self._batches:
+            self._batches[agent] = self._policy.for_agent(agent, part).batch(self._stochastic)
+        return self._batches[agent]
 
 
 def _state_leaves(game: EnvAdapter) -> list[Any]:

@@ -42,8 +42,10 @@ class Match:
         description: EnvDescription,
         players: Sequence[Player],
         max_episode_steps: int | None,
+        sides: Sequence[int] = (),
     ) -> None:
-        """A second player is the opponent. In a team it plays all agents but one."""
+        """A second player is the opponent. In a team it plays all `sides` of agents but one."""
+        self._sides = np.array(sides)
         self._envs = envs
         self._description = description
         self.players = players
@@ -131,7 +133,7 @@ class Match:
     def _note_turn(self, index: int, episode: Episode) -> None:
         episode.turn = turn = self._envs.call(index, "turn")
         if turn and len(self.players) == 2:
-            episode.opponent_to_move = turn.agent != episode.seed % len(turn.returns)
+            episode.opponent_to_move = turn.side != episode.seed % (self._sides.max() + 1)
 
     def _finish(self) -> list[Result]:
         results = []
@@ -151,12 +153,16 @@ class Match:
         result = Result(episode.number, episode.seed, *outcome, self._envs.call(index, "end"))
         if not episode.turn:
             return result
-        returns, successes = dict(episode.turn.returns), episode.turn.successes.tolist()
+        returns, successes = episode.turn.returns, episode.turn.successes
         if len(self.players) == 2:
-            side, totals = episode.seed % len(returns), list(returns.values())
-            result = result._replace(total=fmean(totals[side] - other for other in totals))
-            successes = [successes[side]]
-        return result._replace(agent_returns=returns, agent_successes=successes)
+            totals = np.bincount(self._sides, [*returns.values()]) / np.bincount(self._sides)
+            is_own = self._sides == (side := episode.seed % len(totals))
+            result = result._replace(total=fmean(totals[side] - totals))
+            returns, successes = (
+                dict(itertools.compress(returns.items(), is_own)),
+                successes[is_own],
+            )
+        return result._replace(agent_returns=dict(returns), agent_successes=successes.tolist())
 
     def _require_repeat(self, index: int, episode: Episode) -> None:
         if not self._envs.call(index, "repeats"):

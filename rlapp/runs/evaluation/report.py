@@ -1,13 +1,14 @@
 """The result of an evaluation, and the statistics drawn from it."""
 
-import math
-from collections.abc import Sequence
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rlapp.errors import EnvError, UsageError
+from rlapp.runs.evaluation.limits import ConstraintResult
+from rlapp.runs.evaluation.statistics import confidence_interval
 
 AGAINST = "eval/against/"  # Before an opponent's name, the tag of the win rate against it.
 # Equal differences have an interval of no width. By the sign test, so many of them are not luck.
@@ -36,9 +37,12 @@ class EvalReport:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     info: dict[str, float] = field(default_factory=dict)  # By tag, such as `info_sum/cost`.
     dropped: int | None = None  # Episodes that failed and were replaced; None if none did.
-    # With several agents: each one's mean return. Each of `returns` is a mean over them.
+    # With several agents: each one's mean return where the policy played it.
     agent_returns: dict[str, float] | None = None
     against: "Comparison | None" = None
+    info_by_episode: dict[str, list[float | None]] = field(default_factory=dict)
+    limits: list[str] = field(default_factory=list)  # The texts of the `constraints`.
+    grid: list["EvalReport"] = field(default_factory=list)  # Under other `env_kwargs`.
 
     @property
     def episodes(self) -> int:
@@ -58,10 +62,26 @@ class EvalReport:
         """Student's 95% interval of the mean, `[low, high]`."""
         return confidence_interval(self.returns)
 
-    def __repr__(self) -> str:
-        shown = {
-            k: v for k, v in self.to_dict().items() if k not in ("returns", "lengths", "seeds")
+    @property
+    def info_ci95(self) -> dict[str, list[float]]:
+        """Such an interval over episodes for each number of `info`."""
+        known = {
+            x: [y for y in self.info_by_episode.get(x, ()) if y is not None] for x in self.info
         }
+        return {tag: confidence_interval(values) for tag, values in known.items() if values}
+
+    @property
+    def constraints(self) -> list[ConstraintResult]:
+        return [ConstraintResult.of(text, self.info_by_episode) for text in self.limits]
+
+    @property
+    def excess(self) -> float:
+        """How far it is from keeping all constraints by more than luck: 0 if it does."""
+        return sum(result.excess for result in self.constraints)
+
+    def __repr__(self) -> str:
+        long = ("returns", "lengths", "seeds", "info_ci95", "grid")
+        shown = {key: value for key, value in self.to_dict().items() if key not in long}
         shown |= {"against": self.against.verdict} if self.against else {}
         return f"EvalReport({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
 
@@ -72,6 +92,9 @@ class EvalReport:
         values |= {
             "agent_returns": self.agent_returns,
             "against": self.against and self.against.to_dict(),
+            "info_ci95": self.info_ci95 or None,
+            "constraints": list(map(dataclasses.asdict, self.constraints)) or None,
+            "grid": [report.to_dict() for report in self.grid] or None,
         }
         values |= {"seeds": self.seeds, "env": self.env, "env_kwargs": self.env_kwargs}
         return {name: value for name, value in values.items() if value is not None} | self.info
@@ -101,6 +124,7 @@ class EvalReport:
             "mean_ep_length": float(np.mean(self.lengths)),
             "capped": self.capped,
             "win_rate": self._win_rate(),
+            "excess": self.excess if self.limits else None,
             **{name: getattr(self, name) for name in _OPTIONAL},
             **{f"agent_return/{name}": x for name, x in (self.agent_returns or {}).items()},
             **self.info,
@@ -120,16 +144,32 @@ class Comparison:
     policy: str  # The other's name.
     report: EvalReport  # The other's.
     differences: list[float] = field(repr=False)  # In each episode: our return less the other's.
+    # The same for each number of `info` that both reported.
+    info_differences: dict[str, list[float]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def between(cls, own: EvalReport, other: EvalReport, name: str) -> "Comparison":
         """An episode that failed for either is left out."""
-        theirs = dict(zip(other.seeds, other.returns, strict=True))
-        ours = zip(own.seeds, own.returns, strict=True)
-        differences = [total - theirs[seed] for seed, total in ours if seed in theirs]
-        if not differences:
+
+        def paired(ours: list[Any], theirs: list[Any]) -> list[float]:
+            by_seed = dict(zip(other.seeds, theirs, strict=True))
+            pairs = ((x, by_seed.get(seed)) for seed, x in zip(own.seeds, ours, strict=True))
+            return [x - y for x, y in pairs if x is not None and y is not None]
+
+        if not (differences := paired(own.returns, other.returns)):
             raise EnvError(f"No episode ended without a fault both for the policy and for {name}.")
-        return cls(name, other, differences)
+        shared = (tag for tag in own.info if tag in other.info)
+        info = {x: paired(own.info_by_episode[x], other.info_by_episode[x]) for x in shared}
+        return cls(name, other, differences, {tag: x for tag, x in info.items() if x})
+
+    @property
+    def info(self) -> dict[str, dict[str, Any]]:
+        """For each number of `info`: its `difference`, `ci95` and whether that is `significant`."""
+        pairs = {
+            k: Comparison(self.policy, self.report, x) for k, x in self.info_differences.items()
+        }
+        names = ("difference", "ci95", "significant")
+        return {tag: {name: getattr(x, name) for name in names} for tag, x in pairs.items()}
 
     @property
     def difference(self) -> float:
@@ -165,27 +205,9 @@ class Comparison:
         return len(set(self.differences)) == 1 and len(self.differences) < FEWEST_WITHOUT_SPREAD
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("policy", "difference", "ci95", "significant", "verdict", "differences")
+        names = ("policy", "difference", "ci95", "significant", "verdict", "differences", "info")
         return {name: getattr(self, name) for name in names} | {"report": self.report.to_dict()}
 
 
 def missing_metric(name: str) -> UsageError:
     return UsageError(f"eval.metric={name} needs {_NEEDS[name]}. Use eval.metric=mean_return.")
-
-
-def confidence_interval(values: Sequence[float]) -> list[float]:
-    """`mean +- t s / sqrt(n)`, at 95%. One value has no spread, so both ends are that value."""
-    mean, count = float(np.mean(values)), len(values)
-    if count == 1:
-        return [mean, mean]
-    margin = _student_t(count - 1) * float(np.std(values, ddof=1)) / math.sqrt(count)
-    return [mean - margin, mean + margin]
-
-
-def _student_t(freedom: int) -> float:
-    """The 97.5% quantile. With `t = sqrt(v) tan(a)`, the density of `a` is `c cos(a)^(v-1)`."""
-    angles, width = np.linspace(0, math.atan(13 / math.sqrt(freedom)), 20_001, retstep=True)
-    scale = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi)
-    density = scale * np.cos(angles) ** (freedom - 1)
-    mass = np.cumsum(density[1:] + density[:-1]) * width / 2
-    return math.sqrt(freedom) * math.tan(np.interp(0.475, mass, angles[1:]))

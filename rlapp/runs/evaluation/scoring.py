@@ -3,12 +3,10 @@
 import itertools
 import math
 from collections.abc import Callable, Container, Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from rlapp.configs.schema import EARLIER, Config, EvalSettings
 from rlapp.core.metrics.info_numbers import InfoTotals
@@ -25,7 +23,8 @@ from rlapp.runs.evaluation.opponents import choose_opponent, make_opponent
 from rlapp.runs.evaluation.outputs import WindowClosedError, open_outputs
 from rlapp.runs.evaluation.report import EvalReport, missing_metric
 from rlapp.runs.evaluation.rows import AllRows, rows_differ
-from rlapp.runs.evaluation.teams import are_rivals, success_rate, survey
+from rlapp.runs.evaluation.statistics import values_by_episode
+from rlapp.runs.evaluation.teams import agent_returns, are_rivals, success_rate
 from rlapp.runs.policy import Policy
 from rlapp.spaces.description import EnvDescription
 
@@ -90,7 +89,7 @@ def score(
             stage.play(count, results, stage.on_state, progress)
         stage.play(whole, results, None, progress)
         played = [results[number] for number in sorted(results)]
-        if stage.agents and envs.has_rivals is None and not stage.is_game:
+        if stage.agents[1:] and envs.has_rivals is None and not stage.is_game:
             envs.has_rivals = are_rivals(played)  # Random play may never have been paid.
             if envs.has_rivals and not stage.on_state:
                 results.clear()
@@ -125,6 +124,8 @@ def check_eval_settings(config: Config, description: EnvDescription) -> None:
     if description.players == 2:
         for name in {config.eval.opponent} | (set(config.eval.opponents or ()) - {EARLIER}):
             choose_opponent(name, config.eval.env or config.env, description)
+    elif description.team and description.team.has_rivals is not False:
+        return
     elif config.eval.opponents:
         raise _no_opponent(config.env, "eval.opponents")
     elif config.eval.metric == "win_rate":
@@ -153,15 +154,13 @@ class _Stage:
         episodes.num_envs = episodes.num_envs or policy.config.num_envs
         envs.num_envs = 1 if builder.changes else episodes.num_envs  # As in training.
         opened = self._open()
-        self.rows, self.agents = opened.rows, opened.agents
+        self.rows, self.agents = opened.rows, opened.sides
         if opened.drew and envs.instances_differ is None:
             envs.instances_differ = False
             if policy.config.exclusive:
                 envs.close()
             with suppress(RlappError):  # The episodes will meet any fault that matters to them.
                 envs.instances_differ = instances.check(builder).instances_differ
-        if len(self.agents) > 1 and not envs.is_surveyed:
-            envs.has_rivals, envs.is_surveyed = survey(envs, policy.description), True
         self.seat_players()
 
     def seat_players(self) -> None:
@@ -176,10 +175,10 @@ class _Stage:
             player = AllRows(player, self.rows)
         opponent = self._opponent()
         self.is_game = opponent is not None
-        self.sides = (len(self.agents) or 2) if opponent else 1
+        self.sides = max(self.agents, default=1) + 1 if opponent else 1
         cap = options.max_episode_steps or policy.config.eval.max_episode_steps
         players = [player, opponent] if opponent else [player]
-        self.match = Match(self.envs, policy.description, players, cap)
+        self.match = Match(self.envs, policy.description, players, cap, self.agents)
 
     def play(
         self,
@@ -232,8 +231,8 @@ class _Stage:
             return RandomPlayer()
         if self.agents and kind in ("minimax", "perfect"):
             raise UsageError(
-                f"The {kind} opponent needs a game of turns, and the agents of {builder.name} act "
-                "at once. Use random, or the path of a run."
+                f"The {kind} opponent is for a policy that learned by self-play, and the agents of "
+                f"{builder.name} act at once or by themselves. Use random, or the path of a run."
             )
         return make_opponent(name, builder, policy, options.stochastic)
 
@@ -252,8 +251,11 @@ def _staged(
     with (
         policy.opened_instances() as instances,
         open_outputs(builder.name, options.render, options.video, stop_on_close) as show,
-        instances.eval_envs(builder, policy.description, "rgb_array" if shows else None) as envs,
+        ExitStack() as opened,
     ):
+        policy = policy.fitted_to(builder, instances)
+        mode = "rgb_array" if shows else None
+        envs = opened.enter_context(instances.eval_envs(builder, policy.description, mode))
         viewers = [viewer for viewer in (options.recorder, show) if viewer]
 
         def on_state(episode: Episode) -> None:
@@ -277,10 +279,6 @@ def _report(
     for result in results:
         info.add(result.info)
     returns = [result.total for result in results]
-    of_agents = [result.agent_returns for result in results if result.agent_returns]
-    by_agent = {
-        name: float(np.mean([x[name] for x in of_agents])) for name in next(iter(of_agents), ())
-    }
     samples = policy.rule is None if isinstance(policy, Baseline) else options.stochastic
     return EvalReport(
         returns=returns,
@@ -296,7 +294,9 @@ def _report(
         env_kwargs=envs.arguments(),
         info=info.means(),
         dropped=dropped or None,
-        agent_returns=by_agent or None,
+        agent_returns=agent_returns(results),
+        info_by_episode=values_by_episode([result.info for result in results]),
+        limits=list(policy.config.constraints),
     )
 
 

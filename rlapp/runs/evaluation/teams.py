@@ -1,40 +1,26 @@
-"""Tells a team of partners from one of rivals, whose mean return says nothing of their skill."""
+"""What the results of a team's episodes say."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from statistics import fmean
 
 import numpy as np
 
-from rlapp.envs.vector.eval_envs import EvalEnvs
-from rlapp.runs.evaluation.baselines import RandomPlayer
-from rlapp.runs.evaluation.episodes import Result, episode_seed
-from rlapp.runs.evaluation.match import EpisodeError, Match
-from rlapp.spaces.description import EnvDescription
-
-_EPISODES, _MOST_STEPS = 10, 200
-
-
-def survey(envs: EvalEnvs, description: EnvDescription) -> bool | None:
-    """`are_rivals`, from random play."""
-    player, results = RandomPlayer(), list[Result]()
-    match = Match(envs, description, [player], _MOST_STEPS)
-    with closing(envs), suppress(EpisodeError):
-        for number in range(_EPISODES):
-            results += match.play([(number, episode_seed(2**31, number, 1))])
-            if are_rivals(results) is False:
-                break
-    return are_rivals(results)
+from rlapp.envs.checks.rivals import sum_is_constant
+from rlapp.runs.evaluation.episodes import Result
 
 
 def are_rivals(results: Sequence[Result]) -> bool | None:
-    """Whether the agents' returns vary, and their sum does not. None if these do not show it."""
-    if not results:
-        return None
-    returns = np.array([list((x.agent_returns or {}).values()) for x in results])  # [N, agents]
-    sums, rounding = returns.sum(axis=1), 1e-5 * np.abs(returns).max()
-    if np.ptp(sums) > rounding:
-        return False
-    return True if len(results) >= _EPISODES and np.ptp(returns, axis=0).max() > rounding else None
+    """None if these do not show it."""
+    return sum_is_constant(np.array([list((x.agent_returns or {}).values()) for x in results]))
+
+
+def agent_returns(results: Sequence[Result]) -> dict[str, float] | None:
+    returns = defaultdict(list)
+    for result in results:
+        for agent, total in (result.agent_returns or {}).items():
+            returns[agent].append(total)
+    return {agent: fmean(totals) for agent, totals in returns.items()} or None
 
 
 def success_rate(results: Sequence[Result]) -> float | None:
@@ -43,7 +29,10 @@ def success_rate(results: Sequence[Result]) -> float | None:
     Many environments mention it only when it happens, so silence is a failure. But in a team that
     reports failures too, or from an agent that never speaks, it means that others speak for it.
     """
-    said = np.array([x.agent_successes or [x.success] for x in results])  # [N, agents]
+    rows = [x.agent_successes or [x.success] for x in results]
+    if len(set(map(len, rows))) > 1:  # Sides of different sizes.
+        rows = [[x] for row in rows for x in row]
+    said = np.array(rows)  # [N, agents]
     is_silent = np.isnan(said)
     if is_silent.all():
         return None

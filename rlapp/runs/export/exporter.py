@@ -41,9 +41,33 @@ class Export(NamedTuple):
     """What was written, and how it fared in the check."""
 
     signature: Signature
-    description_path: Path
+    path: Path
     agreement: Agreement
     real_observations: bool
+
+    @property
+    def description_path(self) -> Path:
+        return Path(f"{self.path}.json")
+
+
+def export_all(
+    checkpoint: Checkpoint, format_name: str, output: Path, device: str, greedy: bool
+) -> dict[str, Export]:
+    """By role, or under no name if there is one. `team.onnx` then becomes `team-ROLE.onnx`."""
+    if not (roles := checkpoint.description.roles)[1:]:
+        return {"": export(checkpoint, format_name, output, device, greedy=greedy)}
+    paths = {role: output.with_stem(f"{output.stem}-{role.name}") for role in roles}
+    _require_free(*paths.values(), *(Path(f"{path}.json") for path in paths.values()))
+    with _staging_folder(output) as folder:
+        staged = {
+            role.name: export(
+                checkpoint.of_role(role), format_name, folder / path.name, device, greedy=greedy
+            )
+            for role, path in paths.items()
+        }
+        for written in list(folder.iterdir()):
+            written.rename(output.with_name(written.name))
+    return {name: x._replace(path=output.with_name(x.path.name)) for name, x in staged.items()}
 
 
 def export(
@@ -92,7 +116,7 @@ def export(
         _require_free(output, description_path)
         staged_model.rename(output)
         staged_description.rename(description_path)
-    return Export(signature, description_path, agreement, samples.real)
+    return Export(signature, output, agreement, samples.real)
 
 
 def _require_modules(target: Format) -> None:
@@ -179,6 +203,7 @@ def _describe(
         "weights_sha256": checkpoint.weights_sha256,
         "simulations": simulations_of(config),
         **config.model_dump(mode="json", include={"env", "env_kwargs", "wrappers", "frame_stack"}),
+        **({"agents": team.agents} if (team := policy.description.team) else {}),
         "inputs": [port.describe() for port in signature.inputs],
         "outputs": [port.describe() for port in signature.outputs],
     }

@@ -12,13 +12,18 @@ from rlapp.runs.export.signature import CARRY, Signature
 from rlapp.runs.policy import Policy
 from rlapp.spaces.description import MASK, Leaf
 from rlapp.spaces.packing import Packing
+from rlapp.spaces.sets import beside_sets, picked_leaf, resizable_leaves
 
 
 def signature_of(policy: Policy) -> Signature:
     leaves = tf.nest.flatten(carry := policy.agent.initial_carry())
     numbers = named_leaves(tf.nest.pack_sequence_as(carry, list(range(len(leaves)))), CARRY)
     paths = sorted(numbers, key=numbers.__getitem__)  # In the order in which `tf.nest` packs.
-    return Signature(policy.description, dict(zip(paths, map(np.asarray, leaves), strict=True)))
+    description, config = policy.description, policy.config
+    sets = {leaf.name for leaf in resizable_leaves(description, config)}
+    if (picked := picked_leaf(description, config)) and picked.name in sets:
+        sets |= {MASK, *beside_sets(description, config)}
+    return Signature(description, dict(zip(paths, map(np.asarray, leaves), strict=True)), sets)
 
 
 def serving_function(policy: Policy, signature: Signature) -> Any:
@@ -53,7 +58,7 @@ def serving_function(policy: Policy, signature: Signature) -> Any:
             outputs[returned.name] = value
         return outputs
 
-    specs = [tf.TensorSpec([None, *port.shape], port.dtype, port.name) for port in signature.inputs]
+    specs = [tf.TensorSpec(port.batch_shape, port.dtype, port.name) for port in signature.inputs]
     return tf.function(serve, input_signature=specs, autograph=False)
 
 

@@ -1,6 +1,5 @@
 """The observations on which an export is checked."""
 
-import itertools
 import logging
 import time
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from rlapp.runs.storage.trust import UntrustedError
 from rlapp.spaces.description import MASK, Arrays, EnvDescription
 from rlapp.spaces.masks import element_offsets
 from rlapp.spaces.random_actions import random_action
+from rlapp.spaces.roles import Part
 from rlapp.spaces.stored import same_spaces
 
 logger = logging.getLogger(__name__)
@@ -48,15 +48,20 @@ def gather(policy: Policy) -> Samples:
 def _played(builder: EnvBuilder, description: EnvDescription, count: int) -> list[list[Arrays]]:
     episodes: list[list[Arrays]] = []
     with opened(builder) as adapter:
-        if not same_spaces(adapter.description, description):
+        team, whole = description.team, adapter.description
+        index = next((x.part for x in whole.roles if team and team.agents[0] in x.agents), 0)
+        if not same_spaces((part := Part(whole, index)).description, description):
             raise UsageError(f"{builder.name} no longer has the checkpoint's spaces.")
         deadline = time.monotonic() + _SECONDS
-        for step in itertools.islice(random_play(adapter, 1, _LONGEST_EPISODE), count):
+        for step in random_play(adapter, 1, _LONGEST_EPISODE):
             if step.seed is not None:
                 episodes.append([])
-            episodes[-1].append(step.observation)
-            if time.monotonic() > deadline:
+            if step.part == index:
+                episodes[-1].append(part.observation(step.observation))
+            if sum(map(len, episodes)) >= count or time.monotonic() > deadline:
                 break
+    if not any(episodes):
+        raise UsageError("This role never moved.")
     return episodes
 
 

@@ -1,6 +1,7 @@
 """Writes and opens one checkpoint: a folder with a manifest and two safetensors files."""
 
 import contextlib
+import copy
 import hashlib
 import json
 import math
@@ -32,7 +33,8 @@ from rlapp.runs.storage.manifest import (
 )
 from rlapp.runs.storage.migrations import config_of_format_1, training_of_format_1
 from rlapp.runs.storage.named_code import refuse_unsafe_names
-from rlapp.spaces.description import Arrays, EnvDescription
+from rlapp.spaces.description import Arrays, EnvDescription, Role
+from rlapp.spaces.roles import description_of
 from rlapp.spaces.stored import (
     decode_description,
     encode_description,
@@ -62,6 +64,7 @@ class Snapshot:
     weights: Arrays  # what acting needs: "networks/..." and the normalisers
     training: Arrays  # what only resuming needs: optimizers, replay, environments
     stochastic: bool = False  # whether the policy does better by sampling
+    excess: float = 0.0  # how far its evaluation was from keeping the constraints
 
 
 class Checkpoint:
@@ -69,6 +72,7 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.role: Role | None = None
         manifest = read_manifest(path)
         try:
             self.format_version: int = manifest["format_version"]
@@ -77,7 +81,8 @@ class Checkpoint:
             self.weights_sha256 = str(manifest["weights_sha256"])
             self.progress: dict[str, Any] = dict(manifest["progress"])
             self.versions: dict[str, str] = dict(manifest["versions"])
-            # Formats 1 and 2 have neither of these.
+            # Formats 1 and 2 have none of these.
+            self.excess = float(manifest.get("excess", 0))
             self.stochastic = bool(manifest.get("stochastic"))
             self.sources: dict[str, str] = dict(manifest.get("sources", {}))
             self._checksums = {name: manifest["checksums"][name] for name in (WEIGHTS, TRAINING)}
@@ -123,13 +128,24 @@ class Checkpoint:
     def score_name(self) -> str:
         """What `score` measures: `eval.metric`, unless self-play added up several matches."""
         settings = self.unchecked_config.eval
-        is_sum = self.description.players == 2 and settings.adds_up
+        is_sum = self.description.has_opponents and settings.adds_up
         return "score against all opponents" if is_sum else settings.metric
 
     def weights(self) -> Arrays:
         """The networks and normalisers. Once read, they outlive the folder's pruning."""
         with self._parsing(WEIGHTS):
-            return safetensors.numpy.load(self._weights_content)
+            arrays = safetensors.numpy.load(self._weights_content)
+        if self.role is None:
+            return arrays
+        named = ((name.split("/", 2), array) for name, array in arrays.items())
+        return {f"{kind}/{rest}": x for (kind, role, rest), x in named if role == self.role.name}
+
+    def of_role(self, role: Role) -> "Checkpoint":
+        """As if it held only this one of its several roles."""
+        self.weights()
+        own = copy.copy(self)
+        own.role, own.description = role, description_of(self.description, role)
+        return own
 
     def training(self) -> Arrays:
         self._verify_training()
@@ -149,10 +165,12 @@ class Checkpoint:
         self._verify_training()
 
     def store_score(self, settings: EvalSettings) -> None:
-        """Writes `score`, `stochastic` and `progress` as they are now, and what they came from."""
+        """Writes its scores and `progress` as they are now, and what they came from."""
         manifest = read_manifest(self.path)
         manifest["config"]["eval"] = settings.model_dump(mode="json")
-        manifest |= {name: getattr(self, name) for name in ("score", "stochastic", "progress")}
+        manifest |= {
+            name: getattr(self, name) for name in ("score", "excess", "stochastic", "progress")
+        }
         manifest["sources"] = sources.fingerprint()
         with files.writing_in(self.path):
             files.replace_file(self.path / MANIFEST, encode_manifest(manifest))
@@ -305,6 +323,7 @@ def _fill(folder: Path, snapshot: Snapshot) -> None:
     fields = {
         "steps": int(snapshot.steps),
         "score": None if score is None or math.isnan(score) else float(score),
+        "excess": snapshot.excess,
         "stochastic": snapshot.stochastic,
         "weights_sha256": weights_sha256(snapshot.weights),
         "versions": _versions(),

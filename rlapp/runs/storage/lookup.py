@@ -103,7 +103,10 @@ def open_all(folder: Path) -> tuple[list[Checkpoint], list[DamagedCheckpointErro
 
 
 def best_of(checkpoints: list[Checkpoint]) -> Checkpoint | None:
-    def rank(checkpoint: Checkpoint) -> tuple[float, int]:
-        return (checkpoint.score or 0.0) * (-1 if checkpoint.minimizes else 1), checkpoint.steps
+    """Of those that keep the constraints, or else the nearest to that."""
+
+    def rank(checkpoint: Checkpoint) -> tuple[float, float, int]:
+        score = (checkpoint.score or 0.0) * (-1 if checkpoint.minimizes else 1)
+        return -checkpoint.excess, score, checkpoint.steps
 
     return max((each for each in checkpoints if each.score is not None), key=rank, default=None)

@@ -147,7 +147,7 @@ class RunFolder:
             # Saving evaluated weights again, say at a stop, must not cost them their score.
             unscored_again = checkpoint.path == path and snapshot.score is None
             if unscored_again and checkpoint.weights_sha256 == weights_sha256(snapshot.weights):
-                snapshot = replace(snapshot, score=checkpoint.score)
+                snapshot = replace(snapshot, score=checkpoint.score, excess=checkpoint.excess)
         write_checkpoint(path, snapshot)
         if not earlier:
             files.sync_folder(self.path)  # `checkpoints/` itself is new.

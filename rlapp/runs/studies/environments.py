@@ -16,6 +16,7 @@ from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.runs.studies.releases import Release, releases
 from rlapp.runs.studies.request import Request
 from rlapp.runs.training.fit import (
+    check_constraints,
     check_env,
     check_fit,
     find_traits,
@@ -83,4 +84,5 @@ def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
             raise UsageError(found.unfit)
         config = with_whole_batches(config, None, found)
         check_fit(config, found.description)
+        check_constraints(config, None)
     return config

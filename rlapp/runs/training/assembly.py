@@ -3,14 +3,16 @@
 import dataclasses
 import logging
 import math
+from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.configs.loader import differences
 from rlapp.configs.schema import Config, section_of
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.compilation import is_gpu
+from rlapp.core.environment import CompiledEnvironment
 from rlapp.core.loop.overlap import OverlappedLoop
 from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.core.loop.training_loop import TrainingLoop
@@ -22,6 +24,7 @@ from rlapp.policy.cache import suits_litert
 from rlapp.runs.datasets.cloning import learn_from
 from rlapp.runs.datasets.demonstrations import read_demonstrations
 from rlapp.runs.distributed.replication import read_weights, set_weights
+from rlapp.runs.evaluation.limits import require_reported
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
@@ -30,7 +33,7 @@ from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.training.callbacks import RunState
 from rlapp.runs.training.devices import describe_devices
 from rlapp.runs.training.evaluator import Evaluator
-from rlapp.runs.training.fit import evaluation_builder
+from rlapp.runs.training.fit import evaluation_builder, with_roles
 from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.plan import Plan
 from rlapp.runs.training.request import Request
@@ -40,6 +43,7 @@ from rlapp.runs.training.trainer import Trainer
 from rlapp.runs.training.training_state import has_python_episodes, restore_training
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
+from rlapp.spaces.sets import set_leaves
 from rlapp.spaces.stored import decode_description, encode_description
 from rlapp.system.memory_limits import format_bytes
 from rlapp.system.processes import available_cores
@@ -105,8 +109,9 @@ def _build_loop(
     source = plan.resumed or (_first_weights(config) if group.is_chief else None)
     if source:
         source.require_spaces(description)
-    trained_on = encode_description(source.description if source else description)
-    description = description.encoded_as(decode_description(group.from_chief(trained_on)))
+    stored = group.from_chief(source and encode_description(source.description))
+    stored = stored and decode_description(stored)
+    description = with_roles(config, description.encoded_as(stored or description), stored)
     training = plan.resumed.training() if plan.resumed else {}
     # A run that has saved the episodes of a Python environment stays with that.
     may_compile = not group.from_chief(has_python_episodes(training))
@@ -120,9 +125,12 @@ def _build_loop(
             cores=cores,
             actors_act=actors_act,
             may_compile=may_compile,
+            with_state=bool(description.state_size),
         )
         for x in range(group.first_index, group.first_index + len(group.devices))
     ]
+    if isinstance(envs[0], CompiledEnvironment):
+        require_reported(config.limits, envs[0].info_keys, config.env)
     # Other machines, or an update, would be left halfway.
     may_break_off = group.workers == 1 and not config.overlap
     loop = (OverlappedLoop if config.overlap else TrainingLoop)(
@@ -153,7 +161,7 @@ def _first_weights(config: Config) -> Checkpoint | None:
     differing = [
         key
         for key in differences(source.unchecked_config, config)
-        if key in ("agent", *own) or key.startswith(("network.", "normalize."))
+        if key in ("agent", *own) or key.startswith(("network.", "normalize.", "roles."))
     ]
     if differing:
         raise UsageError(
@@ -166,8 +174,10 @@ def _first_weights(config: Config) -> Checkpoint | None:
 
 def _introduce(loop: TrainingLoop, run_dir: Path, steps: int, left_out: tuple[str, ...]) -> None:
     learner = loop.learner
-    config, group, replica = learner.agent.config, learner.group, learner.replicas[0]
-    counts = {name: optimizer.size for name, optimizer in learner.engine.optimizers.items()}
+    config, group = learner.agent.config, learner.group
+    counts = Counter[str]()
+    for role in learner.roles.values():
+        counts.update({name: optimizer.size for name, optimizer in role.engine.optimizers.items()})
     lines = {
         "Environment": f"{config.num_envs} x {config.env} ({loop.envs[0].summary})"
         + ", with action masks" * learner.agent.description.has_masks
@@ -177,6 +187,23 @@ def _introduce(loop: TrainingLoop, run_dir: Path, steps: int, left_out: tuple[st
         "Parameters": ", ".join(f"{name} {count:,}" for name, count in counts.items()),
         "Device": describe_devices(group),
     }
+    if team := learner.agent.description.team:
+        lines["Roles"] = "; ".join(f"{x.name} ({', '.join(x.agents)})" for x in team.roles)
+        if config.agent_settings.sees_state():
+            sees = (
+                f"{team.state_size:,} numbers of the whole game"
+                if team.state_size
+                else "its own observation"
+            )
+            lines["Critic"] = f"each sees {sees}"
+        if team.has_rivals:
+            lines["Score"] = "against opponents, as the agents are rivals"
+    if sets := [
+        x.name for each in learner.replicas for x in set_leaves(each.agent.description, config)
+    ]:
+        lines["Sets"] = ", ".join(dict.fromkeys(sets))
+    if config.constraints:
+        lines["Constraints"] = ", ".join(config.constraints)
     if left_out:
         lines["Left out"] = f"{', '.join(left_out)}, as networks need a fixed size"
     if images := _describe_images(learner.agent.description, config):
@@ -185,8 +212,11 @@ def _introduce(loop: TrainingLoop, run_dir: Path, steps: int, left_out: tuple[st
         arguments = (f"{key}={value!r}" for key, value in config.eval.env_kwargs.items())
         lines["Evaluation"] = ", ".join([config.eval.env or config.env, *arguments])
     if isinstance(config.agent_settings, ReplaySettings):
-        buffer = replica.buffer
-        lines["Replay"] = f"{buffer.capacity:,} steps, {format_bytes(buffer.nbytes)} of memory"
+        buffers = [replica.buffer for replica in learner.replicas_on(0).values()]
+        memory = format_bytes(sum(buffer.nbytes for buffer in buffers))
+        lines["Replay"] = (
+            f"{sum(buffer.capacity for buffer in buffers):,} steps, {memory} of memory"
+        )
     for label, text in (lines | learner.agent.summary() | {"Run folder": run_dir}).items():
         logger.info("%-13s%s", label, text)
 

@@ -45,8 +45,8 @@ class Evaluator:
         self._info_tags: set[str] = set()
         # Whether training's returns tell how sampling would score.
         self._is_like_training = self._settings.is_mean_return and self._settings.is_training_task
-        is_game = run.policy.description.players == 2
-        self._self_play = SelfPlayScorer(run.policy, is_compiled) if is_game else None
+        self._is_like_training &= not run.policy.config.constraints
+        self._self_play = SelfPlayScorer(run.policy, is_compiled)
 
     def evaluate(
         self, state: TrainerState, folder: RunFolder | None, ending: bool
@@ -55,7 +55,7 @@ class Evaluator:
 
         Every worker plays, so that none sits waiting long enough to take the chief for dead.
         """
-        best = folder.best() if folder and self._self_play else None
+        best = folder.best() if folder and self._may_have_opponents() else None
         own, standing = self.judge(state, best, is_thorough=ending and not self._is_like_training)
         report = EvalReport(**self._group.from_chief(dataclasses.asdict(own)))
         standing = Standing(*self._group.from_chief(standing))
@@ -69,9 +69,9 @@ class Evaluator:
         """This worker's alone. Unless `is_thorough`, sampling is tried only where it promises."""
         episodes = Episodes(self._settings.episodes, self._seed, dropped=state.dropped_episodes)
         report, standing = self._play(episodes, PlayOptions()), Standing(None, 0.0, {})
-        if self._self_play:
+        if report.wins is not None:
             standing = self._self_play.score(report, partial(self._play, episodes), best)
-        elif is_thorough or state.stochastic or training_did_better(report, self._run.metrics):
+        elif is_thorough or state.stochastic or self._sampling_promises(report):
             report = self._better_way(report, episodes, state)
         scalars = standing.scalars | {"eval/stochastic": float(report.mode == "stochastic")}
         if (metric := self._metric_of(report, state)) is not None:
@@ -92,6 +92,16 @@ class Evaluator:
                 f"`rlapp train --resume {quoted(self._run.run_dir)} --set eval.metric=METRIC`."
             )
 
+    def _may_have_opponents(self) -> bool:
+        description = self._run.policy.description
+        return description.has_opponents or description.team is not None
+
+    def _sampling_promises(self, greedy: EvalReport) -> bool:
+        """Some limits are kept only by a mix of actions."""
+        if greedy.limits:
+            return not all(result.holds for result in greedy.constraints)
+        return training_did_better(greedy, self._run.metrics)
+
     def _better_way(
         self, greedy: EvalReport, episodes: Episodes, state: TrainerState
     ) -> EvalReport:
@@ -108,6 +118,9 @@ class Evaluator:
             )
 
         sampled = self._play(episodes, PlayOptions(stochastic=True))
+        holds = [all(x.holds for x in report.constraints) for report in (greedy, sampled)]
+        if not all(holds) or sampled.excess > greedy.excess:
+            return sampled if holds == [False, True] else greedy
         return sampled if is_clearly_better(greedy, sampled, self._settings, gain, play) else greedy
 
     def _metric_of(self, report: EvalReport, state: TrainerState) -> float | None:

@@ -2,25 +2,32 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agents
+from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agents, self_play_agent
 from rlapp.configs.agent_settings import AgentSettings, Traits
 from rlapp.configs.loader import resolve, with_overrides
 from rlapp.configs.schema import Config, section_of
-from rlapp.envs.checks.probe import Probe, trains_as_batch
-from rlapp.envs.make.builder import EnvBuilder
+from rlapp.configs.validation import check_together
+from rlapp.envs.checks.probe import Probe, reported_keys, trains_as_batch
+from rlapp.envs.make.builder import EnvBuilder, SeveralAgentsError
 from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
 from rlapp.runs.evaluation.frames import prepare_to_render
+from rlapp.runs.evaluation.limits import require_reported
 from rlapp.runs.evaluation.scoring import check_eval_settings
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.training.memory import check_memory
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
+from rlapp.spaces.roles import regrouped, role_descriptions, role_named
+from rlapp.spaces.sets import check_sets, differs_only_in_rows
 from rlapp.spaces.stored import same_spaces, side_by_side
 from rlapp.system.gpus import device_kind, split_cpu
 from rlapp.system.tf_import import if_imported
@@ -83,6 +90,10 @@ def resolve_for_training(
     """A new run's config. Unless an agent is named, it gets the first built-in one that fits."""
 
     def default_agent(config: Config) -> str:
+        with suppress(SeveralAgentsError):
+            check_env(config, factory, instances)
+        if instances.is_duel(config, factory):
+            return self_play_agent()
         description = check_env(config, factory, instances).description
         return next(iter(fitting_agents(description)), DEFAULT_AGENT)
 
@@ -103,7 +114,7 @@ def find_traits(config: Config, factory: EnvFactory | None, instances: Instances
         return None
     description = found.description
     return Traits(
-        description.is_one_choice,
+        all(own.is_one_choice for own in role_descriptions(description)),
         any(image.large for image in convolved_images(description, config).values()),
         all(leaf.observation_dtype == "int64" for leaf in description.observations.leaves),
         found.short_episodes,
@@ -121,7 +132,8 @@ def check_held_out(config: Config, factory: EnvFactory | None, instances: Instan
     if config.eval.episodes and given:
         builder = evaluation_builder(config, factory)
         own, held_out = check_env(config, factory, instances), instances.check(builder)
-        if not same_spaces(own.description, held_out.description):
+        both = (own.description, held_out.description)
+        if not (same_spaces(*both) or differs_only_in_rows(*both, config)):
             raise UsageError(
                 f"With eval.{' and eval.'.join(given)}, there are other spaces than in training."
                 + side_by_side(training=own.description, evaluation=held_out.description)
@@ -135,6 +147,10 @@ def fitting_agents(description: EnvDescription) -> list[str]:
 
 def misfit(settings: type[AgentSettings], description: EnvDescription) -> str | None:
     """What the environment is, if an agent with these settings cannot take it."""
+    if description.roles[1:]:
+        return next(
+            filter(None, (misfit(settings, x) for x in role_descriptions(description))), None
+        )
     if description.players not in settings.players:
         return "is a two-player game" if description.players == 2 else "has one player"
     leaves = description.actions.leaves
@@ -148,6 +164,41 @@ def misfit(settings: type[AgentSettings], description: EnvDescription) -> str | 
     if not takes_the_actions[settings.actions]:
         return f"has the action space {description.action_space}, not {_ACTIONS[settings.actions]}"
     return "has action masks" if description.has_masks and not settings.masks else None
+
+
+def with_roles(
+    config: Config, found: EnvDescription, stored: EnvDescription | None = None
+) -> EnvDescription:
+    """With the roles and the state that the run uses. Those of `stored` weights come first."""
+    if not (team := found.team):
+        return found
+    wanted, sees_state = (
+        config.roles,
+        config.agent_settings.sees_state() and not config.demonstrations,
+    )
+    if stored:
+        wanted, sees_state = defaultdict(tuple), bool(stored.state_size)
+        for role in team.roles:
+            for agent in role.agents:
+                wanted[role_named(stored, agent, role.part).name if stored.team else "agent"] += (
+                    agent,
+                )
+    team = replace(regrouped(team, wanted), state_size=team.state_size * sees_state)
+    return replace(found, team=team)
+
+
+def config_of_role(config: Config, whole: EnvDescription, own: EnvDescription) -> Config:
+    share = len(own.team.agents) / len(whole.team.agents) if own.team and whole.team else 1
+    return config.model_copy(update={"num_envs": round(config.num_envs * share)})
+
+
+def check_constraints(config: Config, factory: EnvFactory | None) -> None:
+    wanted = [limit.key for limit in config.limits]
+    if (
+        wanted
+        and (keys := reported_keys(EnvBuilder.from_config(config, factory), wanted)) is not None
+    ):
+        require_reported(config.limits, keys, config.env)
 
 
 def check_fit(config: Config, description: EnvDescription) -> None:
@@ -164,5 +215,17 @@ def check_fit(config: Config, description: EnvDescription) -> None:
             "The run ends before %s.learning_starts, so it will learn nothing.",
             section_of(config.agent),
         )
-    check_memory(config, description)
+    if config.roles and not description.team:
+        raise UsageError(f"{config.env} is no PettingZoo game of several agents. Drop `roles`.")
+    if config.constraints and description.players == 2:
+        raise UsageError("constraints do not work in self-play, where a cost is nobody's own.")
+    description = with_roles(config, description)
+    roles = role_descriptions(description)
+    if roles[1:] and config.demonstrations:
+        raise UsageError(f"Demonstrations are of one role, and {config.env} has several.")
+    configs = [config_of_role(config, description, own) for own in roles]
+    for own in configs if roles[1:] else ():
+        check_together(own)
+    check_sets(roles, config)
+    check_memory(config, list(zip(configs, roles, strict=True)))
     check_eval_settings(config, description)

@@ -16,7 +16,13 @@ from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.storage.trust import grant, remember, require_trusted_run
 from rlapp.runs.training.agreement import agree_on_plan
 from rlapp.runs.training.callbacks import Callback, TrainResult
-from rlapp.runs.training.fit import check_env, check_fit, check_held_out, with_whole_batches
+from rlapp.runs.training.fit import (
+    check_constraints,
+    check_env,
+    check_fit,
+    check_held_out,
+    with_whole_batches,
+)
 from rlapp.runs.training.plan import plan_new_run, plan_resume
 from rlapp.runs.training.release import release_memory
 from rlapp.runs.training.request import Request
@@ -114,6 +120,8 @@ def launch(request: Request) -> TrainResult:
         instances.follow(plan.config)
         check_fit(plan.config, found.description)
         check_held_out(plan.config, request.factory, instances)
+        if request.resume is None:
+            check_constraints(plan.config, request.factory)
         if plan.config.demonstrations and request.resume is None:
             plan.demonstrations = read_demonstrations(plan.config, found.description)
         request.can_watch = found.renders

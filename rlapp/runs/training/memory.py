@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,9 +28,9 @@ _STEP_INDEXES = 32  # What a replay keeps to find a step's frames, episode and p
 _PYTHON_ENV = 20_000  # The least that one Gymnasium environment takes.
 
 
-def check_memory(config: Config, description: EnvDescription) -> None:
+def check_memory(config: Config, roles: Sequence[tuple[Config, EnvDescription]]) -> None:
     """Refuses a run that cannot fit, and announces one that needs much."""
-    needs = estimate_memory(config, description)
+    needs = dict(sum((Counter(estimate_memory(*role)) for role in roles), Counter()))
     replay = f"{section_of(config.agent)}.replay_size"
     # The second copy of a replay is needed only to resume, and by then more memory may be free.
     running = needs | {name: count // 2 for name, count in needs.items() if name == replay}

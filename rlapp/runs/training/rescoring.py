@@ -31,11 +31,11 @@ def score_again(
             state.note_standing(report, standing.margin)
             checkpoint.progress["lead"] = standing.margin
             if may_be_best(policy.config, checkpoint.steps):
-                checkpoint.score = standing.score
+                checkpoint.score, checkpoint.excess = standing.score, report.excess
             checkpoint.stochastic = state.stochastic
     assign_variables(policy.agent.variables, own_weights)
     best = best_of(checkpoints)
-    state.best_score = best.score if best else None
+    state.best_score, state.best_excess = (best.score, best.excess) if best else (None, 0.0)
     if best is not former_best:
         state.stale_evaluations = 0
     checkpoints[-1].progress = dataclasses.asdict(state)

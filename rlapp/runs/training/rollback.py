@@ -33,17 +33,21 @@ def roll_back(loop: TrainingLoop, target: Checkpoint | None) -> None:
     learner = loop.learner
     recovery = learner.agent.config.recovery
     set_weights(learner, target.weights() if target else {})
-    optimizers = under(target.training() if target else {}, "engine/optimizers")
-    optimizers = chiefs_arrays(learner.group, optimizers)
+    engines = under(target.training() if target else {}, "engine")
+    engines = chiefs_arrays(learner.group, engines)
     if recovery.fresh_optimizers:
-        optimizers = {name: np.zeros_like(array) for name, array in optimizers.items()}
-    for replica, collector in zip(learner.replicas, loop.collectors, strict=True):
-        engine, fields = replica.engine, replica.buffer.fields
-        assign_variables(engine.state()["optimizers"], optimizers)
-        engine.rate_scale.assign(engine.rate_scale * recovery.learning_rate_factor)
-        for stage in engine.stages:
-            stage.skipped_in_a_row.assign(0)
-        # What diverged networks wrote into the carry and the buffer would spoil these too.
-        for variable in tf.nest.flatten((collector.carry, fields.action, fields.extras)):
-            if variable.dtype.is_floating:
-                variable.assign(tf.where(tf.math.is_finite(variable), variable, 0))
+        engines = {name: np.zeros_like(array) for name, array in engines.items()}
+    spoilt = [collector.carry for collector in loop.collectors]
+    for role, own in learner.roles.items():
+        for replica in own.replicas:
+            engine, fields = replica.engine, replica.buffer.fields
+            optimizers = under(engines, f"{role}/optimizers".lstrip("/"))
+            assign_variables(engine.state()["optimizers"], optimizers)
+            engine.rate_scale.assign(engine.rate_scale * recovery.learning_rate_factor)
+            for stage in engine.stages:
+                stage.skipped_in_a_row.assign(0)
+            spoilt += [fields.action, fields.extras]
+    # What diverged networks wrote into the carry and the buffer would spoil these too.
+    for variable in tf.nest.flatten(spoilt):
+        if variable.dtype.is_floating:
+            variable.assign(tf.where(tf.math.is_finite(variable), variable, 0))

@@ -45,6 +45,9 @@ class TrainerState:
     saved: int = 0
     eval_return: float | None = None
     best_score: float | None = None
+    excess: float = 0.0  # Of the latest evaluation, over the constraints,
+    best_excess: float = 0.0  # and of the best.
+    baseline: dict[str, float] = dataclasses.field(default_factory=dict)  # Its tags.
     stochastic: bool = False  # Whether the latest evaluation found sampling clearly better.
     seen_metric: str | None = None  # `eval.metric`, once the environment has reported it.
     lead: float = 0.0  # The latest margin of `self_play.py`, under its stored name.
@@ -70,15 +73,15 @@ class TrainerState:
         )
 
     def note_standing(self, report: EvalReport, margin: float) -> None:
-        self.eval_return, self.lead = report.mean, margin
+        self.eval_return, self.lead, self.excess = report.mean, margin, report.excess
         self.stochastic = report.mode == "stochastic"
 
     def note_score(self, score: float, minimize: bool) -> None:
-        best = self.best_score
-        improved = best is None or (score < best if minimize else score > best)
+        best, sign = self.best_score, 1 if minimize else -1
+        improved = best is None or (self.excess, sign * score) < (self.best_excess, sign * best)
         self.stale_evaluations = 0 if improved else self.stale_evaluations + 1
         if improved:
-            self.best_score = score
+            self.best_score, self.best_excess = score, self.excess
 
     def note_gradient_norm(self, norm: float) -> None:
         if not math.isfinite(norm) or (norm == 0 and self.gradient_norm is None):
@@ -92,7 +95,8 @@ class TrainerState:
         stop = config.stop
         if just_scored:
             assert self.eval_return is not None
-            if stop.target_return is not None and self.eval_return >= stop.target_return:
+            reached = stop.target_return is not None and self.eval_return >= stop.target_return
+            if reached and not self.excess:
                 return "target_return"
             if stop.patience and self.stale_evaluations >= stop.patience:
                 return "patience"

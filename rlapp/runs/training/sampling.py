@@ -10,7 +10,8 @@ import numpy as np
 
 from rlapp.configs.schema import EvalSettings
 from rlapp.core.metrics.rollout_tags import Returns
-from rlapp.runs.evaluation.report import FEWEST_WITHOUT_SPREAD, EvalReport, confidence_interval
+from rlapp.runs.evaluation.report import FEWEST_WITHOUT_SPREAD, EvalReport
+from rlapp.runs.evaluation.statistics import confidence_interval
 
 _ROUNDS = 8
 

@@ -1,4 +1,4 @@
-"""Judges a self-play run against fixed opponents, and against its own best checkpoint so far.
+"""Judges a run of rivals against fixed opponents, and against its own best checkpoint so far.
 
 A score is the mean result against the fixed opponents, plus a margin. That is the result against
 the best checkpoint, added to that checkpoint's own margin, so it still rises once they are beaten.
@@ -14,7 +14,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlapp.configs.schema import EARLIER, EVEN_MATCH
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.state import assign_variables
 from rlapp.runs.evaluation.report import AGAINST, EvalReport
 from rlapp.runs.evaluation.scoring import PlayOptions
@@ -38,7 +38,7 @@ class SelfPlayScorer:
             # Minimax steps copies of the game, which is known to be safe only of compiled ones.
             fixed = ["random", *["minimax"] * evaluates_compiled(policy.config, is_compiled)]
             is_numbered = isinstance(policy.description.action_space, spaces.Discrete)
-            names = (*fixed * is_numbered, EARLIER)
+            names = (*fixed * (is_numbered or bool(policy.description.team)), EARLIER)
         self._names = [name for name in dict.fromkeys(names) if name != settings.opponent]
 
     def score(

@@ -174,7 +174,8 @@ class Trainer:
         if self.state.logged < self.run.steps and (is_due("logged") or self.run.logged):
             self.logbook.write_row(self._seconds())
             self.state.logged = self.run.steps
-        is_best = self._score is not None and self._score == self.state.best_score
+        best = (self.state.best_score, self.state.best_excess)
+        is_best = self._score is not None and (self._score, self.state.excess) == best
         if status or is_best or diverged or rolled_back or save_is_due or is_due("saved"):
             keep_workers_in_step(self.learner)
             self._save()
@@ -262,6 +263,7 @@ class Trainer:
                     read_weights(self.learner),
                     read_training(self.loop),
                     self.state.stochastic,
+                    self.state.excess if self._score is not None else 0.0,
                 )
             )
             changes = self._env_changes()

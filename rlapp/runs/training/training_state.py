@@ -11,6 +11,7 @@ import tensorflow as tf
 from rlapp.core.env_call import CHANGES
 from rlapp.core.environment import Environment
 from rlapp.core.loop.training_loop import TrainingLoop
+from rlapp.core.roles import by_role
 from rlapp.core.state import assign_variables, named_leaves, read_variables, under
 from rlapp.runs.distributed.replication import chiefs_arrays
 from rlapp.spaces.description import Arrays
@@ -20,15 +21,17 @@ logger = logging.getLogger(__name__)
 
 def read_training(loop: TrainingLoop) -> Arrays:
     learner = loop.learner
-    arrays = read_variables(learner.shared_state(learner.replicas[0]))
-    for replica, collector in zip(learner.replicas, loop.collectors, strict=True):
+    arrays = read_variables(learner.shared_state(0))
+    for index, collector in enumerate(loop.collectors):
+        replicas = learner.replicas_on(index)
+        buffers = {k: x.buffer.snapshot() if x.saves_buffer else {} for k, x in replicas.items()}
         own = {
             "collector": read_variables(collector.state()),
-            "learner": read_variables(replica.state()),
-            "buffer": replica.buffer.snapshot() if replica.saves_buffer else {},
+            "learner": read_variables(by_role({k: x.state() for k, x in replicas.items()})),
+            "buffer": by_role(buffers),
             "episodes": collector.env.snapshot(),
         }
-        arrays |= named_leaves(own, f"replicas/{replica.index}")
+        arrays |= named_leaves(own, f"replicas/{loop.group.first_index + index}")
     return arrays
 
 
@@ -44,9 +47,9 @@ def restore_training(loop: TrainingLoop, training: Arrays) -> None:
         common[CHANGES] = episodes[CHANGES]
     common = chiefs_arrays(learner.group, common)
     fresh = 0
-    for index, replica in enumerate(learner.replicas):
-        assign_variables(learner.shared_state(replica), common)
-        own = under(training, f"replicas/{replica.index}")
+    for index in range(len(loop.envs)):
+        assign_variables(learner.shared_state(index), common)
+        own = under(training, f"replicas/{loop.group.first_index + index}")
         fresh += (
             _restore_replica(loop, index, own) if own else _start_afresh(loop.envs[index], common)
         )
@@ -70,12 +73,13 @@ def _start_afresh(env: Environment, common: Arrays) -> int:
 
 def _restore_replica(loop: TrainingLoop, index: int, own: Arrays) -> int:
     """Returns how many of its environments had to start afresh."""
-    replica, collector = loop.learner.replicas[index], loop.collectors[index]
+    replicas, collector = loop.learner.replicas_on(index), loop.collectors[index]
     assign_variables(collector.state(), under(own, "collector"))
-    assign_variables(replica.state(), under(own, "learner"))
-    if replica.saves_buffer:
-        with tf.device(replica.buffer_device):
-            replica.buffer.restore(under(own, "buffer"))
+    assign_variables(by_role({k: x.state() for k, x in replicas.items()}), under(own, "learner"))
+    for role, replica in replicas.items():
+        if replica.saves_buffer:
+            with tf.device(replica.buffer_device):
+                replica.buffer.restore(under(own, f"buffer/{role}".rstrip("/")))
     restarted = collector.env.restore(under(own, "episodes"))
     loop.forget_episodes(index, restarted)
     return int(restarted.sum())

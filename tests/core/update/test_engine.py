@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.networks.subnetwork import SubNetwork
 from rlapp.core.update.engine import Engine
 from rlapp.core.update.stages import Loss, Stage

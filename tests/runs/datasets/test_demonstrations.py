@@ -14,7 +14,7 @@ import tensorflow as tf
 import rlapp
 from rlapp.configs.loader import resolve
 from rlapp.core.actions import from_env, to_env
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.envs.checks.probe import opened
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.datasets import cloning

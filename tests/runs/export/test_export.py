@@ -20,7 +20,7 @@ from gymnasium import spaces
 import rlapp
 from rlapp.cli.main import main
 from rlapp.configs.loader import config_from_dict
-from rlapp.core.agent import make_agent
+from rlapp.core.agent_factory import make_agent
 from rlapp.core.state import read_variables
 from rlapp.envs.checks.probe import probe
 from rlapp.envs.make.builder import EnvBuilder
