@@ -12,4 +12,6 @@ BUILT_IN = {
     "dqn": "DQN",
     "pqn": "PQN",
     "alphazero": "AlphaZero",
+    "iql": "IQL",
+    "bc": "BC",
 }

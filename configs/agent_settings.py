@@ -161,6 +161,38 @@ class ReplaySettings(AgentSettings):
         }
 
 
+class OfflineSettings(AgentSettings):
+    """The settings of an agent that learns from a `dataset`, and collects nothing."""
+
+    rollout_steps: PositiveCount = 100
+    """Gradient steps whose samples are drawn at once."""
+    batch_size: PositiveCount = 256
+    """Samples in each gradient step."""
+
+    defaults: ClassVar = {
+        "steps": 20_000,
+        "num_envs": 1,
+        "network.hidden": [128, 128],
+        "network.activation": "relu",
+        "optimizer.max_grad_norm": 0,
+        "optimizer.epsilon": 1e-8,
+    }
+
+    def updates_per_rollout(self, num_envs: int) -> int:
+        return self.rollout_steps
+
+    def minibatch_size(self, num_envs: int) -> int:
+        return self.batch_size
+
+    def problems(self, num_envs: int) -> list[str]:
+        return ["A run on a dataset has no use for num_envs. Drop it."] * (num_envs != 1)
+
+    def memory_needs(self, num_envs: int, sizes: Sizes) -> dict[str, int]:
+        return {
+            "rollout_steps or batch_size": 2 * self.rollout_steps * self.batch_size * sizes.step
+        }
+
+
 class OffPolicySettings(ReplaySettings):
     """The settings of an `OffPolicyAgent`."""
 

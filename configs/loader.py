@@ -14,13 +14,18 @@ import tomli_w
 
 from rlapp.agents import BUILT_IN
 from rlapp.configs import catalog
-from rlapp.configs.agent_lookup import DEFAULT_AGENT, UncheckedSettings, settings_class
-from rlapp.configs.agent_settings import AgentSettings, Traits
+from rlapp.configs.agent_lookup import (
+    DEFAULT_AGENT,
+    UncheckedSettings,
+    built_in_agents,
+    settings_class,
+)
+from rlapp.configs.agent_settings import AgentSettings, OfflineSettings, Traits
 from rlapp.configs.documents import MAX_BYTES, TOO_LARGE, looks_like_file, read_document
 from rlapp.configs.keys import NONE, Table, flatten
 from rlapp.configs.layers import Layer, LayerReader, named_agent
 from rlapp.configs.normalizing import with_own_normalizers
-from rlapp.configs.schema import Config, section_of
+from rlapp.configs.schema import NO_ENV, Config, section_of
 from rlapp.configs.validation import check_together
 from rlapp.errors import UsageError
 from rlapp.system import paths
@@ -48,6 +53,8 @@ def resolve(
     overrides, path = overrides or {}, target_file(target)
     source = f"{path}: " if path else ""
     document = read_document(path) if path else {"env": _checked_name(str(target).strip())}
+    if "dataset" in document:
+        document = {"env": NO_ENV, **document}
     written_for = named_agent(source, document)
     agent = named_agent("", overrides) or written_for
     reader = LayerReader(agent, [written_for, *other_agents])
@@ -66,6 +73,8 @@ def resolve(
     if named := catalog.preset_named(str(_last("env", own))) if preset else None:
         layers.append(reader.layer("", {"env": named.env}))
 
+    if _last("dataset", layers) and not agent:
+        agent = built_in_agents(lambda x: issubclass(x, OfflineSettings))[0]
     agent = agent or _choose_agent(reader, layers, own[0], default_agent)
     reader.refuse_unknown([_defaults(reader, agent), *layers], agent)
     layers = _with_defaults(reader, layers, own[0], agent)
@@ -73,9 +82,13 @@ def resolve(
     is_fitted = fitted.__code__ is not AgentSettings.defaults_for.__code__
     if traits and is_fitted and (found := traits(reader.merge(layers, agent))):
         layers.insert(1, reader.layer(f"The defaults of {agent}: ", fitted(found)))
+    fitting = {}
     if _last("constraints", layers):  # So that luck decides less whether they are kept.
-        first_own = next(index for index, layer in enumerate(layers) if layer is own[0])
-        layers.insert(first_own, reader.layer("", {"eval.episodes": _EPISODES_FOR_LIMITS}))
+        fitting["eval.episodes"] = _EPISODES_FOR_LIMITS
+    if _last("env", layers) == NO_ENV:  # An estimate from the log takes as long as the run.
+        fitting["eval.every"] = 0
+    first_own = next(index for index, layer in enumerate(layers) if layer is own[0])
+    layers.insert(first_own, reader.layer("", fitting))
     config = with_own_normalizers(_build(reader, layers, agent))
 
     if remark:

@@ -22,6 +22,7 @@ from rlapp.configs.fields import (
 
 OptimizerName = Annotated[Literal["adam", "adamw", "sgd", "rmsprop"], AnyCase]
 Auto = Annotated[Literal["auto"], AnyCase]
+NO_ENV = "<no environment>"  # The `env` of a run that has only a dataset.
 EARLIER = "earlier"  # As an opponent, the best checkpoint so far.
 EVEN_MATCH = {"mean_return": 0.0, "win_rate": 0.5}  # The metrics that add up over matches.
 METRICS = ("mean_return", "median_return", "min_return", "success_rate", "win_rate")
@@ -231,6 +232,8 @@ class LogSettings(Section):
     """Steps between log rows; 0 is only at the end, `auto` a hundredth of the run."""
     histograms: bool = False
     """Log histograms of weights and gradients at each evaluation."""
+    trackers: tuple[Annotated[Literal["mlflow", "wandb"], AnyCase], ...] = ()
+    """Also send the settings, the metrics and the best checkpoint's path to these."""
 
 
 class Config(Section):
@@ -248,6 +251,10 @@ class Config(Section):
     """A run folder or checkpoint whose weights this run starts from."""
     demonstrations: Annotated[str, Field(min_length=1)] | None = None
     """A Minari dataset to clone first: its folder, or its id in Minari's local store."""
+    dataset: Annotated[str, Field(min_length=1)] | None = None
+    """A Minari dataset to learn from, in place of an environment. `steps` counts gradient steps."""
+    baseline: Annotated[str, Field(min_length=1)] | None = None
+    """A rule to beat, as `module:function`, or `random`. It is scored once, before training."""
     num_envs: Annotated[PositiveCount, Field(le=1_000_000)] = 8
     """Environments side by side, in each replica."""
     num_workers: Annotated[Count, Field(le=1024)] | Auto = "auto"
@@ -308,6 +315,10 @@ class Config(Section):
     @property
     def agent_settings(self) -> AgentSettings:
         return getattr(self, section_of(self.agent))
+
+    @property
+    def has_env(self) -> bool:
+        return self.env != NO_ENV
 
     @property
     def limits(self) -> list[Constraint]:

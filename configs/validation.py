@@ -121,6 +121,22 @@ def check_together(config: Config) -> None:
             "stop.target_return and stop.patience need evaluations, and eval.episodes is 0. "
             "Drop them, or evaluate."
         )
+    if config.dataset:
+        online = {
+            "constraints": config.constraints,
+            "demonstrations": config.demonstrations,
+            "exploration.bonus": config.exploration.bonus,
+            "overlap": config.overlap,
+            "baseline": config.baseline and not config.has_env,
+            "eval.video_every": config.eval.video_every is not None and not config.has_env,
+        }
+        problems += [
+            f"{x} cannot be used with a dataset alone. Drop it." for x in online if online[x]
+        ]
+    if config.baseline and not config.eval.episodes:
+        problems.append(
+            "A baseline needs evaluations, and eval.episodes is 0. Drop it, or evaluate."
+        )
     if config.pruning.start > config.pruning.end:
         problems.append(
             f"pruning.start ({config.pruning.start}) is after pruning.end ({config.pruning.end}). "

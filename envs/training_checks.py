@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,9 +19,38 @@ from rlapp.envs.vector.pool import ActorPool
 from rlapp.envs.vector.restarts import Restarts
 from rlapp.errors import RlappError
 from rlapp.spaces.random_actions import random_action
+from rlapp.spaces.roles import listed_roles, regrouped, role_descriptions
+from rlapp.spaces.sets import check_sets, suggested_set
 from rlapp.system.tf_import import import_tensorflow
 
 _BATCH_STEPS, _SECONDS = 200, 5.0
+
+
+def check_structure(config: Config, builder: EnvBuilder, instances: Instances) -> Iterator[Finding]:
+    """The roles of a game, and the sets in its observations."""
+    found, topic = instances.check(builder), "roles"
+    try:
+        description = found.description
+        if team := description.team:
+            description = replace(description, team=(team := regrouped(team, config.roles)))
+            kind = {True: " They are rivals.", False: " They are no rivals.", None: ""}
+            duel = "Two players of a zero-sum game, who learn by self-play."
+            yield Finding(
+                topic,
+                "ok",
+                duel if found.is_duel else f"{listed_roles(team)}.{kind[team.has_rivals]}",
+            )
+        topic = "sets"
+        check_sets(roles := role_descriptions(description), config)
+    except RlappError as error:
+        yield Finding(topic, "fault", str(error))
+        return
+    for setting, key in dict.fromkeys(filter(None, (suggested_set(x, config) for x in roles))):
+        picked = ", and the action picks one" * (setting == "network.picks")
+        text = (
+            f"If the rows of `{key}` are things in no order{picked}, add `--set {setting}={key}`."
+        )
+        yield Finding(topic, "warning", text)
 
 
 def check_training_form(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rlapp.configs.agent_settings import (
     AgentSettings,
     EpochSettings,
+    OfflineSettings,
     OffPolicySettings,
     Range,
     ReplaySettings,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MASK",
+    "STATE",
     "ActorCritic",
     "Agent",
     "AgentSettings",
@@ -58,6 +60,7 @@ __all__ = [
     "Number",
     "OffPolicyAgent",
     "OffPolicySettings",
+    "OfflineSettings",
     "PolicyHead",
     "Positive",
     "PositiveCount",

@@ -79,6 +79,11 @@ class EnvBuilder:
                 "This run's environment came from a Python factory, so it must be given again: "
                 "pass the factory in Python, or `--env module:Id-v0` to `rlapp eval`."
             )
+        if factory is None and not config.has_env:
+            raise UsageError(
+                "This run learned from a dataset, and has no environment. Give it one with "
+                "`--env`, or judge it from a log with `rlapp eval --dataset DIR`."
+            )
         wrappers = tuple((wrapper.name, wrapper.kwargs) for wrapper in config.wrappers)
         relies = not config.normalize.rewards or "NormalizeReward" in dict(wrappers)
         return cls(

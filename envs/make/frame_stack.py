@@ -29,7 +29,7 @@ class FrameStack(gym.Wrapper):
         self._frame = Layout(env.observation_space, "observation")
         self._depth = depth
         self._frames: list[Any] = []
-        self.observation_space = _stacked_space(self._frame.space, depth)
+        self.observation_space = stacked_space(self._frame.space, depth)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -48,14 +48,14 @@ class FrameStack(gym.Wrapper):
         return copy.deepcopy(observation)
 
 
-def _stacked_space(space: Any, depth: int) -> spaces.Space:
+def stacked_space(space: Any, depth: int) -> spaces.Space:
     def repeat(array: Any) -> np.ndarray:
         return np.stack([array] * depth)
 
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _stacked_space(child, depth)) for key, child in space.items()])
+        return spaces.Dict([(key, stacked_space(child, depth)) for key, child in space.items()])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(_stacked_space(child, depth) for child in space)
+        return spaces.Tuple(stacked_space(child, depth) for child in space)
     if isinstance(space, spaces.OneOf):
         return spaces.Tuple([space] * depth)
     if isinstance(space, Words | Padded):

@@ -1,5 +1,6 @@
 """`rlapp check-env`: what is right and wrong with an environment, before any training."""
 
+import itertools
 import warnings
 
 import click
@@ -27,7 +28,7 @@ def command(
     from rlapp.configs.loader import resolve
     from rlapp.envs.checks.thorough import check_env
     from rlapp.envs.make.builder import EnvBuilder
-    from rlapp.envs.training_checks import check_training_form
+    from rlapp.envs.training_checks import check_structure, check_training_form
     from rlapp.envs.vector.instances import Instances
     from rlapp.runs.evaluation.frames import prepare_to_render, render_frame
     from rlapp.runs.storage.trust import require_trusted_target
@@ -41,6 +42,7 @@ def command(
         instances.follow(config)
         warnings.filterwarnings("ignore", message=".*not in the possible render_modes")
         more = check_training_form(config, builder, instances)
+        more = itertools.chain(check_structure(config, builder, instances), more)
         findings = check_env(builder, config.num_envs, render_frame, config.exclusive, more)
         if not show_findings(builder.name, findings, "train on"):
             raise EnvError(f"{builder.name} cannot be trained on until the fault above is mended.")

@@ -32,6 +32,8 @@ _MODULES = {
     "tune": "tune",
     "plot": "plot",
     "export": "export",
+    "report": "report",
+    "dataset": "dataset",
 }
 
 

@@ -65,6 +65,9 @@ constraint_option = click.option(
     metavar="LIMIT",
     help='A limit to keep, such as "info/violation <= 0.02". Repeatable.',
 )
+dataset_option = click.option(
+    "--dataset", metavar="DIR|ID", help="Learn from this Minari dataset, with no environment."
+)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
 )
@@ -90,3 +93,11 @@ def collect_overrides(
         **{f"env_kwargs.{key}": value for key, value in parse_assignments(env_kwargs).items()},
         **{key: value for key, value in flags.items() if value not in (None, ())},
     }
+
+
+def required_target(target: str | None, dataset: str | None) -> str:
+    from rlapp.configs.schema import NO_ENV
+
+    if not (target or dataset):
+        raise click.UsageError("Missing argument 'TARGET'. Give one, or a --dataset.")
+    return target or NO_ENV

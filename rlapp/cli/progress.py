@@ -90,7 +90,10 @@ def _figures(run: "RunState", room: int) -> str:
         parts[:1] = [f"v {first}" for first in parts[:1]]
     else:
         labels = {"rollout/ep_rew_mean": "return", "eval/mean_reward": "eval"}
+        labels["baseline/mean_reward"] = "baseline"
         parts = [f"{name} {figure(metrics[tag])}" for tag, name in labels.items() if tag in metrics]
+    if "eval/excess" in metrics:
+        parts.append("limits not kept" if metrics["eval/excess"] else "limits kept")
     parts.append(f"{_count(metrics['time/fps'])} steps/s")
     while len(parts) > 1 and len(", ".join(parts)) > room:
         parts.pop()

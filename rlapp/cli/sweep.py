@@ -21,7 +21,7 @@ Columns = dict[str, list[str]]  # The cells under each heading.
 
 
 @click.command("sweep")
-@click.argument("target")
+@click.argument("target", required=False)
 @click.option(
     "--seeds",
     type=click.IntRange(min=1),
@@ -38,6 +38,8 @@ Columns = dict[str, list[str]]  # The cells under each heading.
     help="Values to compare, such as ppo.epochs=4,8. Repeatable.",
 )
 @options.steps_option
+@options.dataset_option
+@options.constraint_option
 @options.set_option
 @options.env_kwarg_option
 @click.option(
@@ -51,11 +53,13 @@ Columns = dict[str, list[str]]  # The cells under each heading.
 @options.trust_option
 @options.json_option
 def command(
-    target: str,
+    target: str | None,
     seeds: int,
     agents: tuple[str, ...],
     axes: tuple[str, ...],
     steps: int | None,
+    dataset: str | None,
+    constraints: tuple[str, ...],
     assignments: tuple[str, ...],
     env_kwargs: tuple[str, ...],
     target_return: float | None,
@@ -74,7 +78,10 @@ def command(
 
     if target_return is not None and not math.isfinite(target_return):
         raise UsageError(f"--target-return is {target_return}. Give a finite number.")
-    overrides = options.collect_overrides(assignments, env_kwargs, steps=steps)
+    target = options.required_target(target, dataset)
+    overrides = options.collect_overrides(
+        assignments, env_kwargs, steps=steps, dataset=dataset, constraints=constraints
+    )
     variants = plan_variants(target, agents, parse_grid(axes), overrides, target_return, trust)
     with study_display() as on_progress:
         result = run_sweep(variants, seeds, run_dir, jobs, on_progress)
@@ -104,6 +111,8 @@ def _table(result: "SweepResult") -> str:
         groups.append(_games(rows))
     if any(row.target_return is not None for row in rows):
         groups.append(_arrivals(rows))
+    if any(row.kept_limits is not None for row in rows):
+        groups[0]["KEPT LIMITS"] = [f"{figure(row.kept_limits)}/{len(row.runs)}" for row in rows]
     names = {"VARIANT": [" ".join([row.agent, *describe(row.settings)]) for row in rows]}
     whole = _by_row(names | {heading: x for group in groups for heading, x in group.items()})
     tables = [whole] if fits(whole) else [_by_row(names | group) for group in groups]

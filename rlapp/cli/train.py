@@ -14,6 +14,7 @@ from rlapp.cli.options import (
     PATH,
     collect_overrides,
     constraint_option,
+    dataset_option,
     env_kwarg_option,
     json_option,
     run_dir_option,
@@ -44,7 +45,9 @@ logger = logging.getLogger(__name__)
 @click.option("--replicas", type=int, metavar="N", help="Train on N devices of this machine.")
 @click.option("--init-from", metavar="PATH", help="Start from the weights of a run or checkpoint.")
 @click.option("--demonstrations", metavar="DIR|ID", help="Clone a Minari dataset's episodes first.")
+@dataset_option
 @constraint_option
+@click.option("--baseline", metavar="random|MODULE:FUNCTION", help="A rule to compare with.")
 @click.option(
     "--resume",
     type=PATH,
@@ -109,6 +112,7 @@ def command(
 
 def _summary(result: "TrainResult", can_watch: bool) -> str:
     from rlapp.errors import RlappError
+    from rlapp.runs.evaluation.limits import ConstraintResult, with_value
     from rlapp.runs.storage.lookup import find_checkpoint
     from rlapp.runs.training.rules import ENDINGS
 
@@ -127,7 +131,8 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
     if result.eval_return is not None:
         is_game = best and best.description.has_opponents
         opponent = f", against {best.unchecked_config.eval.opponent}" if best and is_game else ""
-        lines.append(labelled("Last eval", f"mean return {result.eval_return:,.5g}{opponent}"))
+        name = "mean return" if not best or best.unchecked_config.has_env else "estimated return"
+        lines.append(labelled("Last eval", f"{name} {result.eval_return:,.5g}{opponent}"))
     if best is None:
         return "\n".join(lines)
     if best.score is not None:
@@ -135,10 +140,23 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
         metric = metric if "/" in metric else metric.replace("_", " ")
         # Without its score: the highest of many is too high, and `eval` plays other episodes.
         lines.append(labelled("Best", f"at step {best.steps:,}, by {metric}"))
+    scores, rule = best.progress.get("baseline"), best.unchecked_config.baseline
+    if scores:
+        limits = ", and does not keep the limits" * bool(scores.get("baseline/excess"))
+        text = f"{rule} has a mean return of {scores['baseline/mean_reward']:,.5g}{limits}"
+        lines.append(labelled("Baseline", text))
+    for found in (ConstraintResult(**each) for each in result.constraints):
+        lines.append(labelled("Limit", f"{found.constraint} {found.verdict}{with_value(found)}"))
+    if not all(each["holds"] for each in result.constraints):
+        lines.append(fill("No checkpoint kept the limits, so the best is only the nearest."))
     folder, findings = quoted(result.run_dir), _findings(result)
     if result.status != "diverged":
         commands = [f"rlapp train --resume {folder}"] if result.status == "interrupted" else []
-        looks = ["eval", *["watch"] * can_watch, *["play"] * (best.description.players == 2)]
+        looks = [
+            "eval" if best.unchecked_config.has_env else "report",
+            *["watch"] * can_watch,
+            *["play"] * (best.description.players == 2),
+        ]
         commands += [
             f"rlapp {look} {folder}" for look in looks + ["diagnose"] * (len(findings) > 1)
         ]

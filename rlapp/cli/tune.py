@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 @click.command("tune")
-@click.argument("target")
+@click.argument("target", required=False)
 @click.option(
     "--trials",
     type=click.IntRange(min=1),
@@ -39,6 +39,8 @@ logger = logging.getLogger(__name__)
 )
 @click.option("--agent", metavar=options.AGENT_METAVAR, help="The agent to tune.")
 @options.steps_option
+@options.dataset_option
+@options.constraint_option
 @options.set_option
 @options.env_kwarg_option
 @click.option(
@@ -51,11 +53,13 @@ logger = logging.getLogger(__name__)
 @options.trust_option
 @options.json_option
 def command(
-    target: str,
+    target: str | None,
     trials: int,
     seeds: int,
     agent: str | None,
     steps: int | None,
+    dataset: str | None,
+    constraints: tuple[str, ...],
     assignments: tuple[str, ...],
     env_kwargs: tuple[str, ...],
     storage: str | None,
@@ -77,7 +81,10 @@ def command(
     from rlapp.runs.studies.search_space import require_trusted_choices, search_space
     from rlapp.runs.studies.tuning import tune
 
-    overrides = options.collect_overrides(assignments, env_kwargs, steps=steps, agent=agent)
+    target = options.required_target(target, dataset)
+    overrides = options.collect_overrides(
+        assignments, env_kwargs, steps=steps, dataset=dataset, constraints=constraints, agent=agent
+    )
     require_trusted_target(target, overrides, trust)
     config = trainable_config(target, overrides)
     space = search_space(target, config)
@@ -116,6 +123,9 @@ def _summary(result: "TuneResult") -> str:
         name = "start" if finalist.trial is None else f"trial {finalist.trial}"
         scores = (finalist.search_score, finalist.score, finalist.eval_return)
         rows.append([name, *map(figure, scores)])
+    if any(finalist.excess for finalist in result.finalists):
+        kept = ("no" if finalist.excess else "yes" for finalist in result.finalists)
+        rows = [[*row, cell] for row, cell in zip(rows, ["KEPT LIMITS", *kept], strict=True)]
     changes = "".join(f"\n  {setting}" for setting in describe(result.finalists[0].settings))
     verdict = f"The best is {rows[1][0]}:{changes}" if changes else "No trial beat the start."
     counts = f"{result.completed} completed, {result.pruned} pruned, {result.failed} failed"

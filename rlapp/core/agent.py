@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from rlapp.configs.agent_settings import AgentSettings, ReplaySettings
+from rlapp.configs.agent_settings import AgentSettings, OfflineSettings, ReplaySettings
 from rlapp.configs.schema import Config
 from rlapp.core.environment import Ask
 from rlapp.core.known_rules import KnownRules
@@ -155,11 +155,11 @@ class Agent(ABC):
     def read(self, buffer: Buffer, key: tf.Tensor) -> Nest:
         """Takes from the buffer what `targets` needs.
 
-        By default that is the latest rollout, `[T, B, ...]`. With `ReplaySettings` it is `[N, ...]`
-        transitions drawn uniformly, a batch for each gradient step.
+        By default that is the latest rollout, `[T, B, ...]`. With a replay or a dataset it is
+        `[N, ...]` transitions drawn uniformly, a batch for each gradient step.
         """
         settings = self.settings
-        if isinstance(settings, ReplaySettings):
+        if isinstance(settings, ReplaySettings | OfflineSettings):
             updates = settings.updates_per_rollout(self.config.num_envs)
             return buffer.sample(key, updates * settings.batch_size)
         return buffer.latest(settings.rollout_steps)

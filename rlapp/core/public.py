@@ -42,4 +42,4 @@ from rlapp.core.transforms import (
 )
 from rlapp.core.update.schedules import decay, piecewise
 from rlapp.core.update.stages import Loss, Stage
-from rlapp.spaces.description import MASK, EnvDescription
+from rlapp.spaces.description import MASK, STATE, EnvDescription

@@ -1,14 +1,8 @@
 """Stateless randomness: every draw is a function of (seed, purpose, counter)."""
 
-import hashlib
-
 import tensorflow as tf
 
-
-def derive_seed(seed: int, purpose: str, bits: int = 60) -> int:
-    """A seed that shares nothing with those of other purposes, or of adjacent seeds."""
-    digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
-    return int.from_bytes(digest[:8]) >> (64 - bits)
+from rlapp.core.seeds import derive_seed
 
 
 def make_key(seed: int, purpose: str, counter: tf.Tensor | int = 0) -> tf.Tensor:

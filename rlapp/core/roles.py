@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from rlapp.configs.schema import Config
 from rlapp.core.agent import Agent
-from rlapp.core.randomness import derive_seed, subkey
+from rlapp.core.randomness import subkey
 from rlapp.core.records import Decision, Nest, Tensors, Transition, merge_axes
+from rlapp.core.seeds import derive_seed
 from rlapp.core.update.stages import Stage
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.packing import Packing

@@ -23,7 +23,7 @@ from rlapp.runs.policy_base import EnvFactory, PolicyBase
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import UntrustedError, grant, require_trusted
-from rlapp.spaces.description import EnvDescription, Leaf
+from rlapp.spaces.description import Arrays, EnvDescription, Leaf
 from rlapp.spaces.observations import split
 from rlapp.spaces.roles import role_named
 from rlapp.spaces.sets import differs_only_in_rows, resizable_leaves, with_rows
@@ -190,6 +190,12 @@ class Policy(PolicyBase):
         self._carry, self._noise, self._batch_carry = {}, {}, {}
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
+
+    def act_on_arrays(self, observation: Arrays, seed: int | None) -> list[np.ndarray]:
+        """Each leaf of the actions, as in each episode's first step. A `seed` samples them."""
+        carry = self._carry_of_rows(len(next(iter(observation.values()))), None, [])
+        with self._lock:
+            return self._current_runner().act_on_rows(observation, carry, seed)[0]
 
     def for_agent(self, agent: Any, part: int | None = None) -> "Policy":
         """The policy of this agent's role. With one role, that is itself."""

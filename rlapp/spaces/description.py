@@ -194,6 +194,7 @@ class EnvDescription:
     computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
     # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.
     names_turns: bool = field(default=False, compare=False)
+    is_of_log: bool = field(default=False, compare=False)  # Its bounds are only what a log shows.
     team: TeamDescription | None = field(default=None, compare=False)
     info_keys: tuple[str, ...] = field(default=(), compare=False)  # That each step is to record.
 

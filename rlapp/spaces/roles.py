@@ -55,6 +55,10 @@ def regrouped(team: TeamDescription, wanted: Mapping[str, Sequence[str]]) -> Tea
     return replace(team, roles=tuple(roles))
 
 
+def listed_roles(team: TeamDescription) -> str:
+    return "; ".join(f"{role.name} ({', '.join(role.agents)})" for role in team.roles)
+
+
 def role_named(description: EnvDescription, name: Any, part: int | None = None) -> Role:
     """That of an agent, or of one like it with another number. It may be the role's own name."""
     roles = [x for x in description.roles if part in (None, x.part)]

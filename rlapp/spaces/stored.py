@@ -23,6 +23,8 @@ def encode_description(description: EnvDescription) -> dict[str, Any]:
         "reading": description.encoding,
         "names_turns": description.names_turns,
     }
+    if description.is_of_log:
+        stored["is_of_log"] = True
     if team := description.team:
         stored["team"] = vars(team) | {"parts": list(map(encode_description, team.parts))}
     return stored
@@ -36,12 +38,15 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
         int(stored["players"]),
         int(stored.get("reading", 1)),  # Format 1 had no other.
         names_turns=bool(stored.get("names_turns")),
+        is_of_log=bool(stored.get("is_of_log")),
         team=_decode_team(stored["team"]) if "team" in stored else None,
     )
 
 
 def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
+    if a.is_of_log or b.is_of_log:
+        return _shapes(a) == _shapes(b)
     if min(a.encoding, b.encoding) < 3:
         a, b = (replace(x, observation_space=_as_shown(x.observation_space)) for x in (a, b))
     return encode_description(a) == encode_description(replace(b.encoded_as(a), team=a.team))
@@ -61,6 +66,15 @@ def describe(description: EnvDescription) -> str:
     if description.players > 1:
         text += f", {description.players} players"
     return " ".join(text.split())
+
+
+def _shapes(description: EnvDescription) -> list[Any]:
+    """All that a log can know of its environment's spaces."""
+    kinds = [
+        (x.name, x.shape, None if isinstance(x.space, spaces.Box) else np.ravel(x.bounds).tolist())
+        for x in (*description.observations.leaves, *description.actions.leaves)
+    ]
+    return [*description.observation_fields.items(), *kinds, description.mask_size]
 
 
 def _decode_team(stored: dict[str, Any]) -> TeamDescription:

@@ -6,10 +6,12 @@ _PACKAGES = {
     "atari": '"gymnasium[atari]" opencv-python-headless',
     "box2d": '"gymnasium[box2d]"',
     "jax": "jax flax pgx",
-    "minari": '"minari[hdf5]"',
+    "minari": '"minari[hdf5]" pyarrow',
+    "mlflow": "mlflow-skinny sqlalchemy alembic",
     "mujoco": '"gymnasium[mujoco]"',
     "pettingzoo": '"pettingzoo>=1.27"',
     "tune": "optuna",
+    "wandb": "wandb",
 }
 _EXTRA_OF_MODULE = {"jax": "jax", "flax": "jax", "pgx": "jax", "pettingzoo": "pettingzoo"}
 

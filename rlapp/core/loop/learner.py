@@ -30,8 +30,12 @@ class Learner:
         step_specs: Sequence[Transition],
         group: ReplicaGroup,
         asks: Sequence[Ask] = (),
+        buffer_length: int | None = None,
     ) -> None:
-        """Each has an entry for each of the group's local devices. `asks` is optional."""
+        """Each sequence has an entry for each of the group's local devices. `asks` is optional.
+
+        `buffer_length` is that of a dataset.
+        """
         self.group, self.agents, self.agent = group, agents, agents[0]
         self._config = config = self.agent.config
         with tf.device(host_of(group.devices[0])):
@@ -40,7 +44,9 @@ class Learner:
         def replica(role: str, n: int) -> Replica:
             place = (group.first_index + n, group.devices[n])
             ask = asks[n] if asks else None
-            return Replica(agents[n], role, step_specs[n], *place, ask, self._multipliers)
+            return Replica(
+                agents[n], role, step_specs[n], *place, ask, self._multipliers, buffer_length
+            )
 
         self.roles = {
             role: RoleLearner([replica(role, n) for n in range(len(agents))], group)
@@ -88,6 +94,8 @@ class Learner:
 
     def store(self, rollouts: list[Rollout]) -> tuple[tf.Tensor, list[tf.Tensor | bool]]:
         """Returns the steps that the run has then taken, and whether each role had any."""
+        if not rollouts:
+            return self._count_iteration(), [True]
         progress = self.moment()[1]
         if self._multipliers:
             measured = self.group.sum([rollout.measured for rollout in rollouts])[0]
@@ -98,9 +106,9 @@ class Learner:
             role.store(on_each(role.replicas, Replica.own_rollout, rollouts), progress)
             for role in self.roles.values()
         ]
-        return self.count_iteration(), has_steps
+        return self._count_iteration(), has_steps
 
-    def count_iteration(self) -> tf.Tensor:
+    def _count_iteration(self) -> tf.Tensor:
         self.iteration.assign_add(1)
         return tf.identity(self.env_steps.assign_add(self.steps_per_iteration))
 

@@ -54,6 +54,7 @@ class Replica:
         device: str,
         ask: Ask | None,
         multipliers: Multipliers | None,
+        buffer_length: int | None,
     ) -> None:
         """It learns for one role of the `whole` agent, whose steps `step_spec` describes."""
         self._whole, self._role, self._multipliers = whole, role, multipliers
@@ -64,7 +65,7 @@ class Replica:
         self.device = device
         self._ask = ask or _refuse_question
         config, settings = agent.config, agent.settings
-        self._replays = isinstance(settings, ReplaySettings)
+        self._replays = isinstance(settings, ReplaySettings) or bool(buffer_length)
         # On a GPU, each write to a variable of integers would copy all of it to the host and back.
         self.buffer_device = host_of(device) if self._replays else device
         with tf.device(host_of(device)):
@@ -72,9 +73,9 @@ class Replica:
         with tf.device(self.buffer_device):
             self.buffer = Buffer(
                 step_spec,
-                settings.buffer_length(config.num_envs),
+                buffer_length or settings.buffer_length(config.num_envs),
                 agent.prioritized,
-                write_length=settings.rollout_steps,
+                write_length=0 if buffer_length else settings.rollout_steps,
                 stacking=Packing(agent.description).stacking(config.frame_stack),
                 tracks_episodes=agent.tracks_episodes,
                 shaping=self._shaping(),

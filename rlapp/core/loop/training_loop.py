@@ -71,7 +71,9 @@ class TrainingLoop:
                     agent.symmetries = env.symmetries()
                 key = replica_key(agent, group.first_index + index, "reset", 0)
                 self.collectors.append(_collector_for(env, Acting(actor, device), key))
-        self._questions = [Questions(x.ask) for x in envs if isinstance(x, PythonEnvironment)]
+        self._questions: list[Questions] = [
+            Questions(x.ask) for x in envs if isinstance(x, PythonEnvironment)
+        ]
         specs = [collector.step_spec for collector in self.collectors]
         self.learner = Learner(agents, specs, group, self._questions)
         with tf.device(group.devices[0]):

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rlapp.configs.schema import Config
 from rlapp.core.networks.dense import Dense, through
-from rlapp.core.randomness import derive_seed
+from rlapp.core.seeds import derive_seed
 from rlapp.errors import UsageError
 
 Forward: TypeAlias = Callable[[tf.Tensor], tf.Tensor]

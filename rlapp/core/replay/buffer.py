@@ -123,8 +123,15 @@ class Buffer:
         # Nothing moves until the steps exist: a rollout can fail or be abandoned.
         with tf.control_dependencies(tf.nest.flatten(steps)):
             fields, values = [self._variables], [merge_axes(self._beside_frames(steps))]
-            if terms:
-                fields, values = [*fields, self._terms], [*values, merge_axes(terms)]
+            if self._terms:  # Demonstrations have none.
+                none = {
+                    k: tf.zeros([count * self.num_envs, *x.shape[1:]])
+                    for k, x in self._terms.items()
+                }
+                fields, values = (
+                    [*fields, self._terms],
+                    [*values, merge_axes(terms) if terms else none],
+                )
             if not self.outlasts_a_write:
                 tf.nest.map_structure(lambda f, x: f.assign(x), fields, values)
             else:

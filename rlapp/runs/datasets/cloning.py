@@ -2,205 +2,148 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
 from rlapp.configs.agent_settings import ReplaySettings
-from rlapp.configs.schema import Config, OptimizerSettings, PruningSettings, section_of
-from rlapp.core.actions import from_env
+from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent import Agent
-from rlapp.core.compilation import traced
+from rlapp.core.loop.offline_loop import pieces_of
 from rlapp.core.loop.replica import Replica
 from rlapp.core.loop.training_loop import TrainingLoop
-from rlapp.core.randomness import derive_seed, make_key
-from rlapp.core.records import Demonstration, Nest, Transition
-from rlapp.core.update.engine import Engine
-from rlapp.core.update.stages import Stage
+from rlapp.core.randomness import make_key
+from rlapp.core.records import Decision, Demonstration, Nest, Tensors, Transition
+from rlapp.core.replay.buffer import Buffer
+from rlapp.core.update.stages import Loss, Stage
 from rlapp.errors import RlappError, UsageError
-from rlapp.runs.datasets.demonstrations import Demonstrations, require_same_units
+from rlapp.runs.datasets.reading import Dataset, require_same_units
+from rlapp.runs.datasets.steps import DivergedError, RecordedSteps
 from rlapp.runs.distributed.replication import read_weights, set_weights
-from rlapp.spaces.packing import Packing
 
 logger = logging.getLogger(__name__)
 
 _PASSES, _LEAST_UPDATES = 20, 2000
-# The data counts as this many observations, or the first rollouts would shift the clone's inputs.
-_LEAST_COUNT = 100_000
-_STEPS_AT_ONCE = 1024  # Bounds the memory that a pass over the data takes.
 
 
-class RecordedSteps:
-    """Demonstrations in the agent's terms, with their returns."""
+class Cloner(Agent):
+    """Trains another agent's networks by its `cloning_loss`."""
 
-    def __init__(self, data: Demonstrations, agent: Agent) -> None:
-        self.count, self._data = len(data.reward), data
-        self._observation = Packing(agent.description).pack(data.observation)
-        self._action = from_env(agent.description, data.action)
-        self.reward = np.sign(data.reward) if agent.config.clip_rewards else data.reward
-        # [N] each: the first and the last step of each step's episode.
-        self.first = np.searchsorted(data.episode, data.episode, "left")
-        self.last = np.searchsorted(data.episode, data.episode, "right") - 1
-        self._value, self.return_so_far = self._returns(agent)
+    def __init__(self, agent: Agent, trains: list[str], longest: int, config: Config) -> None:
+        """`longest` is the length of the longest episode."""
+        vars(self).update(vars(agent), config=config, settings=config.agent_settings)
+        self.prioritized = self.tracks_episodes = self.standardize_advantages = False
+        self._agent, self._trains, self._length = agent, trains, agent.cloning_steps
+        self._has_carry = bool(self._length and tf.nest.flatten(agent.initial_carry()))
+        if self._length and self._has_carry:
+            self._length = min(self._length, longest)
 
-    def at(self, steps: np.ndarray, is_real: np.ndarray | bool = True) -> Demonstration:
-        data, rows = self._data, steps + self._data.episode[steps]
-        real = np.broadcast_to(is_real, steps.shape).astype(np.float32)
-        batch = Demonstration(
-            {name: x[rows] for name, x in self._observation.items()},
-            {kind: x[steps] for kind, x in self._action.items()},
-            self.reward[steps],
-            self._value[steps],
-            {name: x[rows + 1] for name, x in self._observation.items()},
-            data.terminated[steps],
-            data.moves_again[steps],
-            real,
-            real * ~data.is_opponents[steps],
+    def draw_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
+        return self._agent.draw_noise(key, shape)
+
+    def act(self, observation: Tensors, carry: Nest, noise: Nest, progress: tf.Tensor) -> Decision:
+        return self._agent.act(observation, carry, noise, progress)
+
+    def read(self, buffer: Buffer, key: tf.Tensor) -> Demonstration:
+        count = self.settings.rollout_steps * math.ceil(
+            self.settings.batch_size / (self._length or 1)
         )
-        return tf.nest.map_structure(tf.constant, batch)
+        slots = buffer.sample_windows(key, count, 1).slots[:, 0]
+        if not self._length:
+            return _demonstration(buffer.gather(buffer.fields, slots))
+        first, last = (buffer.gather(buffer.fields.extras[x], slots) for x in ("first", "last"))
+        if self._has_carry:  # A carry starts empty, as is right at an episode's start.
+            slots -= (slots - first) % self._length
+        slots = slots[:, None] + tf.range(self._length, dtype=tf.int64)
+        steps = buffer.gather(buffer.fields, tf.minimum(slots, last[:, None]))
+        return _demonstration(steps, slots <= last[:, None])
 
-    def windows(self, starts: np.ndarray, length: int) -> Demonstration:
-        steps, last = starts[:, None] + np.arange(length), self.last[starts, None]
-        return self.at(np.minimum(steps, last), steps <= last)
+    def draw_loss_noise(self, key: tf.Tensor, shape: tuple[int, int]) -> Nest:
+        return tf.random.stateless_uniform([shape[0], 2], key, 0, 2**62, tf.int64)  # A key each.
 
-    def _returns(self, agent: Agent) -> tuple[np.ndarray, np.ndarray]:
-        """The discounted return after each step, and that before it, as the normaliser takes."""
-        gamma, data, rewards = agent.settings.gamma, self._data, self.reward.tolist()
-        discounts = np.where(data.moves_again, gamma, -gamma).tolist()
-        after, before = np.zeros((2, self.count), np.float32)
-        for first in np.unique(self.first).tolist():
-            steps, total = range(first, self.last[first] + 1), 0.0
-            for step in steps:
-                before[step] = total = gamma * total + rewards[step]
-            total = 0.0
-            if gamma < 1 and agent.description.players == 1 and not data.terminated[steps[-1]]:
-                # An episode that was cut off is taken to go on paying as it did at its end.
-                horizon = 1 / (1 - gamma)
-                total = float(self.reward[steps[-math.ceil(horizon) :]].mean()) * horizon
-            for step in reversed(steps):
-                after[step] = total = rewards[step] + discounts[step] * total
-        return after, before
+    def stages(self) -> list[Stage]:
+        return [Stage(self.loss, self._trains)]
+
+    def loss(self, batch: Demonstration, key: tf.Tensor, progress: tf.Tensor) -> Loss:
+        return self._agent.cloning_loss(batch, key)
 
 
-def learn_from(
-    data: Demonstrations, loop: TrainingLoop, between_updates: Callable[[], None]
-) -> None:
+def learn_from(data: Dataset, loop: TrainingLoop, between_updates: Callable[[], None]) -> None:
     """Every worker of a cluster does this, so that none waits, and then takes the chief's."""
     learner, collector = loop.learner, loop.collectors[0]
-    agent, replica = learner.agent, learner.replicas[0]
-    key = make_key(agent.config.seed, "first observations", 0)
-    require_same_units(
-        data, agent.config, agent.description, lambda: collector.first_observations(key)
-    )
-    steps = RecordedSteps(data, agent)
+    agent, replica, config = learner.agent, learner.replicas[0], learner.agent.config
+    key = make_key(config.seed, "first observations", 0)
+    require_same_units(data, config, agent.description, lambda: collector.first_observations(key))
+    steps, count = RecordedSteps(data, agent.description, config), len(data.reward)
+    extras = extras_to_clone(steps, agent)
     if isinstance(agent.settings, ReplaySettings):
-        _warn_if_too_many(steps, replica)
+        _warn_if_too_many(count, replica)
         for each in learner.replicas:
             with tf.device(each.buffer_device):
-                _fill_replay(steps, each)
+                _fill_replay(steps, extras, each)
         learner.wait_for_buffers()
-    updates = _count_updates(agent.config, steps.count)
-    logger.info(
-        f"Cloning {steps.count:,} steps of {data.episode[-1] + 1:,} episodes, "
-        f"in {updates:,} updates."
-    )
+    settings = config.cloning
+    enough = max(_LEAST_UPDATES, _PASSES * count // settings.batch_size)
+    updates = enough if settings.updates == "auto" else settings.updates
+    episodes = data.episode[-1] + 1
+    logger.info(f"Cloning {count:,} steps of {episodes:,} episodes, in {updates:,} updates.")
     with tf.device(replica.device):
-        _update_normalizers(steps, agent)
+        steps.update_normalizers(agent)
         if updates:
-            _clone(steps, replica, updates, between_updates)
+            own = steps.config_to_fit(config, updates, settings.batch_size, settings.learning_rate)
+            longest = int((steps.last - steps.first).max()) + 1
+            cloner = Cloner(agent, list(replica.engine.optimizers), longest, own)
+            try:
+                steps.fit(cloner, replica.device, between_updates, **extras)
+            except DivergedError:
+                raise RlappError("Cloning diverged. Set a lower cloning.learning_rate.") from None
+            agent.update_targets(1.0)
     set_weights(learner, read_weights(learner))
 
 
-def _count_updates(config: Config, steps: int) -> int:
-    updates = config.cloning.updates
-    enough = max(_LEAST_UPDATES, _PASSES * steps // config.cloning.batch_size)
-    return enough if updates == "auto" else updates
+def extras_to_clone(steps: RecordedSteps, agent: Agent) -> dict[str, np.ndarray]:
+    data, (value, _) = steps.data, steps.returns(agent.settings.gamma, agent.description.players)
+    ends = {"first": steps.first, "last": steps.last}
+    return ends | {"value": value, "moves_again": data.moves_again, "is_own": ~data.is_opponents}
 
 
-def _pieces(count: int, size: int) -> Iterator[np.ndarray]:
-    return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+def _demonstration(steps: Transition, is_real: tf.Tensor | bool = True) -> Demonstration:
+    extras = steps.extras
+    real = tf.cast(is_real, tf.float32) + tf.zeros_like(steps.reward)
+    weight = real * tf.cast(extras["is_own"], tf.float32)
+    outcome = (steps.reward, extras["value"], steps.next_observation, steps.terminated)
+    return Demonstration(
+        steps.observation, steps.action, *outcome, extras["moves_again"], real, weight
+    )
 
 
-def _update_normalizers(steps: RecordedSteps, agent: Agent) -> None:
-    observations, rewards = agent.observation_normalizer, agent.reward_normalizer
-    weight = max(1.0, _LEAST_COUNT / steps.count)
-    for piece in _pieces(steps.count, _STEPS_AT_ONCE):
-        batch = steps.at(piece)
-        sums = observations.measure(batch.observation)
-        observations.update(tf.nest.map_structure(lambda x: weight * x, sums))
-        so_far = tf.constant(steps.return_so_far[piece])
-        ends = (batch.terminated, ~batch.terminated & (steps.last[piece] == piece))
-        rewards.update(rewards.measure(batch.reward, so_far, *ends))
-    observations.refresh()
-
-
-def _clone(
-    steps: RecordedSteps, replica: Replica, updates: int, between_updates: Callable[[], None]
-) -> None:
-    agent, config = replica.agent, replica.agent.config
-    settings, length = config.cloning, agent.cloning_steps
-    # Optimizers of its own, so that the run's start afresh and keep their settings.
-    optimizer = OptimizerSettings(precision=config.optimizer.precision, max_grad_norm=5.0)
-    own = config.model_copy(update={"optimizer": optimizer, "pruning": PruningSettings()})
-    stage = Stage(lambda batch, key, _: agent.cloning_loss(batch, key), replica.engine.optimizers)
-    engine = Engine(agent.networks, [stage], own)
-    engine.rate_scale.assign(settings.learning_rate / agent.settings.learning_rate)
-    [runner] = engine.stages
-
-    def update(batch: Demonstration, number: tf.Tensor) -> None:
-        progress = tf.cast(number / updates, tf.float32)
-        engine.begin_update(progress, number)
-        runner.apply(runner.gradients(batch, make_key(config.seed, "cloning", number), progress))
-
-    compiled = traced(update, replica.learns_in_xla)
-    rng = np.random.default_rng(derive_seed(config.seed, "cloning"))
-    has_carry = bool(tf.nest.flatten(agent.initial_carry()))
-    if length and has_carry:
-        length = min(length, int((steps.last - steps.first).max()) + 1)
-    for number in range(updates):
-        between_updates()
-        starts = rng.integers(steps.count, size=math.ceil(settings.batch_size / (length or 1)))
-        if length and has_carry:  # A carry starts empty, as is right at an episode's start.
-            starts -= (starts - steps.first[starts]) % length
-        batch = steps.windows(starts, length) if length else steps.at(starts)
-        compiled(batch, tf.constant(number, tf.int64))
-    if 2 * int(runner.steps_skipped) > updates:
-        raise RlappError("Cloning diverged. Set a lower cloning.learning_rate.")
-    agent.update_targets(1.0)
-
-
-def _warn_if_too_many(steps: RecordedSteps, replica: Replica) -> None:
-    if steps.count > replica.buffer.capacity:
+def _warn_if_too_many(count: int, replica: Replica) -> None:
+    if count > replica.buffer.capacity:
         logger.warning(
-            f"The replay holds {replica.buffer.capacity:,} of the {steps.count:,} demonstrated "
+            f"The replay holds {replica.buffer.capacity:,} of the {count:,} demonstrated "
             f"steps. Raise {section_of(replica.agent.config.agent)}.replay_size to keep them all."
         )
 
 
-def _fill_replay(steps: RecordedSteps, replica: Replica) -> None:
+def _fill_replay(steps: RecordedSteps, extras: Tensors, replica: Replica) -> None:
     """Cuts the steps into one column for each environment. The last one wraps around."""
-    buffer, spec = replica.buffer, replica.step_spec
-    rows = min(math.ceil(steps.count / buffer.num_envs), buffer.length)
-    for times in _pieces(rows, max(1, _STEPS_AT_ONCE // buffer.num_envs)):
-        index = ((times[:, None] + rows * np.arange(buffer.num_envs)) % steps.count).reshape(-1)
-        batch = steps.at(index)
-        is_cut = (index == steps.last[index]) | np.repeat(times == rows - 1, buffer.num_envs)
-        transition = Transition(
-            batch.observation,
-            batch.action,
-            batch.reward,
-            batch.next_observation,
-            batch.terminated,
-            is_cut & ~batch.terminated,
-            _extras(replica.agent, batch, spec),
-            () if spec.weight == () else batch.is_real,
-            () if spec.moves_again == () else batch.moves_again,
+    buffer, spec, count = replica.buffer, replica.step_spec, len(steps.whole)
+    rows = min(math.ceil(count / buffer.num_envs), buffer.length)
+    index = steps.whole[(np.arange(rows)[:, None] + rows * np.arange(buffer.num_envs)) % count]
+    wide = tf.nest.map_structure(lambda x: tf.TensorSpec([1, *x.shape], x.dtype), spec)
+    for times in pieces_of(np.arange(rows), wide):
+        found = steps.at(index[times].reshape(-1), **extras)
+        batch, is_last = _demonstration(found), np.repeat(times == rows - 1, buffer.num_envs)
+        found = found._replace(
+            truncated=found.truncated | (is_last & ~found.terminated),
+            extras=_extras(replica.agent, batch, spec),
+            weight=() if spec.weight == () else batch.is_real,
+            moves_again=() if spec.moves_again == () else batch.moves_again,
         )
+        shape = [-1, buffer.num_envs]
         buffer.write(
-            tf.nest.map_structure(
-                lambda x: tf.reshape(x, [-1, buffer.num_envs, *x.shape[1:]]), transition
-            )
+            tf.nest.map_structure(lambda x, s=shape: tf.reshape(x, [*s, *x.shape[1:]]), found)
         )
 
 

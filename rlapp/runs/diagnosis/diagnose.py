@@ -8,6 +8,7 @@ from rlapp.runs.diagnosis.history import History, read_history
 from rlapp.runs.diagnosis.report import Diagnosis, Finding
 from rlapp.runs.diagnosis.trends import against_random
 from rlapp.runs.storage.metrics import METRICS
+from rlapp.spaces.sets import suggested_set
 from rlapp.system.paths import quoted
 
 _SEE_ABOVE = "The advice above should mend this too."
@@ -32,7 +33,7 @@ def findings_of(run: History) -> list[Finding]:
         no_signal = of_task.goal_never_reached(run) or of_task.constant_reward(run)
         found = [no_signal, of_task.no_episode_ends(run)]
         if not no_signal:  # Or else all the rest would only follow from it.
-            found += _of_learning(run)
+            found += [*_of_learning(run), of_score.below_baseline(run), of_task.rows_to_pick(run)]
     findings: list[Finding] = []
     for finding in filter(None, (*found, of_task.slow_environment(run))):
         is_repeated = finding.command and any(finding.command == x.command for x in findings)
@@ -41,6 +42,10 @@ def findings_of(run: History) -> list[Finding]:
 
 
 def _of_learning(run: History) -> list[Finding | None]:
+    if run.config.dataset:  # It has no training episodes to judge by.
+        return []
+    if run.config.constraints:  # Its return is meant to fall, as the penalties rise.
+        return [of_updates.updates_too_large(run, is_failing=False), of_score.limit_not_met(run)]
     symptoms = [of_score.no_better_than_random(run), of_score.score_fell(run)]
     cut_off = of_task.episodes_cut_off(run)
     if not any(symptoms):
@@ -69,7 +74,12 @@ def _notes(run: History) -> list[str]:
         notes.append(f"The run has not ended. It is at step {run.steps:,} of {run.config.steps:,}.")
     if run.lacks_rollout_tags:
         notes.append("An earlier release began this run, and logged too little for some checks.")
-    if against_random(run) is None:
+    suggested = run.description and suggested_set(run.description, run.config)
+    if suggested and suggested[0] == "network.items":
+        notes.append(
+            f"If the rows of `{suggested[1]}` are things in no order, set {'='.join(suggested)}."
+        )
+    if run.config.has_env and against_random(run) is None:
         command = f"rlapp eval {quoted(run.folder)} --against random"
         notes.append(f"The run holds no measure of random play. `{command}` takes one.")
     return notes

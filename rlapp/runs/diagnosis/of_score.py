@@ -45,6 +45,43 @@ def no_better_than_random(run: History) -> Finding | None:
     )
 
 
+def limit_not_met(run: History) -> Finding | None:
+    """Its best evaluation was outside a limit, or too near for its interval to be inside."""
+    least = min(run.values("eval/excess"), default=0)
+    if not least:
+        return None
+    return Finding(
+        "limit_not_met",
+        "No evaluation has clearly kept the limits.",
+        f"At best, an interval reached {least:.0%} past {' or '.join(run.config.constraints)}.",
+        {"excess": least},
+        "See whether any rule can keep them, with `rlapp eval --policy`. If so, train for longer:",
+        remedies.train_again(run, remedies.more_steps(run)),
+    )
+
+
+def below_baseline(run: History) -> Finding | None:
+    """Even at its best, and on the same episodes. A rule that breaks a limit is no match."""
+    sign = -1 if run.config.eval.minimize else 1
+    rows = [row for row in run.rows if {"eval/metric", "baseline/metric"} <= row.keys()]
+    if not rows:
+        return None
+    best = max(rows, key=lambda row: (-row.get("eval/excess", 0), sign * row["eval/metric"]))
+    own, theirs = best["eval/metric"], rows[-1]["baseline/metric"]
+    if sign * own >= sign * theirs or rows[-1].get("baseline/excess", 0) > best.get(
+        "eval/excess", 0
+    ):
+        return None
+    return Finding(
+        "below_baseline",
+        f"The policy is worse than {run.config.baseline}.",
+        f"Its best {run.config.eval.metric} is {own:,.4g}, and the baseline has {theirs:,.4g}.",
+        {"score": own, "baseline": theirs},
+        "Start from the rule's own episodes with --demonstrations, or train for longer:",
+        remedies.train_again(run, remedies.more_steps(run)),
+    )
+
+
 def score_fell(run: History) -> Finding | None:
     curve, found = score_curve(run), _fall(run, training_curve(run, parts=10))
     if len(curve.points) >= 2:  # A few noisy episodes are enough, if training's many agree.

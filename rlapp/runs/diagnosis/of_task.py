@@ -1,9 +1,11 @@
 """Findings in what the environment gives: its rewards, its episodes and its speed."""
 
+from rlapp.configs.search_settings import SearchSettings
 from rlapp.core.metrics.rollout_tags import ENV_SECONDS, REWARD_MAX, REWARD_MIN, Returns
 from rlapp.runs.diagnosis import remedies
 from rlapp.runs.diagnosis.history import RETURN, History
 from rlapp.runs.diagnosis.report import Finding
+from rlapp.spaces.sets import suggested_set
 from rlapp.system.processes import available_cores
 
 _LEAST_EPISODES = 10
@@ -57,7 +59,7 @@ def goal_never_reached(run: History) -> Finding | None:
 def no_episode_ends(run: History) -> Finding | None:
     each = run.steps // (run.config.num_envs * run.config.replicas)
     ends_in_evaluation = any(x < run.config.eval.episodes for x in run.values("eval/capped"))
-    if run.values(RETURN) or each <= _LONG_EPISODE or ends_in_evaluation:
+    if run.config.dataset or run.values(RETURN) or each <= _LONG_EPISODE or ends_in_evaluation:
         return None
     return Finding(
         "no_episode_ends",
@@ -96,6 +98,21 @@ def episodes_cut_off(run: History) -> Finding | None:
             run,
             remedies.time_limit(4 * max(run.values("rollout/ep_len_mean"), default=_LONG_EPISODE)),
         ),
+    )
+
+
+def rows_to_pick(run: History) -> Finding | None:
+    suggested = run.description and suggested_set(run.description, run.config)
+    settings = run.config.agent_settings
+    if not suggested or suggested[0] != "network.picks" or isinstance(settings, SearchSettings):
+        return None
+    return Finding(
+        "rows_to_pick",
+        "The action seems to pick one row of the observation.",
+        f"`{suggested[1]}` has a row for each action, and the networks learn each row apart.",
+        {},
+        "If its rows are things in no order, let them share their weights:",
+        remedies.train_again(run, dict([suggested])),
     )
 
 

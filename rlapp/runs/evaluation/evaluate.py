@@ -1,12 +1,16 @@
 """`rlapp.evaluate`: opens a policy or a baseline, scores it, and compares it with another."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlapp.configs.constraints import parse_constraint
+from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import UsageError
 from rlapp.runs.evaluation.baselines import Baseline, Rule
 from rlapp.runs.evaluation.contestants import (
@@ -16,6 +20,7 @@ from rlapp.runs.evaluation.contestants import (
     open_rival,
     title_of,
 )
+from rlapp.runs.evaluation.limits import checked_constraints, require_reported
 from rlapp.runs.evaluation.outputs import check_outputs
 from rlapp.runs.evaluation.recorder import Recorder, check_record_path
 from rlapp.runs.evaluation.report import Comparison, EvalReport
@@ -23,6 +28,8 @@ from rlapp.runs.evaluation.scoring import Episodes, PlayOptions, score
 from rlapp.runs.policy import Policy
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.system.reloading import current_code
+
+_MOST_COMBINATIONS = 256
 
 
 def evaluate(
@@ -43,6 +50,8 @@ def evaluate(
     record: str | Path | None = None,
     simulations: int | None = None,
     trust: bool = False,
+    constraints: str | Sequence[str] = (),
+    grid: Mapping[str, Sequence[Any]] | None = None,
 ) -> EvalReport:
     """Plays `episodes` episodes, each fixed by `seed` and its number, and reports how they went.
 
@@ -69,6 +78,9 @@ def evaluate(
         record: Write the policy's episodes in this new folder, as a Minari dataset.
         simulations: The size of the search, for each side that is given as a path and searches.
         trust: Call the functions that these runs name, though you never trained with them.
+        constraints: Limits to test, such as "info/violation <= 0.02". By default, the run's own.
+        grid: Values of environment arguments. The same episodes are then played under each
+            combination too, and `report.grid` has those reports.
     """
     _require_whole("episodes", episodes, least=1)
     _require_whole("seed", seed, least=0)
@@ -90,26 +102,56 @@ def evaluate(
         if episode_seed is not None
         else Episodes(episodes, seed)
     )
-    with current_code(env, policy, against):
-        if trust:
-            grant_all(policy, against, opponent)
-        player, env = open_player(policy, env, arguments, simulations)
+    limits, combinations = checked_constraints(constraints), _combinations(grid or {})
+    played = 0  # In the reports that are done.
+
+    def play(
+        player: Policy | Baseline, builder: EnvBuilder, options: PlayOptions, is_own: bool
+    ) -> EvalReport:
+        nonlocal played
+        progress = on_progress and (lambda done: on_progress(played + done))
+        report = score(player, builder, plan, options, progress)
+        played += report.episodes
+        if is_own:
+            require_reported(map(parse_constraint, limits), _keys_in(report), builder.name)
+        return dataclasses.replace(report, limits=limits or report.limits)
+
+    def compare(arguments: Mapping[str, Any], **shown: Any) -> EvalReport:
         builder = player.builder_for(env, arguments)
         if against is not None:
             rival, its_builder = open_rival(against, player, builder, env, arguments, simulations)
         other_side = open_opponent(opponent, player, builder, simulations)
         options = PlayOptions(player.samples(stochastic), max_episode_steps, other_side)
-        recorder = None if record is None else Recorder(record, player.description, name)
-        shown = options._replace(render=render, video=video, recorder=recorder)
-        report = score(player, builder, plan, shown, on_progress)
+        report = play(player, builder, options._replace(**shown), is_own=bool(shown))
         if against is None:
             return report
-        progress = on_progress and (lambda done: on_progress(report.episodes + done))
         options = options._replace(stochastic=rival.samples(stochastic))
-        theirs = score(rival, its_builder, plan, options, progress)
-    return dataclasses.replace(
-        report, against=Comparison.between(report, theirs, title_of(against))
-    )
+        theirs = play(rival, its_builder, options, is_own=False)
+        comparison = Comparison.between(report, theirs, title_of(against))
+        return dataclasses.replace(report, against=comparison)
+
+    with current_code(env, policy, against):
+        if trust:
+            grant_all(policy, against, opponent)
+        player, env = open_player(policy, env, arguments, simulations)
+        recorder = None if record is None else Recorder(record, player.description, name)
+        report = compare(arguments, render=render, video=video, recorder=recorder)
+        return dataclasses.replace(report, grid=[compare({**arguments, **x}) for x in combinations])
+
+
+def _combinations(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    for key, values in grid.items():
+        if isinstance(values, str) or not (hasattr(values, "__len__") and len(values)):
+            raise UsageError(f"The grid's `{key}` is {values!r}. Give a list of its values.")
+    if (count := math.prod(map(len, grid.values()))) > _MOST_COMBINATIONS:
+        raise UsageError(
+            f"The grid has {count:,} combinations, and {_MOST_COMBINATIONS} is the most."
+        )
+    return [dict(zip(grid, x, strict=True)) for x in itertools.product(*grid.values()) if x]
+
+
+def _keys_in(report: EvalReport) -> set[str]:
+    return {tag.partition("/")[2] for tag in report.info}
 
 
 def _require_whole(name: str, value: object, least: int) -> None:

@@ -46,6 +46,14 @@ class ConstraintResult:
         return "holds, but that may be luck" if self.excess else "holds"
 
 
+def with_value(result: ConstraintResult) -> str:
+    """To follow a sentence about it."""
+    if result.ci95 is None:
+        return ""
+    low, high = result.ci95
+    return f" (it is {result.value:,.4g}, with a 95% interval of {low:,.4g} to {high:,.4g})"
+
+
 def checked_constraints(texts: str | Iterable[str]) -> list[str]:
     found = []
     for text in [texts] if isinstance(texts, str) else texts:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -33,8 +34,25 @@ def import_minari(needed_by: str) -> ModuleType:
     return minari
 
 
-def check_record_path(path: str | Path) -> Path:
-    import_minari("--record")
+def new_storage(path: Path, name: str, both: tuple[Any, Any], facts: Mapping[str, Any]) -> Any:
+    """An empty dataset in `path`, of `both` spaces."""
+    import minari
+    from minari.dataset.minari_storage import MinariStorage
+
+    path.mkdir(parents=True, exist_ok=True)
+    storage = MinariStorage.new(path / "data", *both, jpeg_encoding=False)
+    name = re.sub(r"[^-\w]", "_", name)
+    metadata = {
+        "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
+        "minari_version": minari.__version__,
+        "description": f"Written by rlapp {__version__}.",
+    }
+    storage.update_metadata(metadata | dict(facts))
+    return storage
+
+
+def check_record_path(path: str | Path, needed_by: str = "--record") -> Path:
+    import_minari(needed_by)
     path = Path(path).expanduser().absolute()
     with files.as_usage_error(f"Cannot record in {path}"):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
@@ -54,6 +72,8 @@ class Recorder:
         for layout in (description.observations, description.actions):
             if layout.has_one_of:
                 raise UsageError(f"Minari cannot store a OneOf space, as in {layout.space}.")
+            if any(leaf.is_stand_in and not leaf.is_text for leaf in layout.leaves):
+                raise UsageError(f"Minari cannot store a Sequence, as in {layout.space}.")
             _require_plain_keys(layout.space)
         self._storage: Any = None
         self._states: list[tuple[list[Any], dict[str, Any]]] = []
@@ -98,21 +118,9 @@ class Recorder:
         self._storage.update_episodes([stored])
 
     def _new_storage(self, spec: str | None) -> Any:
-        import minari
-        from minari.dataset.minari_storage import MinariStorage
-
-        self._path.mkdir(parents=True, exist_ok=True)
         both = (self._description.observation_space, self._description.action_space)
-        storage = MinariStorage.new(self._path / "data", *both, jpeg_encoding=False)
-        name = re.sub(r"[^-\w]", "_", self._path.name)
-        metadata = {
-            "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
-            "minari_version": minari.__version__,
-            "algorithm_name": self._player,
-            "description": f"Recorded by rlapp {__version__}.",
-        }
-        storage.update_metadata(metadata | ({"env_spec": spec} if spec else {}))
-        return storage
+        facts = {"algorithm_name": self._player} | ({"env_spec": spec} if spec else {})
+        return new_storage(self._path, self._path.name, both, facts)
 
 
 def _require_plain_keys(space: spaces.Space) -> None:

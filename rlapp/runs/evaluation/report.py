@@ -79,6 +79,11 @@ class EvalReport:
         """How far it is from keeping all constraints by more than luck: 0 if it does."""
         return sum(result.excess for result in self.constraints)
 
+    @property
+    def worst_in_grid(self) -> "EvalReport | None":
+        """The furthest from keeping the constraints, or else that with the lowest return."""
+        return min(self.grid, key=lambda report: (-report.excess, report.mean), default=None)
+
     def __repr__(self) -> str:
         long = ("returns", "lengths", "seeds", "info_ci95", "grid")
         shown = {key: value for key, value in self.to_dict().items() if key not in long}

@@ -30,7 +30,7 @@ def refuse_unsafe_names(config: Config, stored_in: Path) -> None:
 def _modules(config: Config) -> list[str]:
     wrappers = (wrapper.name for wrapper in config.wrappers)
     envs = (config.env, config.eval.env or "", str(config.compiled_env))
-    names = (*envs, *wrappers, config.network.encoder, config.agent)
+    names = (*envs, *wrappers, config.network.encoder, config.agent, config.baseline or "")
     return list(filter(module_of, dict.fromkeys(names)))
 
 

@@ -40,6 +40,7 @@ def function_names(config: Config) -> list[str]:
     """The names that may be those of plain functions."""
     envs = (name for name in (config.env, config.eval.env or "") if name.endswith(_ENV_FUNCTIONS))
     names = (*envs, *(wrapper.name for wrapper in config.wrappers), config.network.encoder)
+    names += (config.baseline or "",)
     return [name for name in dict.fromkeys(names) if ":" in name]
 
 
@@ -90,7 +91,7 @@ def require_trusted_run(run_dir: Path, overrides: Mapping[str, Any], trust: bool
         grant(config)
     given, stored = flatten(dict(overrides)), config.as_table()
     kept = {key: value for key, value in flatten(stored).items() if key not in given}
-    used = {str(kept.get(key)) for key in ("env", "eval.env", "network.encoder")}
+    used = {str(kept.get(key)) for key in ("env", "eval.env", "network.encoder", "baseline")}
     used |= {wrapper["name"] for wrapper in kept.get("wrappers", ())}
     require_trusted(config, used, run_dir)
 

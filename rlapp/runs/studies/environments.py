@@ -16,9 +16,8 @@ from rlapp.errors import EnvError, RlappError, UsageError
 from rlapp.runs.studies.releases import Release, releases
 from rlapp.runs.studies.request import Request
 from rlapp.runs.training.fit import (
-    check_constraints,
     check_env,
-    check_fit,
+    check_new_run,
     find_traits,
     resolve_for_training,
     with_whole_batches,
@@ -34,7 +33,7 @@ def opened_instances() -> Iterator[Instances]:
 def reward_threshold(config: Config) -> float | None:
     """Also refuses an unknown id once, where each run would otherwise fail on it."""
     with redirect_stdout(sys.stderr):
-        return find_spec(config.env).reward_threshold
+        return find_spec(config.env).reward_threshold if config.has_env else None
 
 
 def default_agent(target: str, overrides: Mapping[str, Any]) -> str:
@@ -53,7 +52,9 @@ def as_trained(configs: Sequence[Config]) -> list[Config]:
         for index, config in enumerate(configs):
             with suppress(RlappError):
                 found = check_env(config, None, instances)
-                settled[index] = with_whole_batches(config, None, found)
+                settled[index] = (
+                    config if config.dataset else with_whole_batches(config, None, found)
+                )
     return settled
 
 
@@ -79,10 +80,4 @@ def trainable_config(target: str, overrides: Mapping[str, Any]) -> Config:
     """The config of `rlapp train`, or the refusal that it would give."""
     with opened_instances() as instances:
         config = resolve_for_training(target, overrides, None, instances)
-        found = check_env(config, None, instances)
-        if found.unfit:
-            raise UsageError(found.unfit)
-        config = with_whole_batches(config, None, found)
-        check_fit(config, found.description)
-        check_constraints(config, None)
-    return config
+        return check_new_run(config, None, instances)[0]

@@ -44,6 +44,11 @@ def final_estimate(
     return iqm, interval if len(ranked) > 1 and np.isfinite(interval).all() else None
 
 
+def rank(excess: float | None, score: float | None, minimize: bool) -> tuple[bool, float, float]:
+    """Lowest for the best: of those that keep the constraints, or else the nearest to that."""
+    return score is None, excess or 0.0, (score or 0.0) * (1 if minimize else -1)
+
+
 def show_figure(value: float | None) -> str:
     """Four significant digits, or all the whole ones."""
     if value is None:

@@ -50,7 +50,7 @@ _X_AXES = {"steps": "step", "seconds": "seconds"}
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _DASHES = ["-", "--", "-.", ":"]
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -142,7 +142,7 @@ def _render(
 ) -> bytes:
     texts = [title or "", *metrics, *(group.label + group.env for group in groups)]
     families, missing = fonts_for("".join(texts))
-    style: dict[Any, Any] = _STYLE | {"font.family": families}
+    style: dict[Any, Any] = STYLE | {"font.family": families}
     if missing and kind == "svg":
         style["svg.fonttype"] = "none"  # The viewer's fonts draw the text.
     elif missing:
@@ -193,6 +193,7 @@ def draw(
         for group in columns[column]:
             if count := _draw_group(panel, group, metric, x_axis, styles[group.label]):
                 counts.setdefault(group.label, set()).add(count)
+        _draw_baseline(panel, columns[column][0].runs[0], metric)
         panel.set_title(env if row == 0 else "")
         panel.set_ylabel(_axis_name(metric, columns[column]))
         panel.set_xlabel(_AXIS_NAMES[x_axis] if row == len(metrics) - 1 else "")
@@ -222,6 +223,19 @@ def draw(
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
     return figure
+
+
+def _draw_baseline(panel: Axes, run: Run, metric: str) -> None:
+    tag = (EVAL_RETURN if metric == _TRAINING_RETURN else metric).replace("eval/", "baseline/", 1)
+    values = [row[tag] for row in run.rows if tag in row and tag.startswith("baseline/")]
+    if values:
+        draw_level(panel, values[-1], _drawable(run.settings["baseline"]))
+
+
+def draw_level(panel: Axes, value: float, label: str, colour: str = "#555555") -> None:
+    panel.axhline(value, color=colour, linestyle="--", linewidth=1)
+    place: dict[str, Any] = {"xycoords": panel.get_yaxis_transform(), "textcoords": "offset points"}
+    panel.annotate(label, (1, value), (0, 2), ha="right", va="bottom", color=colour, **place)
 
 
 def _axis_name(metric: str, groups: Sequence[SeedGroup]) -> str:

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from rlapp.core.randomness import derive_seed
+from rlapp.core.seeds import derive_seed
 from rlapp.errors import EnvError, UsageError
 from rlapp.runs.evaluation.evaluate import evaluate
 from rlapp.runs.storage.lookup import find_checkpoint
@@ -19,7 +19,7 @@ _CHOSEN_BY_SCORE = ("target_return", "patience")
 def note_fresh_score(run: Path) -> None:
     """Plays as many other episodes with its last policy, if that is how the run ended."""
     last = find_checkpoint(run, last=True)
-    if last.progress.get("status") not in _CHOSEN_BY_SCORE:
+    if last.progress.get("status") not in _CHOSEN_BY_SCORE or not last.unchecked_config.has_env:
         return
     config = last.unchecked_config
     metric, tag = config.eval.metric, objective(config).tag

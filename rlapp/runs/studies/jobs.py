@@ -112,6 +112,10 @@ class Job:
         rows = self.evaluations() if self.result() else []
         return rows[-1].get(objective(self.config).tag) if rows else None
 
+    def final_excess(self) -> float:
+        """How far that evaluation was from keeping the constraints: 0 if it did."""
+        return next((row.get("eval/excess", 0.0) for row in self.evaluations()[-1:]), 0.0)
+
     def final_games(self) -> list[int] | None:
         """In a two-player game, the wins, draws and losses of that evaluation."""
         last = self.evaluations()[-1] if self.final_score() is not None else {}

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import Timeout
 
 from rlapp.errors import UsageError
-from rlapp.runs.studies.estimates import final_estimate, median_to_target
+from rlapp.runs.studies.estimates import final_estimate, median_to_target, rank
 from rlapp.runs.studies.hparams import HParamsTable
 from rlapp.runs.studies.jobs import (
     EVAL_RETURN,
@@ -61,6 +61,8 @@ class VariantScore:
     wins: int | None
     draws: int | None
     losses: int | None
+    kept_limits: int | None  # Of its runs. These two are None without constraints.
+    excess: float | None  # The interquartile mean of how far they were from that.
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ def run_sweep(
                 queue, size, code, "Sweep", on_progress, lambda x: table.add_run(x, x.final_score())
             )
             rows = [score_variant(x, runs) for x, runs in zip(variants, jobs, strict=True)]
+            if any(config.constraints for config in configs):
+                rows.sort(key=lambda row: rank(row.excess, row.iqm, row.minimize))
             result = SweepResult(str(folder), rows)
             write_table(folder, result.to_json())
     except Timeout:
@@ -124,6 +128,9 @@ def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
     finished = [run for run in runs if run.score is not None]
     metric, minimize = objective(variant.config)
     iqm, ci95 = final_estimate([run.score for run in runs], minimize)
+    excesses = [
+        None if x.score is None else job.final_excess() for x, job in zip(runs, jobs, strict=True)
+    ]
     games = [counts for job in jobs if (counts := job.final_games())]
     wins, draws, losses = map(sum, zip(*games, strict=True)) if games else (None, None, None)
     return VariantScore(
@@ -144,6 +151,8 @@ def score_variant(variant: Variant, jobs: Sequence[Job]) -> VariantScore:
         wins=wins,
         draws=draws,
         losses=losses,
+        kept_limits=excesses.count(0) if variant.config.constraints else None,
+        excess=final_estimate(excesses, minimize=True)[0] if variant.config.constraints else None,
     )
 
 

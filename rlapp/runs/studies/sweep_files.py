@@ -12,6 +12,7 @@ from rlapp.runs.studies.own_files import write_own
 
 _COUNTS = ("finished", "failed", "iqm")
 _ARRIVALS = ("target_return", "reached", "steps_to_target", "seconds_to_target")
+_LIMITS = ("kept_limits", "excess")
 
 
 def write_table(folder: Path, table: str) -> None:
@@ -41,13 +42,18 @@ def _as_written(table: bytes) -> bytes:
 def _as_csv(table: str) -> str:
     rows = json.loads(table)["results"]
     keys = list(dict.fromkeys(key for row in rows for key in row["settings"]))
+    last = (
+        (*_ARRIVALS, *_LIMITS)
+        if any(row.get("kept_limits") is not None for row in rows)
+        else _ARRIVALS
+    )
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_inert, ["agent", *keys, *_COUNTS, "ci95_low", "ci95_high", *_ARRIVALS]))
+    writer.writerow(map(_inert, ["agent", *keys, *_COUNTS, "ci95_low", "ci95_high", *last]))
     for row in rows:
         names = [row["agent"], *(row["settings"].get(key, "") for key in keys)]
         scores = [*(row[x] for x in _COUNTS), *(row["ci95"] or (None, None))]
-        writer.writerow([*map(_inert, names), *scores, *(row[x] for x in _ARRIVALS)])
+        writer.writerow([*map(_inert, names), *scores, *(row[x] for x in last)])
     return text.getvalue()
 
 

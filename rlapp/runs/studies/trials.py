@@ -51,6 +51,18 @@ def running_scores(
     return (np.cumsum(weights * returns) / np.cumsum(weights)).tolist()
 
 
+def scores_of(job: Job, ended: bool) -> list[float]:
+    """Under constraints only the last counts, as early returns are of a policy that breaks them."""
+    rows, tag = job.evaluations(), objective(job.config).tag
+    if job.config.constraints:
+        return [row[tag] for row in rows[-1:] if ended and tag in row]
+    return running_scores(rows, job.config.steps, ended, tag)
+
+
+def excess_of(trial: FrozenTrial) -> float:
+    return float(trial.user_attrs.get("excess", 0.0))
+
+
 def set_aside_if_unscored(job: Job) -> None:
     """A score needs all the evaluations, and a release logged no median or least return."""
     tag = objective(job.config).tag
@@ -76,7 +88,6 @@ class TrialRunner:
         self._code = opened.code
         self._config = opened.search.config
         self._space = opened.search.space
-        self._tag = objective(self._config).tag
         self._folder = opened.folder
         self._table = table
         self._claims: dict[Job, _Claim] = {}
@@ -160,7 +171,10 @@ class TrialRunner:
         seed = int(np.random.SeedSequence([self._config.seed, trial.number]).generate_state(1)[0])
         with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             self._study.sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=8, constant_liar=True
+                seed=seed,
+                n_startup_trials=8,
+                constant_liar=True,
+                constraints_func=(lambda x: [excess_of(x)]) if self._config.constraints else None,
             )
         suggest(trial, self._space)
         return settings_of(trial.params, self._space)
@@ -171,7 +185,7 @@ class TrialRunner:
             if time.time() - claim.heartbeat > _HEARTBEAT_SECONDS:
                 claim.heartbeat = time.time()
                 claim.trial.set_user_attr("heartbeat", claim.heartbeat)
-            scores = running_scores(job.evaluations(), job.config.steps, ended=False, tag=self._tag)
+            scores = scores_of(job, ended=False)
             if not claim.pruned and claim.reported < len(scores) < _STAGES:
                 self._code.admit(job.folder)
                 self._report(claim, scores)
@@ -185,10 +199,11 @@ class TrialRunner:
 
     def _finish(self, job: Job) -> None:
         claim = self._claims.pop(job)
-        scores = running_scores(job.evaluations(), job.config.steps, ended=True, tag=self._tag)
+        scores = scores_of(job, ended=True)
         settings = " ".join(describe(settings_of(claim.trial.params, self._space)))
         if job.result() and scores:
             with suppress(UpdateFinishedTrialError):
+                claim.trial.set_user_attr("excess", job.final_excess())
                 self._report(claim, scores)
             logger.info(f"Trial {claim.trial.number} scored {scores[-1]:.4g}: {settings}")
             self._table.add_run(job, scores[-1])

@@ -16,7 +16,7 @@ from rlapp.configs.loader import to_toml, with_overrides
 from rlapp.configs.schema import Config
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.storage.trust import remember
-from rlapp.runs.studies.estimates import interquartile_mean
+from rlapp.runs.studies.estimates import interquartile_mean, rank
 from rlapp.runs.studies.hparams import HParamsTable
 from rlapp.runs.studies.jobs import Job, objective, seeded_jobs
 from rlapp.runs.studies.own_files import file_lock, write_own
@@ -24,7 +24,7 @@ from rlapp.runs.studies.pool import OnProgress, fitting_jobs, on_one_core, train
 from rlapp.runs.studies.releases import releases
 from rlapp.runs.studies.request import Request
 from rlapp.runs.studies.search_space import SearchSpace, settings_of
-from rlapp.runs.studies.trials import TrialRunner, running_scores, set_aside_if_unscored
+from rlapp.runs.studies.trials import TrialRunner, excess_of, scores_of, set_aside_if_unscored
 from rlapp.runs.studies.tune_folder import TRIALS_LOCK, OpenStudy, open_study
 from rlapp.runs.studies.tune_storage import STORAGE_ERRORS, first_line
 
@@ -41,6 +41,7 @@ class Finalist:
     score: float | None  # On the fresh seeds; None if one of them failed.
     eval_return: float | None
     opponent: str | None = None  # In a two-player game, whom the returns are against.
+    excess: float = 0.0  # Over the constraints, on the fresh seeds.
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def _tune(
             "cause, then choose another --run-dir, or raise --trials if you changed no code."
             + cause
         )
-    complete.sort(key=lambda trial: trial.value or 0.0, reverse=not goal.minimize)
+    complete.sort(key=lambda trial: rank(excess_of(trial), trial.value, goal.minimize))
     logger.info("Checking the best trials, and the starting config, on fresh seeds.")
     # A second process in this folder waits here, and then finds the runs done.
     with file_lock(folder / ".finalists.lock"):
@@ -171,14 +172,11 @@ def _check(
     if all(finalist.score is None for finalist in finalists):
         logs = opened.folder / "finalists"
         raise RlappError(f"Every finalist failed on a fresh seed. Their logs are in {logs}.")
-    sign = 1 if objective(config).minimize else -1
-    return sorted(finalists, key=lambda x: (x.score is None, sign * (x.score or 0.0)))
+    return sorted(finalists, key=lambda x: rank(x.excess, x.score, objective(config).minimize))
 
 
 def _score(job: Job) -> float | None:
-    if job.final_score() is None:
-        return None
-    return running_scores(job.evaluations(), job.config.steps, True, objective(job.config).tag)[-1]
+    return None if job.final_score() is None else scores_of(job, ended=True)[-1]
 
 
 def _scored(entrant: Finalist, jobs: list[Job]) -> Finalist:
@@ -186,6 +184,7 @@ def _scored(entrant: Finalist, jobs: list[Job]) -> Finalist:
     scores = [_score(job) for job in jobs]
     if None in returns or None in scores:
         return entrant
-    score, eval_return = interquartile_mean(np.array([scores, returns])).tolist()
+    excesses = [job.final_excess() for job in jobs]
+    score, eval_return, excess = interquartile_mean(np.array([scores, returns, excesses])).tolist()
     opponent = jobs[0].config.eval.opponent if jobs[0].final_games() else None
-    return replace(entrant, score=score, eval_return=eval_return, opponent=opponent)
+    return replace(entrant, score=score, eval_return=eval_return, opponent=opponent, excess=excess)

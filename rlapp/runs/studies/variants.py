@@ -51,7 +51,9 @@ class Variant:
         return replace(self, config=config, target_return=target)
 
 
-def parse_grid(axes: Sequence[str]) -> dict[str, list[Any]]:
+def parse_grid(
+    axes: Sequence[str], reserved: Sequence[str] = ("seed", "agent")
+) -> dict[str, list[Any]]:
     """Reads `KEY=A,B` flags. A comma inside brackets or quotes belongs to its value."""
     grid: dict[str, list[Any]] = {}
     for axis in axes:
@@ -65,7 +67,7 @@ def parse_grid(axes: Sequence[str]) -> dict[str, list[Any]]:
                 values[-1] += token
         if not key or not all(map(str.strip, values)):
             raise UsageError(f"Expected --grid KEY=A,B, such as ppo.epochs=4,8, but got {axis!r}.")
-        if key.lower() in {"seed", "agent"}:
+        if key.lower() in reserved:
             flag = "--seeds N" if key.lower() == "seed" else "--agent A --agent B"
             raise UsageError(f"{key} is not for --grid. Use {flag}.")
         grid.setdefault(key, []).extend(map(parse_value, values))

@@ -2,17 +2,15 @@
 
 import dataclasses
 import logging
-import math
-from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from rlapp.configs.agent_settings import ReplaySettings
 from rlapp.configs.loader import differences
 from rlapp.configs.schema import Config, section_of
 from rlapp.core.agent_factory import make_agent
 from rlapp.core.compilation import is_gpu
 from rlapp.core.environment import CompiledEnvironment
+from rlapp.core.loop.offline_loop import OfflineLoop
 from rlapp.core.loop.overlap import OverlappedLoop
 from rlapp.core.loop.replica_group import ReplicaGroup
 from rlapp.core.loop.training_loop import TrainingLoop
@@ -22,7 +20,8 @@ from rlapp.envs.vector.instances import Instances
 from rlapp.errors import UsageError
 from rlapp.policy.cache import suits_litert
 from rlapp.runs.datasets.cloning import learn_from
-from rlapp.runs.datasets.demonstrations import read_demonstrations
+from rlapp.runs.datasets.steps import RecordedSteps
+from rlapp.runs.datasets.teacher import episodes_of
 from rlapp.runs.distributed.replication import read_weights, set_weights
 from rlapp.runs.evaluation.limits import require_reported
 from rlapp.runs.policy import Policy
@@ -30,10 +29,11 @@ from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import MetricsLog
 from rlapp.runs.storage.run_folder import RunFolder
+from rlapp.runs.trackers.senders import tracked
 from rlapp.runs.training.callbacks import RunState
-from rlapp.runs.training.devices import describe_devices
 from rlapp.runs.training.evaluator import Evaluator
 from rlapp.runs.training.fit import evaluation_builder, with_roles
+from rlapp.runs.training.introduction import introduce
 from rlapp.runs.training.logbook import Logbook
 from rlapp.runs.training.plan import Plan
 from rlapp.runs.training.request import Request
@@ -41,11 +41,8 @@ from rlapp.runs.training.rescoring import score_again
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.trainer import Trainer
 from rlapp.runs.training.training_state import has_python_episodes, restore_training
-from rlapp.spaces.description import EnvDescription
-from rlapp.spaces.images import convolved_images
-from rlapp.spaces.sets import set_leaves
 from rlapp.spaces.stored import decode_description, encode_description
-from rlapp.system.memory_limits import format_bytes
+from rlapp.system import paths
 from rlapp.system.processes import available_cores
 
 logger = logging.getLogger(__name__)
@@ -55,8 +52,11 @@ def build_trainer(
     request: Request, plan: Plan, instances: Instances, group: ReplicaGroup, resources: ExitStack
 ) -> Trainer:
     config, folder = plan.config, plan.folder
-    builder = EnvBuilder.from_config(config, request.factory)
-    loop = _build_loop(request, plan, builder, instances, group)
+    builder = EnvBuilder.from_config(config, request.factory) if config.has_env else None
+    if builder and not config.dataset:
+        loop, data = _build_loop(request, plan, builder, instances, group), None
+    else:
+        loop, data = _build_offline_loop(plan, group), plan.data
     learner = loop.learner
     resources.push(instances)  # They close first, while a signal still only asks to stop.
     steps = int(learner.env_steps)
@@ -70,8 +70,9 @@ def build_trainer(
     if folder:
         resume_step = plan.state.logged if request.resume else None
         log = resources.enter_context(closing(MetricsLog(folder.path, resume_step)))
+        resources.enter_context(tracked(config, folder.path))
     run_dir = Path(group.from_chief(folder and str(folder.path)))
-    _introduce(loop, run_dir, steps, instances.check(builder).left_out)
+    introduce(loop, run_dir, steps, instances.check(builder).left_out if builder else ())
 
     policy = Policy.of(learner.agent, steps, group.devices[0], request.factory, instances)
     resources.callback(setattr, policy, "instances", None)  # A callback may keep the policy.
@@ -79,7 +80,7 @@ def build_trainer(
     resources.callback(setattr, run, "envs", ())
     evaluator = Evaluator(
         run,
-        evaluation_builder(config, request.factory),
+        evaluation_builder(config, request.factory) if builder else data,
         group,
         request.signals,
         loop.is_compiled,
@@ -106,7 +107,11 @@ def _build_loop(
     request: Request, plan: Plan, builder: EnvBuilder, instances: Instances, group: ReplicaGroup
 ) -> TrainingLoop:
     config, description = plan.config, instances.check(builder).description
-    source = plan.resumed or (_first_weights(config) if group.is_chief else None)
+    check = request.signals.check if group.workers == 1 else lambda: None
+    teacher = None if plan.resumed else _teacher(config)
+    if teacher and not plan.data:
+        plan.data = episodes_of(teacher, config, builder, instances, check)
+    source = plan.resumed or (_first_weights(config) if group.is_chief and not teacher else None)
     if source:
         source.require_spaces(description)
     stored = group.from_chief(source and encode_description(source.description))
@@ -143,13 +148,45 @@ def _build_loop(
     set_weights(learner, source.weights() if source else read_weights(learner))
     if group.from_chief(plan.resumed is not None):
         restore_training(loop, training)
-    elif config.demonstrations:
-        data = plan.demonstrations or read_demonstrations(config, description)
-        plan.demonstrations = None  # They may be large.
-        learn_from(data, loop, request.signals.check if group.workers == 1 else lambda: None)
+    elif plan.data:
+        data, plan.data = plan.data, None  # They may be large.
+        learn_from(data, loop, check)
         # Due at step 0, so that the clone is kept as the best if learning only makes it worse.
         plan.state.evaluated = plan.state.logged = -1
     return loop
+
+
+def _build_offline_loop(plan: Plan, group: ReplicaGroup) -> TrainingLoop:
+    config, data = plan.config, plan.data
+    assert data and data.description
+    if plan.state.dataset_sha256 not in (None, checksum := data.checksum):
+        raise UsageError(
+            f"The dataset {config.dataset} has changed since this run began. Start a new run on "
+            "it, with --init-from to keep these weights."
+        )
+    plan.state.dataset_sha256 = checksum
+    source = plan.resumed or (_first_weights(config) if group.is_chief else None)
+    if source:
+        source.require_spaces(data.description)
+    # Weights keep the bounds that they were trained with.
+    trained_on = encode_description(source.description if source else data.description)
+    description = decode_description(group.from_chief(trained_on))
+    steps = RecordedSteps(data, description, config)
+    loop = OfflineLoop(lambda: make_agent(description, config), steps.whole, steps.at, group)
+    if not source:
+        steps.update_normalizers(loop.learner.agent)
+    set_weights(loop.learner, source.weights() if source else read_weights(loop.learner))
+    if group.from_chief(plan.resumed is not None):
+        restore_training(loop, plan.resumed.training() if plan.resumed else {})
+    return loop
+
+
+def _teacher(config: Config) -> Checkpoint | None:
+    """That of `init_from`, if it learned from a dataset. A cluster's workers may not see it."""
+    if config.init_from and paths.exists(config.init_from):
+        source = find_checkpoint(config.init_from)
+        return source if source.unchecked_config.dataset else None
+    return None
 
 
 def _first_weights(config: Config) -> Checkpoint | None:
@@ -170,65 +207,3 @@ def _first_weights(config: Config) -> Checkpoint | None:
         )
     logger.info("Starting from the weights of %s.", source.path)
     return source
-
-
-def _introduce(loop: TrainingLoop, run_dir: Path, steps: int, left_out: tuple[str, ...]) -> None:
-    learner = loop.learner
-    config, group = learner.agent.config, learner.group
-    counts = Counter[str]()
-    for role in learner.roles.values():
-        counts.update({name: optimizer.size for name, optimizer in role.engine.optimizers.items()})
-    lines = {
-        "Environment": f"{config.num_envs} x {config.env} ({loop.envs[0].summary})"
-        + ", with action masks" * learner.agent.description.has_masks
-        + f", in each of {group.size} replicas" * (group.size > 1),
-        "Agent": f"{config.agent}, seed {config.seed}, {config.steps:,} steps"
-        + f", resumed at {steps:,}" * (steps > 0),
-        "Parameters": ", ".join(f"{name} {count:,}" for name, count in counts.items()),
-        "Device": describe_devices(group),
-    }
-    if team := learner.agent.description.team:
-        lines["Roles"] = "; ".join(f"{x.name} ({', '.join(x.agents)})" for x in team.roles)
-        if config.agent_settings.sees_state():
-            sees = (
-                f"{team.state_size:,} numbers of the whole game"
-                if team.state_size
-                else "its own observation"
-            )
-            lines["Critic"] = f"each sees {sees}"
-        if team.has_rivals:
-            lines["Score"] = "against opponents, as the agents are rivals"
-    if sets := [
-        x.name for each in learner.replicas for x in set_leaves(each.agent.description, config)
-    ]:
-        lines["Sets"] = ", ".join(dict.fromkeys(sets))
-    if config.constraints:
-        lines["Constraints"] = ", ".join(config.constraints)
-    if left_out:
-        lines["Left out"] = f"{', '.join(left_out)}, as networks need a fixed size"
-    if images := _describe_images(learner.agent.description, config):
-        lines["Images"] = images
-    if config.eval.env or config.eval.env_kwargs:
-        arguments = (f"{key}={value!r}" for key, value in config.eval.env_kwargs.items())
-        lines["Evaluation"] = ", ".join([config.eval.env or config.env, *arguments])
-    if isinstance(config.agent_settings, ReplaySettings):
-        buffers = [replica.buffer for replica in learner.replicas_on(0).values()]
-        memory = format_bytes(sum(buffer.nbytes for buffer in buffers))
-        lines["Replay"] = (
-            f"{sum(buffer.capacity for buffer in buffers):,} steps, {memory} of memory"
-        )
-    for label, text in (lines | learner.agent.summary() | {"Run folder": run_dir}).items():
-        logger.info("%-13s%s", label, text)
-
-
-def _describe_images(description: EnvDescription, config: Config) -> str:
-    forms = convolved_images(description, config) if config.network.encoder == "auto" else {}
-    readings = []
-    for name, form in forms.items():
-        shape = description.observation_fields[name][0]
-        channels = math.prod(shape) // (form.rows * form.columns)
-        side = "first" if form.row_axis == len(shape) - 2 else "last"
-        readings.append(
-            f"{name} {shape} as {form.rows} x {form.columns} with {channels} channels {side}"
-        )
-    return "; ".join(readings) + " (see network.image_layout)" * bool(readings)

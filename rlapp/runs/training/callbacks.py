@@ -28,10 +28,13 @@ class TrainResult:
     steps_per_second: float
     eval_return: float | None  # The mean return of the last evaluation.
     weights_sha256: str  # Of the final network weights.
+    # As an evaluation's JSON has them, for the best checkpoint.
+    constraints: list[dict[str, Any]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """What `rlapp train --json` prints."""
-        return dataclasses.asdict(self) | {"run_dir": str(self.run_dir)}
+        values = dataclasses.asdict(self) | {"run_dir": str(self.run_dir)}
+        return {key: x for key, x in values.items() if x or key != "constraints"}
 
 
 @dataclass

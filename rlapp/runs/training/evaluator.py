@@ -6,14 +6,17 @@ from functools import partial
 
 from rlapp.configs.schema import METRICS
 from rlapp.core.loop.replica_group import ReplicaGroup
-from rlapp.core.randomness import derive_seed
+from rlapp.core.seeds import derive_seed
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.errors import RlappError, UsageError
+from rlapp.runs.datasets.fitted_q import estimate_return
+from rlapp.runs.datasets.reading import Dataset
 from rlapp.runs.evaluation.report import EvalReport
 from rlapp.runs.evaluation.scoring import Episodes, PlayOptions, score
 from rlapp.runs.storage import files
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.run_folder import RunFolder
+from rlapp.runs.training.baseline import evaluation_seed
 from rlapp.runs.training.callbacks import RunState
 from rlapp.runs.training.rules import TrainerState
 from rlapp.runs.training.sampling import is_clearly_better, training_did_better
@@ -28,19 +31,19 @@ class Evaluator:
     def __init__(
         self,
         run: RunState,
-        builder: EnvBuilder,
+        builder: EnvBuilder | Dataset | None,
         group: ReplicaGroup,
         signals: StopSignals,
         is_compiled: bool,
     ) -> None:
+        """With a dataset in place of a `builder`, a score is an estimate from that."""
         self._run = run
         self._builder = builder
         self._group = group
         self._settings = run.policy.config.eval
-        # Not the episodes of `rlapp eval`, whose score would then favour the chosen checkpoint.
-        self._seed = derive_seed(run.policy.config.seed, "evaluation", bits=31)
+        self._seed = evaluation_seed(run.policy.config)
         # The workers of a cluster stop only together, between the learner's calls.
-        self._check_signals = signals.check if group.workers == 1 else None
+        self._check_signals = signals.check if group.workers == 1 else lambda *_: None
         self._has_warned = False
         self._info_tags: set[str] = set()
         # Whether training's returns tell how sampling would score.
@@ -67,6 +70,8 @@ class Evaluator:
         self, state: TrainerState, best: Checkpoint | None, is_thorough: bool
     ) -> tuple[EvalReport, Standing]:
         """This worker's alone. Unless `is_thorough`, sampling is tried only where it promises."""
+        if isinstance(self._builder, Dataset):
+            return self._estimate(self._builder)
         episodes = Episodes(self._settings.episodes, self._seed, dropped=state.dropped_episodes)
         report, standing = self._play(episodes, PlayOptions()), Standing(None, 0.0, {})
         if report.wins is not None:
@@ -91,6 +96,18 @@ class Evaluator:
                 f"{self._not_reported()}. The run is saved. To choose its best checkpoint, use "
                 f"`rlapp train --resume {quoted(self._run.run_dir)} --set eval.metric=METRIC`."
             )
+
+    def _estimate(self, data: Dataset) -> tuple[EvalReport, Standing]:
+        found = estimate_return(self._run.policy, data, False, self._seed, self._check_signals)
+        scalars = {
+            "eval/metric": found.estimate,
+            "eval/logged": found.logged,
+            "eval/strays": found.strays,
+        }
+        length = round(len(data.reward) / found.episodes)
+        return EvalReport([found.estimate], [length], "greedy", 0), Standing(
+            found.estimate, 0.0, scalars
+        )
 
     def _may_have_opponents(self) -> bool:
         description = self._run.policy.description
@@ -158,4 +175,5 @@ class Evaluator:
                 logger.warning("No video at step %s: %s", f"{self._run.steps:,}", error)
 
     def _play(self, episodes: Episodes, options: PlayOptions) -> EvalReport:
+        assert isinstance(self._builder, EnvBuilder)
         return score(self._run.policy, self._builder, episodes, options, self._check_signals)

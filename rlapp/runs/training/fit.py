@@ -9,8 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlapp.configs.agent_lookup import DEFAULT_AGENT, agent_title, built_in_agents, self_play_agent
-from rlapp.configs.agent_settings import AgentSettings, Traits
+from rlapp.configs.agent_lookup import (
+    DEFAULT_AGENT,
+    agent_title,
+    built_in_agents,
+    self_play_agent,
+    settings_class,
+)
+from rlapp.configs.agent_settings import AgentSettings, OfflineSettings, Traits
 from rlapp.configs.loader import resolve, with_overrides
 from rlapp.configs.schema import Config, section_of
 from rlapp.configs.validation import check_together
@@ -19,10 +25,12 @@ from rlapp.envs.make.builder import EnvBuilder, SeveralAgentsError
 from rlapp.envs.vector.instances import Instances
 from rlapp.errors import RlappError, UsageError
 from rlapp.runs.cpu_tuning import set_threads
+from rlapp.runs.datasets.reading import Dataset, read_dataset
 from rlapp.runs.evaluation.frames import prepare_to_render
 from rlapp.runs.evaluation.limits import require_reported
 from rlapp.runs.evaluation.scoring import check_eval_settings
 from rlapp.runs.policy_base import EnvFactory
+from rlapp.runs.trackers.senders import require_trackers
 from rlapp.runs.training.memory import check_memory
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
@@ -142,7 +150,8 @@ def check_held_out(config: Config, factory: EnvFactory | None, instances: Instan
 
 def fitting_agents(description: EnvDescription) -> list[str]:
     """Those that need nothing more than these spaces."""
-    return built_in_agents(lambda x: misfit(x, description) is None and not x.needs_rules)
+    online = built_in_agents(lambda x: not (x.needs_rules or issubclass(x, OfflineSettings)))
+    return [name for name in online if misfit(settings_class(name), description) is None]
 
 
 def misfit(settings: type[AgentSettings], description: EnvDescription) -> str | None:
@@ -192,7 +201,41 @@ def config_of_role(config: Config, whole: EnvDescription, own: EnvDescription) -
     return config.model_copy(update={"num_envs": round(config.num_envs * share)})
 
 
-def check_constraints(config: Config, factory: EnvFactory | None) -> None:
+def check_new_run(
+    config: Config, factory: EnvFactory | None, instances: Instances
+) -> tuple[Config, EnvDescription, Dataset | None]:
+    """All that a new run is refused for at once. Returns its config, spaces and any data."""
+    if config.has_env and (unfit := check_env(config, factory, instances).unfit):
+        raise UsageError(unfit)
+    config, description, data = check_run(config, factory, instances)
+    _check_constraints(config, factory)
+    if config.demonstrations:
+        data = read_dataset(config.demonstrations, config, description)
+    return config, description, data
+
+
+def check_run(
+    config: Config, factory: EnvFactory | None, instances: Instances
+) -> tuple[Config, EnvDescription, Dataset | None]:
+    """The part of that which a resumed run must pass too."""
+    description, data = None, None
+    if config.has_env or not config.dataset:
+        found = check_env(config, factory, instances)
+        description = found.description
+        config = config if config.dataset else with_whole_batches(config, factory, found)
+    if config.dataset:
+        data = read_dataset(config.dataset, config, description)
+        description = data.description
+    assert description
+    instances.follow(config)
+    check_fit(config, description)
+    require_trackers(config)
+    if config.has_env:
+        check_held_out(config, factory, instances)
+    return config, description, data
+
+
+def _check_constraints(config: Config, factory: EnvFactory | None) -> None:
     wanted = [limit.key for limit in config.limits]
     if (
         wanted
@@ -204,6 +247,16 @@ def check_constraints(config: Config, factory: EnvFactory | None) -> None:
 def check_fit(config: Config, description: EnvDescription) -> None:
     """Refuses an agent, a size or an evaluation that does not fit the environment."""
     settings, title = config.agent_settings, agent_title(config.agent)
+    if isinstance(settings, OfflineSettings) != bool(config.dataset):
+        offline = " or ".join(built_in_agents(lambda x: issubclass(x, OfflineSettings)))
+        raise UsageError(
+            f"{title} needs to try actions, and cannot learn from a dataset alone. Use --agent "
+            f"{offline}, or give the dataset as --demonstrations."
+            if config.dataset
+            else f"{title} learns from a log. Give it one with --dataset DIR."
+        )
+    if config.dataset and description.team:
+        raise UsageError(f"A dataset holds one agent's episodes, and {config.env} has several.")
     if cause := misfit(type(settings), description):
         others = " or ".join(f"--agent {name}" for name in fitting_agents(description))
         raise UsageError(

@@ -7,22 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from rlapp.envs.vector.instances import Instances
-from rlapp.errors import RlappError, UsageError
+from rlapp.errors import RlappError
 from rlapp.runs.cpu_tuning import prefer_fast_convolutions
-from rlapp.runs.datasets.demonstrations import read_demonstrations
 from rlapp.runs.distributed.cluster import read_cluster
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.storage.run_folder import RunFolder
 from rlapp.runs.storage.trust import grant, remember, require_trusted_run
 from rlapp.runs.training.agreement import agree_on_plan
+from rlapp.runs.training.baseline import score_baseline
 from rlapp.runs.training.callbacks import Callback, TrainResult
-from rlapp.runs.training.fit import (
-    check_constraints,
-    check_env,
-    check_fit,
-    check_held_out,
-    with_whole_batches,
-)
+from rlapp.runs.training.fit import check_env, check_new_run, check_run
 from rlapp.runs.training.plan import plan_new_run, plan_resume
 from rlapp.runs.training.release import release_memory
 from rlapp.runs.training.request import Request
@@ -46,6 +40,9 @@ def train(
     init_from: str | Path | None = None,
     demonstrations: str | Path | None = None,
     trust: bool = False,
+    dataset: str | Path | None = None,
+    constraints: str | Sequence[str] | None = None,
+    baseline: str | None = None,
 ) -> TrainResult:
     """Trains a policy, as `rlapp train` does.
 
@@ -65,6 +62,9 @@ def train(
         init_from: A run folder or checkpoint whose weights the new run starts from.
         demonstrations: A Minari dataset to clone first: its folder, or a local id.
         trust: Call the functions that a stored run names, though you never trained with them.
+        dataset: A Minari dataset to learn from. A `target` is then only for scoring.
+        constraints: Limits to keep, such as "info/violation <= 0.02".
+        baseline: A rule to compare with, as "module:function", or "random".
     """
     named = {
         "agent": agent,
@@ -72,6 +72,9 @@ def train(
         "seed": seed,
         "init_from": None if init_from is None else str(init_from),
         "demonstrations": None if demonstrations is None else str(demonstrations),
+        "dataset": None if dataset is None else str(dataset),
+        "constraints": constraints,
+        "baseline": baseline,
     }
     overrides = {
         **(settings or {}),
@@ -113,21 +116,15 @@ def launch(request: Request) -> TrainResult:
         assert plan is not None
         (grant if request.trust else remember)(plan.config)
 
-        found = check_env(plan.config, request.factory, instances)
-        if found.unfit and request.resume is None:
-            raise UsageError(found.unfit)
-        plan.config = with_whole_batches(plan.config, request.factory, found)
-        instances.follow(plan.config)
-        check_fit(plan.config, found.description)
-        check_held_out(plan.config, request.factory, instances)
-        if request.resume is None:
-            check_constraints(plan.config, request.factory)
-        if plan.config.demonstrations and request.resume is None:
-            plan.demonstrations = read_demonstrations(plan.config, found.description)
-        request.can_watch = found.renders
+        check = check_run if request.resume else check_new_run
+        plan.config, description, plan.data = check(plan.config, request.factory, instances)
+        if plan.config.has_env:
+            request.can_watch = check_env(plan.config, request.factory, instances).renders
+        if not plan.state.baseline:
+            plan.state.baseline = score_baseline(plan.config, request.factory, instances)
 
         resources.enter_context(request.signals)
-        prefer_fast_convolutions(plan.config, found.description)
+        prefer_fast_convolutions(plan.config, description)
         import_tensorflow()  # Only now, so that all mistakes above are refused at once.
         from rlapp.core.tensorflow_private import without_op_tracebacks
         from rlapp.runs.training.assembly import build_trainer
@@ -136,7 +133,7 @@ def launch(request: Request) -> TrainResult:
         if not is_verbose():
             resources.enter_context(without_op_tracebacks())
         group = resources.enter_context(
-            open_devices(plan.config, found.description, cluster, request.signals)
+            open_devices(plan.config, description, cluster, request.signals)
         )
         with suppress(StopRequestedError):  # Before training: a trainer saves, and returns.
             return build_trainer(request, plan, instances, group, resources).train()

@@ -11,7 +11,7 @@ from rlapp.configs.schema import Config
 from rlapp.envs.make.builder import FACTORY_ENV
 from rlapp.envs.vector.instances import Instances
 from rlapp.errors import CheckpointError, UsageError
-from rlapp.runs.datasets.demonstrations import Demonstrations
+from rlapp.runs.datasets.reading import Dataset
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import logged_rows
@@ -21,7 +21,7 @@ from rlapp.runs.training.callbacks import TrainResult
 from rlapp.runs.training.fit import resolve_for_training
 from rlapp.runs.training.request import Request
 from rlapp.runs.training.rules import RULE_SETTINGS, TrainerState
-from rlapp.system import sources
+from rlapp.system import paths, sources
 from rlapp.system.paths import quoted
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ MACHINE_KEYS = ("num_workers", "threads", "device", "env_timeout", "cluster_time
 # Settings, and tables of them, that a resumed run may change.
 _RESUMABLE = (
     *(key for key in MACHINE_KEYS if key != "init_from"),
-    *("steps", "replicas", "tf32", "all_reduce", "native_kernels"),
+    *("steps", "replicas", "tf32", "all_reduce", "native_kernels", "baseline", "dataset"),
     *("checkpoint", "log", "stop", "recovery"),
     *("eval.every", "eval.episodes", "eval.video_every", "eval.max_episode_steps"),
     *("eval.metric", "eval.minimize"),
@@ -48,7 +48,7 @@ class Plan:
     resumed: Checkpoint | None = None
     state: TrainerState = field(default_factory=TrainerState)
     is_stale: bool = False  # Whether its scores were made by other code or settings.
-    demonstrations: Demonstrations | None = None  # On every worker, if the run is to clone them.
+    data: Dataset | None = None  # Its `dataset`, or the `demonstrations` that it is to clone.
 
     def earlier_result(self) -> TrainResult | None:
         """How the run ended, if it has nothing left to do."""
@@ -77,6 +77,10 @@ def plan_new_run(request: Request, instances: Instances, is_chief: bool) -> Plan
         # Names one checkpoint now: by the time of a resume, its run may have a new best.
         source = find_checkpoint(config.init_from).path.resolve()
         config = config.model_copy(update={"init_from": str(source)})
+    if config.dataset and paths.is_folder(config.dataset):  # A resume may start elsewhere.
+        config = config.model_copy(
+            update={"dataset": str(paths.expanded(config.dataset).resolve())}
+        )
     if is_chief and request.run_dir:
         RunFolder.require_unused(request.run_dir)
     return Plan(config)
@@ -123,8 +127,13 @@ def plan_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> Plan:
         changed.append(rule)
     if checkpoint.steps < config.steps and (state.status not in RULE_SETTINGS or rule in changed):
         state.status = None
+    if bool(config.dataset) != bool(before.dataset):
+        raise UsageError("A resumed run cannot gain or lose a dataset. Start a new run.")
+    if "baseline" in changed:
+        state.baseline = {}
     if causes := _changes_in_scoring(folder.checkpoints(), config):
         logger.info("%s changed, so the run's checkpoints are scored again.", ", ".join(causes))
+        state.baseline = {}
     return Plan(config, folder, checkpoint, state, is_stale=bool(causes))
 
 

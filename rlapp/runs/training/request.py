@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlapp.configs.schema import NO_ENV
 from rlapp.errors import UsageError
 from rlapp.runs.policy_base import EnvFactory
 from rlapp.runs.training.callbacks import Callback, RunState
@@ -28,10 +29,12 @@ class Request:
         return self.target if callable(self.target) else None
 
     def __post_init__(self) -> None:
+        if self.resume is None and self.target is None and self.overrides.get("dataset"):
+            self.target = NO_ENV
         if self.resume is None and self.target is None:
             raise UsageError(
                 "Say what to train: a preset such as `cartpole`, a Gymnasium id or a .toml file. "
-                "Or go on with a run by --resume RUN_DIR."
+                "Or give a --dataset, or go on with a run by --resume RUN_DIR."
             )
         if self.resume and (self.run_dir or (self.target and not self.factory)):
             raise UsageError(

@@ -29,13 +29,14 @@ def score_again(
         if was_evaluated and settings.episodes and _load(checkpoint, policy):
             report, standing = evaluator.judge(state, best_of(checkpoints[:index]), True)
             state.note_standing(report, standing.margin)
-            checkpoint.progress["lead"] = standing.margin
+            checkpoint.progress |= {"lead": standing.margin, "constraints": state.constraints}
             if may_be_best(policy.config, checkpoint.steps):
                 checkpoint.score, checkpoint.excess = standing.score, report.excess
             checkpoint.stochastic = state.stochastic
     assign_variables(policy.agent.variables, own_weights)
     best = best_of(checkpoints)
     state.best_score, state.best_excess = (best.score, best.excess) if best else (None, 0.0)
+    state.best_constraints = best.progress["constraints"] if best else []
     if best is not former_best:
         state.stale_evaluations = 0
     checkpoints[-1].progress = dataclasses.asdict(state)

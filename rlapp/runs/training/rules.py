@@ -47,6 +47,9 @@ class TrainerState:
     best_score: float | None = None
     excess: float = 0.0  # Of the latest evaluation, over the constraints,
     best_excess: float = 0.0  # and of the best.
+    constraints: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # Likewise.
+    best_constraints: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    dataset_sha256: str | None = None
     baseline: dict[str, float] = dataclasses.field(default_factory=dict)  # Its tags.
     stochastic: bool = False  # Whether the latest evaluation found sampling clearly better.
     seen_metric: str | None = None  # `eval.metric`, once the environment has reported it.
@@ -69,11 +72,19 @@ class TrainerState:
     def result(self, run_dir: Path, status: str, steps: int, weights_sha256: str) -> TrainResult:
         speed = steps / self.seconds if self.seconds else 0.0
         return TrainResult(
-            run_dir, status, steps, self.seconds, speed, self.eval_return, weights_sha256
+            run_dir,
+            status,
+            steps,
+            self.seconds,
+            speed,
+            self.eval_return,
+            weights_sha256,
+            self.best_constraints,
         )
 
     def note_standing(self, report: EvalReport, margin: float) -> None:
         self.eval_return, self.lead, self.excess = report.mean, margin, report.excess
+        self.constraints = list(map(dataclasses.asdict, report.constraints))
         self.stochastic = report.mode == "stochastic"
 
     def note_score(self, score: float, minimize: bool) -> None:
@@ -82,6 +93,7 @@ class TrainerState:
         self.stale_evaluations = 0 if improved else self.stale_evaluations + 1
         if improved:
             self.best_score, self.best_excess = score, self.excess
+            self.best_constraints = self.constraints
 
     def note_gradient_norm(self, norm: float) -> None:
         if not math.isfinite(norm) or (norm == 0 and self.gradient_norm is None):
@@ -113,7 +125,11 @@ def may_be_best(config: Config, steps: int) -> bool:
 
 def evaluates_compiled(config: Config, trains_compiled: bool) -> bool:
     """Whether evaluation plays compiled code or a built-in task, which neither crash nor hang."""
-    return trains_compiled and not config.eval.env and not isinstance(config.compiled_env, str)
+    return (
+        trains_compiled
+        and not (config.eval.env or config.dataset)
+        and not isinstance(config.compiled_env, str)
+    )
 
 
 class Timetable:

@@ -73,6 +73,7 @@ class Trainer:
         self._watches_each_update = self._is_called_back or self._config.stop.gradient_ratio > 0
 
     def train(self) -> TrainResult:
+        self.run.metrics |= self.state.baseline
         if self.run.steps == 0:
             self._save()  # So that there is always a checkpoint to resume from or roll back to.
         try:
@@ -198,7 +199,7 @@ class Trainer:
                 self._score = score
                 state.note_score(score, self._config.eval.minimize)
             self.logbook.note_evaluation(
-                report.scalars() | standings | self._env_counts(),
+                report.scalars() | standings | state.baseline | self._env_counts(),
                 self.learner.histograms(),
                 time.monotonic() - started,
             )
@@ -274,7 +275,7 @@ class Trainer:
         self._last_save = time.monotonic()
 
     def _env_changes(self) -> int:
-        return max(env.changes_made for env in self.loop.envs)
+        return max(env.changes_made for env in self.loop.envs) if self.loop.envs else 0
 
     def _rescue(self, cause: Exception) -> None:
         """Saves what was learned before a fault, and which episode is to be dropped."""

@@ -47,8 +47,9 @@ def restore_training(loop: TrainingLoop, training: Arrays) -> None:
         common[CHANGES] = episodes[CHANGES]
     common = chiefs_arrays(learner.group, common)
     fresh = 0
-    for index in range(len(loop.envs)):
+    for index in range(len(learner.agents)):
         assign_variables(learner.shared_state(index), common)
+    for index in range(len(loop.envs)):
         own = under(training, f"replicas/{loop.group.first_index + index}")
         fresh += (
             _restore_replica(loop, index, own) if own else _start_afresh(loop.envs[index], common)

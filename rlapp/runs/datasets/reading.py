@@ -3,6 +3,7 @@
 It needs no TensorFlow.
 """
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.configs.schema import Config
+from rlapp.envs.make.frame_stack import stacked_space
 from rlapp.errors import ContractError, RlappError, UsageError
 from rlapp.runs.evaluation.recorder import OPPONENT_TO_MOVE, import_minari
 from rlapp.spaces.bounds import Bounds
@@ -26,9 +28,10 @@ from rlapp.system.memory_limits import available_memory, format_bytes
 _COPIES = 3  # Of the observations, at the height of reading.
 _FAR_OUTSIDE = 0.2  # Of a range. Rounding and a little noise stay closer to their bound.
 _CHANCE = 0.02
+FROM_TABLE = "rlapp_table"  # In the metadata of a dataset that `rlapp dataset` wrote.
 
 
-class Demonstrations(NamedTuple):
+class Dataset(NamedTuple):
     """`N` steps of `E` episodes, end to end. Step i has observation `i + episode[i]`."""
 
     observation: Arrays  # [N + E, ...]: each episode's last one too
@@ -38,36 +41,45 @@ class Demonstrations(NamedTuple):
     moves_again: np.ndarray  # [N]
     is_opponents: np.ndarray  # [N]
     episode: np.ndarray  # [N]
+    description: EnvDescription | None = None
+    # If so, an episode's last observation only repeats the one before.
+    is_from_table: bool = False
+
+    @property
+    def checksum(self) -> str:
+        digest = hashlib.sha256()
+        for array in (*self.observation.values(), *self.action, self.reward, self.episode):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
 
 class _MisfitError(Exception):
     pass
 
 
-def read_demonstrations(config: Config, description: EnvDescription) -> Demonstrations:
-    name = str(config.demonstrations)
+def read_dataset(name: str, config: Config, description: EnvDescription | None) -> Dataset:
+    """For a run with this `config`. Without a `description`, the dataset's own spaces hold."""
     if paths.is_file(name):
         raise UsageError(
-            f"{name} is a file, and --demonstrations needs a Minari dataset: its folder, or a "
-            "local id. Convert a log with `minari.create_dataset_from_buffers`, or record one "
-            "with `rlapp eval --record DIR`."
+            f"{name} is a file, and a Minari dataset is needed: its folder, or a local id. Convert "
+            "a table with `rlapp dataset`, or record one with `rlapp eval --record DIR`."
         )
-    import_minari("--demonstrations")
+    import_minari("A dataset")
     from minari.dataset.minari_storage import MinariStorage
 
     folder = _find(name)
-    with _reading(name, config.env):
+    with _reading(name, config.env if config.has_env else "the run"):
         metadata = MinariStorage.read_raw_metadata(folder)
         if not {"observation_space", "action_space"} <= set(metadata):
             # Minari would make the environment that the file names, which may be any code.
             raise _MisfitError("it does not say what its spaces are")
-        storage = MinariStorage.read(folder)
-        depth = _frames_to_stack(
-            description, with_words(storage.observation_space), config.frame_stack
-        )
-        _require_actions(description, storage.action_space)
+        storage, is_from_table = MinariStorage.read(folder), FROM_TABLE in metadata
+        description = description or _own_description(storage, config.frame_stack)
+        recorded = with_words(storage.observation_space)
+        depth = _frames_to_stack(description, recorded, config.frame_stack)
+        _require_actions(description, storage.action_space, is_from_table or description.is_of_log)
         _require_room(name, description, storage.total_steps + storage.total_episodes)
-        episodes: list[Demonstrations] = []
+        episodes: list[Dataset] = []
         for stored in storage.get_episodes(range(storage.total_episodes)):
             try:
                 if len(stored["rewards"]):
@@ -77,16 +89,25 @@ def read_demonstrations(config: Config, description: EnvDescription) -> Demonstr
                 raise _MisfitError(f"in episode {stored['id']}, {cause}") from None
     if not episodes:
         raise UsageError(f"The dataset {name} holds no steps.")
-    observations, actions, *columns = zip(*episodes, strict=True)
-    return Demonstrations(
-        {key: np.concatenate([x[key] for x in observations]) for key in observations[0]},
-        [np.concatenate(leaf) for leaf in zip(*actions, strict=True)],
-        *map(np.concatenate, columns),
+    observations, actions, *columns = zip(*(episode[:-2] for episode in episodes), strict=True)
+    seen = {key: np.concatenate([x[key] for x in observations]) for key in observations[0]}
+    taken = [np.concatenate(leaf) for leaf in zip(*actions, strict=True)]
+    return Dataset._make([seen, taken, *map(np.concatenate, columns), description, is_from_table])
+
+
+def _own_description(storage: Any, depth: int) -> EnvDescription:
+    infos = next(
+        (x["infos"] or {} for x in storage.get_episodes(range(min(storage.total_episodes, 1)))), {}
     )
+    if OPPONENT_TO_MOVE in infos:
+        raise _MisfitError("it is of a two-player game")
+    seen = with_words(storage.observation_space)
+    seen = stacked_space(seen, depth) if depth > 1 else seen
+    return EnvDescription(seen, storage.action_space, MASK in infos, is_of_log=True)
 
 
 def require_same_units(
-    data: Demonstrations,
+    data: Dataset,
     config: Config,
     description: EnvDescription,
     first_observations: Callable[[], Mapping[str, Any]],
@@ -109,8 +130,9 @@ def require_same_units(
         chance = math.comb(len(firsts), far) / math.comb(len(firsts) + len(own), far)
         if chance < _CHANCE and bounds.overshoot(own).max() < _FAR_OUTSIDE / 10:
             raise UsageError(
-                f"The dataset {config.demonstrations} does not fit {config.env}: as {far} of its "
-                f"{len(firsts)} episodes start, {_far_outside(leaf, values, overshoot)[1]}."
+                f"The dataset {config.demonstrations or config.init_from} does not fit "
+                f"{config.env}: as {far} of its {len(firsts)} episodes start, "
+                f"{_far_outside(leaf, values, overshoot)[1]}."
             )
 
 
@@ -188,12 +210,13 @@ def _frames_to_stack(description: EnvDescription, recorded: spaces.Space, depth:
     return depth if is_single else 1
 
 
-def _require_actions(description: EnvDescription, recorded: spaces.Space) -> None:
+def _require_actions(description: EnvDescription, recorded: spaces.Space, by_shape: bool) -> None:
+    """`by_shape` is for bounds that are only the range of a log."""
     pairs = _recorded_leaves(description.actions, recorded)
     for leaf, space in pairs:
         other = Leaf(leaf.name, space)
         is_alike = leaf.shape == other.shape and leaf.action_dtype == other.action_dtype
-        if not (is_alike and _same_bounds(leaf, other)):
+        if not (is_alike and ((by_shape and leaf.choices is None) or _same_bounds(leaf, other))):
             raise _other_space(leaf.name, space, leaf.space)
     if len(Layout(recorded, "action").leaves) != len(pairs):
         raise _other_space("action", recorded, description.action_space)
@@ -217,7 +240,7 @@ def _require_room(name: str, description: EnvDescription, count: int) -> None:
 
 def _convert(
     stored: Mapping[str, Any], description: EnvDescription, depth: int, number: int
-) -> Demonstrations:
+) -> Dataset:
     reward, infos = np.asarray(stored["rewards"], np.float32).reshape(-1), stored["infos"] or {}
     steps, layout = len(reward), description.actions
     if not np.isfinite(reward).all():
@@ -234,7 +257,7 @@ def _convert(
             raise _MisfitError(f"`infos` has no `{TO_PLAY}`")
         moves_again = np.diff(np.unique(infos[TO_PLAY], return_inverse=True)[1]) == 0
     terminated = (np.arange(steps) == steps - 1) & bool(stored["terminations"][-1])
-    return Demonstrations(
+    return Dataset(
         observation, action, reward, terminated, moves_again, opponents[:-1], np.full(steps, number)
     )
 

@@ -1,0 +1,1 @@
+"""Sends a run to MLflow or Weights & Biases."""
