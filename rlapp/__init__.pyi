@@ -8,6 +8,8 @@ from .errors import RlappError as RlappError
 from .errors import UsageError as UsageError
 from .policy.explanation import Explanation as Explanation
 from .runs.agent_checks.suite import check_agent as check_agent
+from .runs.datasets.estimate import LogEstimate as LogEstimate
+from .runs.datasets.judging import estimate as estimate
 from .runs.diagnosis.diagnose import diagnose as diagnose
 from .runs.diagnosis.report import Diagnosis as Diagnosis
 from .runs.diagnosis.report import Finding as Finding
@@ -16,6 +18,7 @@ from .runs.evaluation.report import Comparison as Comparison
 from .runs.evaluation.report import EvalReport as EvalReport
 from .runs.policy import Policy as Policy
 from .runs.policy import load as load
+from .runs.report.page import report as report
 from .runs.studies.figure import plot as plot
 from .runs.training.callbacks import Callback as Callback
 from .runs.training.callbacks import RunState as RunState

@@ -37,6 +37,8 @@ class PPOSettings(EpochSettings):
     """Weight of the value loss."""
     entropy_weight: NonNegative = 0.0
     """Weight of the entropy bonus."""
+    marginal_entropy_weight: NonNegative = 0.0
+    """Weight of a bonus for using every choice somewhere, which keeps a team's signals alive."""
     normalize_advantages: bool = True
     """Standardise advantages over the rollout."""
     target_kl: NonNegative = 0.0

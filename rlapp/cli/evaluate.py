@@ -1,12 +1,14 @@
 """`rlapp eval`: scores a run or a baseline."""
 
 import json
+import math
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 from tqdm import tqdm
 
 from rlapp.cli.options import COUNT, PATH, env_kwarg_option, json_option, trust_option
@@ -14,21 +16,22 @@ from rlapp.cli.playback import (
     SHOWN_EPISODES,
     device_option,
     episode_seed_option,
+    evidence_options,
     last_option,
     run_argument,
     seed_option,
     simulations_option,
     stochastic_option,
 )
-from rlapp.cli.wrapping import beside, fill
+from rlapp.cli.wrapping import fill
 
 if TYPE_CHECKING:
     from rlapp.runs.evaluation.baselines import Baseline
-    from rlapp.runs.evaluation.report import EvalReport
     from rlapp.runs.policy import Policy
 
 _EPISODES = 100
-_MOST_SEEDS_SHOWN = 5
+_FOR_AN_ESTIMATE = {"run", "checkpoint", "last", "dataset", "seed", "stochastic", "simulations"}
+_FOR_AN_ESTIMATE |= {"device", "trust", "as_json"}
 
 
 @click.command("eval")
@@ -41,11 +44,7 @@ _MOST_SEEDS_SHOWN = 5
     help="Score a baseline, in --env or in RUN's environment. The function takes an observation "
     "and returns an action.",
 )
-@click.option(
-    "--against",
-    metavar="RUN|random|MODULE:FUNCTION",
-    help="Have this play the same episodes, and compare the two.",
-)
+@evidence_options
 @click.option(
     "--episodes",
     type=COUNT,
@@ -94,6 +93,9 @@ def command(
     last: bool,
     baseline: str | None,
     against: str | None,
+    constraints: tuple[str, ...],
+    grid: dict[str, list[Any]],
+    dataset: str | None,
     record: Path | None,
     episodes: int | None,
     seed: int,
@@ -110,21 +112,22 @@ def command(
     trust: bool,
     as_json: bool,
 ) -> None:
-    """Score a policy in its Gymnasium environment.
+    """Score a policy in its environment, or from a log.
 
     RUN is a run folder, for its best checkpoint, or one checkpoint.
     """
+    from rlapp.cli.eval_display import report_text
     from rlapp.configs.documents import parse_assignments
     from rlapp.runs.evaluation.baselines import names_a_baseline
     from rlapp.runs.evaluation.evaluate import evaluate
     from rlapp.runs.evaluation.outputs import check_outputs
     from rlapp.runs.evaluation.recorder import check_record_path
-    from rlapp.runs.policy import load
+    from rlapp.runs.policy import Policy, load
 
     check_outputs(render, video)
     if record:
         check_record_path(record)
-    arguments = parse_assignments(env_kwargs)
+    arguments, result = parse_assignments(env_kwargs), ""
     episodes = episodes or (SHOWN_EPISODES if render or video else _EPISODES)
     episodes = episodes if episode_seed is None else 1
     with redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the result.
@@ -143,9 +146,16 @@ def command(
             name, age = policy.config.agent, f" after {policy.steps:,} steps"
         else:
             raise click.UsageError("Give a RUN to score, or a baseline with --policy and --env.")
-        with tqdm(
-            total=episodes * (2 if against else 1), unit="episode", leave=False, disable=None
-        ) as bar:
+        if dataset or not (baseline or env or policy.config.has_env):
+            _refuse_playing_options()
+            assert isinstance(policy, Policy)
+            result = _estimate(policy, dataset, seed, stochastic, as_json)
+    if result:
+        click.echo(result)
+        return
+    with redirect_stdout(sys.stderr):
+        rounds = (2 if against else 1) * (1 + bool(grid) * math.prod(map(len, grid.values())))
+        with tqdm(total=episodes * rounds, unit="episode", leave=False, disable=None) as bar:
 
             def show_progress(done: int) -> None:
                 if done > bar.n:
@@ -167,6 +177,8 @@ def command(
                 record=record,
                 simulations=simulations,
                 trust=trust,
+                constraints=constraints,
+                grid=grid,
             )
     for written in filter(None, (video, record)):
         click.echo(f"Wrote {written}", err=True)
@@ -176,14 +188,31 @@ def command(
     mode = "" if baseline else f"{report.mode} "
     played = f"{report.episodes:,} {mode}episode{'s' * (report.episodes > 1)}"
     click.echo(fill(f"{name} on {report.env}{age}: {played}", keep=[played]))
-    _show(_summary(report, opponent or policy.config.eval.opponent))
-    if comparison := report.against:
-        click.echo(f"\nAgainst {comparison.policy}, in the same episodes:")
-        difference = _with_interval(comparison.difference, comparison.ci95, comparison.differences)
-        theirs = comparison.report
-        _show({"Its mean": _with_interval(theirs.mean, theirs.ci95, theirs.returns)})
-        _show({"Difference": difference})
-        click.echo(f"\n{fill(comparison.verdict, keep=[comparison.policy])}")
+    click.echo(report_text(report, opponent or policy.config.eval.opponent))
+
+
+def _refuse_playing_options() -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_given = context.get_parameter_source(option.name or "") != ParameterSource.DEFAULT
+        if is_given and option.name not in _FOR_AN_ESTIMATE:
+            raise click.UsageError(
+                f"{option.opts[0]} is for playing episodes, and an estimate from a dataset plays "
+                "none. To play, give --env and no --dataset."
+            )
+
+
+def _estimate(
+    policy: "Policy", dataset: str | None, seed: int, stochastic: bool | None, as_json: bool
+) -> str:
+    from rlapp.cli.eval_display import estimate_text
+    from rlapp.runs.datasets.judging import estimate
+
+    found = estimate(policy, dataset, seed=seed, stochastic=stochastic)
+    if as_json:
+        return json.dumps(found.to_dict(), allow_nan=False)
+    title = f"{policy.config.agent} after {policy.steps:,} steps"
+    return f"{title}, estimated from {found.episodes:,} logged episodes\n{estimate_text(found)}"
 
 
 def _open_baseline(
@@ -199,49 +228,3 @@ def _open_baseline(
     if trust:
         grant(checkpoint.config)
     return Baseline(name, checkpoint.config, env, env_kwargs, stored_in=checkpoint.path)
-
-
-def _show(lines: dict[str, str]) -> None:
-    for label, text in lines.items():
-        click.echo(beside(f"  {label:<13} ", text))
-
-
-def _with_interval(mean: float, interval: list[float], values: list[float]) -> str:
-    low, high = map(_number, interval)
-    return _number(mean) + f" (95% interval {low} to {high})" * (len(values) > 1)
-
-
-def _summary(report: "EvalReport", opponent: str) -> dict[str, str]:
-    arguments = ", ".join(f"{key}={value!r}" for key, value in report.env_kwargs.items())
-    lines = {"Arguments": arguments} if arguments else {}
-    lines["Mean return"] = _with_interval(report.mean, report.ci95, report.returns)
-    if report.episodes > 1:
-        least, most = _number(min(report.returns)), _number(max(report.returns))
-        spread = f"standard deviation {_number(report.std)}, from {least} to {most}"
-        lines["Spread"] = spread if len(set(report.returns)) > 1 else "none"
-    lines |= {f"  of {name}": _number(x) for name, x in (report.agent_returns or {}).items()}
-    lines["Mean length"] = f"{sum(report.lengths) / report.episodes:,.1f} steps"
-    if report.success_rate is not None:
-        lines["Success rate"] = f"{report.success_rate:.1%}"
-    if report.wins is not None:
-        lines["Games"] = (
-            f"{report.wins} won, {report.draws} drawn, {report.losses} lost against {opponent}"
-        )
-    if report.capped:
-        lines["Capped"] = (
-            f"{report.capped} stopped unfinished after {max(report.lengths):,} steps "
-            "(see --max-episode-steps)"
-        )
-    if report.dropped:
-        lines["Dropped"] = f"{report.dropped} that failed, and were replaced by later episodes"
-    by_return = [seed for _, seed in sorted(zip(report.returns, report.seeds, strict=True))]
-    lines["Seeds"] = (
-        ", ".join(map(str, report.seeds))
-        if report.episodes <= _MOST_SEEDS_SHOWN
-        else f"worst {by_return[0]}, best {by_return[-1]}"
-    ) + " (see --episode-seed)"
-    return lines | {tag: f"{value:,.6g}" for tag, value in report.info.items()}
-
-
-def _number(value: float) -> str:
-    return f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"

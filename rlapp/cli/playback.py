@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rlapp.cli.options import PATH
+from rlapp.cli.options import PATH, constraint_option
 from rlapp.system.gpus import DEVICES
 
 SHOWN_EPISODES = 3
@@ -23,6 +23,33 @@ seed_option = click.option(
     metavar="N",
     help="Decides the episodes.",
 )
+
+
+def _parsed_grid(_: click.Context, __: click.Parameter, axes: tuple[str, ...]) -> dict[str, Any]:
+    if not axes:
+        return {}
+    from rlapp.runs.studies.variants import parse_grid
+
+    return parse_grid(axes, reserved=())
+
+
+def evidence_options(command: Callable) -> Callable:
+    against = click.option(
+        "--against",
+        metavar="RUN|random|MODULE:FUNCTION",
+        help="Have this play the same episodes, and compare the two.",
+    )
+    grid = click.option(
+        "--grid",
+        multiple=True,
+        callback=_parsed_grid,
+        metavar="KEY=A,B",
+        help="Also play with each of these values of an environment's argument. Repeatable.",
+    )
+    dataset = click.option(
+        "--dataset", metavar="DIR|ID", help="Estimate the return from this Minari dataset."
+    )
+    return against(constraint_option(grid(dataset(command))))
 
 
 def run_argument(required: bool = True) -> Callable[[Callable], Callable]:

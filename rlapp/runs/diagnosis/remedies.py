@@ -27,7 +27,7 @@ def train_again(run: History, changes: Changes) -> str:
     config = run.folder / CONFIG
     if run.config.env == FACTORY_ENV:  # A function and a file cannot both be the target.
         return f"rlapp.train(make_env, agent={run.config.agent!r}, settings={changes!r})"
-    if _needs_python(run):
+    if needs_python(run):
         return f"rlapp.train({str(config)!r}, settings={changes!r})"
     flags = (
         f"--steps {value}"
@@ -39,7 +39,7 @@ def train_again(run: History, changes: Changes) -> str:
 
 
 def train_further(run: History, steps: int) -> str:
-    if _needs_python(run):
+    if needs_python(run):
         target = "make_env, " * (run.config.env == FACTORY_ENV)
         return f"rlapp.train({target}resume={str(run.folder)!r}, steps={steps})"
     return f"rlapp train --resume {quoted(run.folder)} --steps {steps}"
@@ -126,7 +126,7 @@ def time_limit(steps: float) -> Changes:
     return {"env_kwargs.max_episode_steps": int(_rounded(steps))}
 
 
-def _needs_python(run: History) -> bool:
+def needs_python(run: History) -> bool:
     names = (run.config.env, run.config.agent, run.config.network.encoder)
     return run.config.env == FACTORY_ENV or any(name.startswith("__main__:") for name in names)
 

@@ -43,3 +43,13 @@ def _student_t(freedom: int) -> float:
     density = scale * np.cos(angles) ** (freedom - 1)
     mass = np.cumsum(density[1:] + density[:-1]) * width / 2
     return math.sqrt(freedom) * math.tan(np.interp(0.475, mass, angles[1:]))
+
+
+def number(value: float) -> str:
+    return f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"
+
+
+def with_interval(mean: float, interval: list[float], count: int = 2) -> str:
+    """Of `count` values. One alone has no interval."""
+    low, high = map(number, interval)
+    return number(mean) + f" (95% interval {low} to {high})" * (count > 1)

@@ -48,7 +48,8 @@ _AXIS_NAMES = {
 }
 _X_AXES = {"steps": "step", "seconds": "seconds"}
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_GREY = "#555555"
 _DASHES = ["-", "--", "-.", ":"]
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -169,7 +170,7 @@ def draw(
     """With `compared`, a last row shows the runs' final scores by that metric."""
     envs = list(dict.fromkeys(group.env for group in groups))
     columns = [[group for group in groups if group.env == env] for env in envs]
-    looks = itertools.cycle(itertools.product(_DASHES, _COLOURS))
+    looks = itertools.cycle(itertools.product(_DASHES, COLOURS))
     styles: dict[str, dict[str, Any]] = {
         label: {"linestyle": dashes, "color": colour}
         for label, (dashes, colour) in zip(
@@ -232,10 +233,11 @@ def _draw_baseline(panel: Axes, run: Run, metric: str) -> None:
         draw_level(panel, values[-1], _drawable(run.settings["baseline"]))
 
 
-def draw_level(panel: Axes, value: float, label: str, colour: str = "#555555") -> None:
-    panel.axhline(value, color=colour, linestyle="--", linewidth=1)
+def draw_level(panel: Axes, value: float, label: str, is_left: bool = False) -> None:
+    panel.axhline(value, color=_GREY, linestyle="--", linewidth=1)
     place: dict[str, Any] = {"xycoords": panel.get_yaxis_transform(), "textcoords": "offset points"}
-    panel.annotate(label, (1, value), (0, 2), ha="right", va="bottom", color=colour, **place)
+    place |= {"ha": "left" if is_left else "right", "va": "bottom"}
+    panel.annotate(label, (0.01 if is_left else 1, value), (0, 2), color=_GREY, **place)
 
 
 def _axis_name(metric: str, groups: Sequence[SeedGroup]) -> str:

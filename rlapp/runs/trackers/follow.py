@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from rlapp.configs.keys import flatten
 from rlapp.configs.loader import read_config
+from rlapp.configs.redaction import without_secrets
 from rlapp.runs.storage import files
 from rlapp.runs.storage.lookup import CONFIG, find_checkpoint
 from rlapp.runs.storage.metrics import logged_rows
@@ -34,7 +35,7 @@ class Follower:
             config = read_config(self._run_dir / CONFIG, import_agent=False)
             self._client = CLIENTS[self._name](self._run_dir, self._note.get("id"))
             self._remember(id=self._client.id)
-            self._settings = flatten(config.as_table())
+            self._settings = flatten(without_secrets(config.as_table()))
         if self._settings:
             self._client.send_settings(self._settings)
             self._settings = {}
@@ -69,9 +70,7 @@ def main(name: str, run_dir: Path) -> int:
             is_last = has_ended.is_set()
             try:
                 follower.send(is_last)
-            except (
-                Exception
-            ) as error:  # Each client has errors of its own. The next round tries again.
+            except Exception as error:  # Each client has its own. The next round tries again.
                 if said != (said := f"{type(error).__name__}: {error}"):
                     print(said, flush=True)
                 if is_last:
