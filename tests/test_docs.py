@@ -79,22 +79,25 @@ def test_the_compiled_page_leads_to_a_copy_that_agrees_and_learns(tmp_path, monk
 
 @pytest.mark.slow
 def test_the_tutorial(tmp_path, monkeypatch, capsys):
-    environment, explain, run_the_model = blocks("tutorial.md", "python")
-    (tmp_path / "room.py").write_text(environment)
+    environment, run_the_model = blocks("tutorial.md", "python")
+    (tmp_path / "tower.py").write_text(environment)
     monkeypatch.chdir(tmp_path)
     check, *commands = (shlex.split(block)[1:] for block in blocks("tutorial.md", "sh"))
-    assert "is ready to train on" in CliRunner().invoke(main, check).stdout
+    assert "is ready to train on, with 1 warning" in CliRunner().invoke(main, check).stdout
     results = [CliRunner().invoke(main, [*command, "--json"]) for command in commands]
-    assert [result.exit_code for result in results] == [0] * len(commands)
-    baseline, failed, diagnosis, _, final, _ = (json.loads(x.stdout) for x in results)
-    assert baseline["mean"] == pytest.approx(-33, abs=1)
-    assert failed["eval_return"] < baseline["against"]["report"]["mean"]
-    gravest = diagnosis["findings"][0]
-    assert gravest["kind"] == "updates_too_large"
-    assert shlex.split(gravest["command"])[1:] == commands[3][:-2]
-    assert rlapp.diagnose("runs/second").findings == []
-    assert final["against"]["significant"] and final["against"]["difference"] > 5
+    assert [result.exit_code for result in results] == [0, 0, 0]
+    trained, report, _ = (json.loads(result.stdout) for result in results)
+    assert [limit["holds"] for limit in trained["constraints"]] == [True]
+
+    scored = report["evaluation"]
+    rule = scored["against"]["report"]
+    assert rule["mean"] == pytest.approx(-34, abs=1)
+    assert scored["mean"] / rule["mean"] < 0.6  # The bill has about halved.
+    holds = {x["env_kwargs"]["demand"]: x["constraints"][0]["holds"] for x in scored["grid"]}
+    assert holds == {0.04: True, 0.05: True, 0.07: False}
+    assert "does better than tower:float_switch" in report["verdict"][0]
+    assert report["verdict"][0] in (tmp_path / "tower.html").read_text()
+
     capsys.readouterr()
-    exec(explain + run_the_model, {})
-    why, actions = capsys.readouterr().out.splitlines()
-    assert why.startswith("0 ") and actions == "[0 1]"
+    exec(run_the_model, {})
+    assert capsys.readouterr().out == "[1 0]\n"
