@@ -13,6 +13,7 @@ REQUIREMENTS = {
     "sbx": ["sbx-rl"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "mctx": ["mctx"],
+    "d3rlpy": ["d3rlpy", "gymnasium[mujoco]"],
 }
 
 

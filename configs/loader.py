@@ -82,7 +82,10 @@ def resolve(
     is_fitted = fitted.__code__ is not AgentSettings.defaults_for.__code__
     if traits and is_fitted and (found := traits(reader.merge(layers, agent))):
         layers.insert(1, reader.layer(f"The defaults of {agent}: ", fitted(found)))
-    fitting = {}
+    fitting: dict[str, Any] = {}
+    if issubclass(own_class := settings_class(agent), OfflineSettings):
+        # A preset's are those of collecting.
+        fitting |= {key: own_class.defaults[key] for key in ("steps", "num_envs")}
     if _last("constraints", layers):  # So that luck decides less whether they are kept.
         fitting["eval.episodes"] = _EPISODES_FOR_LIMITS
     if _last("env", layers) == NO_ENV:  # An estimate from the log takes as long as the run.

@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from rlapp.agents import BUILT_IN
 from rlapp.configs.agent_lookup import settings_class
+from rlapp.configs.agent_settings import OfflineSettings
 from rlapp.configs.loader import resolve
 from rlapp.core.agent_factory import make_agent
 from rlapp.core.environment import CompiledEnvironment, Outcome
@@ -16,7 +17,8 @@ from rlapp.envs.compiled.registry import find_builtin_copy
 from rlapp.spaces.description import EnvDescription
 
 TD3 = "examples.td3:TD3"
-AGENTS = [*BUILT_IN, TD3]
+OFFLINE = [agent for agent in BUILT_IN if issubclass(settings_class(agent), OfflineSettings)]
+AGENTS = [*(agent for agent in BUILT_IN if agent not in OFFLINE), TD3]
 # Settings under which each agent compiles quickly and updates within a few iterations.
 SMALL = {
     "ppo": {"ppo.rollout_steps": 16, "ppo.epochs": 2, "ppo.minibatches": 2},

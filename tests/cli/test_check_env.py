@@ -52,7 +52,7 @@ def test_a_warning_leaves_the_status_zero_and_its_mend_works():
     [
         (toys.NanObservation, ["--env-kwarg", "at=200"], r"fault steps .*observation\[2\]` is NaN"),
         (toys.OldStep, [], "fault steps .*old `gym` API"),
-        (toys.SequenceObservation, [], "fault spaces .*Sequence space"),
+        (toys.GraphObservation, [], "fault spaces .*Graph space"),
     ],
 )
 def test_a_fault_exits_with_one(toy, arguments, message):

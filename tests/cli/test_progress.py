@@ -23,7 +23,7 @@ def clock(monkeypatch):
 
 
 def state(steps, total, metrics=RETURNS, players=1):
-    policy = SimpleNamespace(description=SimpleNamespace(players=players))
+    policy = SimpleNamespace(description=SimpleNamespace(has_opponents=players == 2))
     metrics = metrics | {"time/fps": 1234.5}
     return SimpleNamespace(steps=steps, total_steps=total, metrics=metrics, policy=policy)
 

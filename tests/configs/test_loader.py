@@ -147,7 +147,10 @@ def test_a_wrong_key_gets_the_one_that_was_meant(key, agent, meant):
         ({"ppo.gamma": 2}, "ppo.gamma is 2, but should be less than or equal to 1"),
         ({"eval.every": "often"}, "eval.every is 'often', but should be a whole .* or 'auto'"),
         ({"steps": True}, "steps is true, but"),
-        ({"agent": "a3c"}, "'ppo', 'reinforce', 'muzero', 'sac', 'dqn', 'pqn' or 'alphazero'"),
+        (
+            {"agent": "a3c"},
+            "'ppo', 'reinforce', 'muzero', 'sac', 'dqn', 'pqn', 'alphazero', 'iql' or",
+        ),
         ({"normalize": True}, "such as normalize.observations"),
         ({"ppo.rollout_steps": 8, "ppo.minibatches": 7}, r"\(32\). Try ppo.minibatches=8"),
         ({"ppo.rollout_steps": 8, "ppo.minibatches": 4, "optimizer.chunks": 16}, r"chunks.*\(8\)"),

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rlapp.configs.agent_settings import OfflineSettings
 from rlapp.configs.loader import resolve
 from rlapp.envs.checks.thorough import Finding
 from rlapp.envs.make.builder import FACTORY_ENV
-from rlapp.errors import RlappError
+from rlapp.errors import RlappError, UsageError
 from rlapp.runs.agent_checks.task import Signposts
 from rlapp.system.tf_import import import_tensorflow
 from rlapp.system.tracebacks import user_traceback
@@ -34,6 +35,11 @@ def check_agent(agent: str | type, settings: Mapping[str, Any] | None = None) ->
 def agent_findings(agent: str | type, settings: Mapping[str, Any]) -> Iterator[Finding]:
     """Reports as it goes. It ends at a fault, which hides whatever follows."""
     config = resolve(FACTORY_ENV, overrides={**_FIXED, **settings, "agent": agent})
+    if isinstance(config.agent_settings, OfflineSettings):
+        raise UsageError(
+            f"{config.agent} learns from a log, and the checks are for agents that collect steps. "
+            "Try it on a small dataset, from `rlapp eval --record DIR`."
+        )
     import_tensorflow()
     from rlapp.runs.agent_checks.compiled_task import CompiledSignposts
     from rlapp.runs.agent_checks.of_learner import CannotCheckError, LearnerChecks

@@ -18,7 +18,7 @@ from rlapp.core.agent_factory import make_agent
 from rlapp.envs.checks.probe import opened
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.datasets import cloning
-from rlapp.runs.datasets.demonstrations import read_demonstrations
+from rlapp.runs.datasets.reading import read_dataset
 from rlapp.runs.policy import Policy
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.spaces.description import EnvDescription
@@ -39,7 +39,7 @@ def brake(observation):
 def read(folder, env, **settings):
     config = resolve(env, overrides={"demonstrations": str(folder), **settings})
     with opened(EnvBuilder.from_config(config)) as adapter:
-        return read_demonstrations(config, adapter.description)
+        return read_dataset(str(folder), config, adapter.description)
 
 
 @pytest.fixture(scope="module")
@@ -139,8 +139,8 @@ def test_returns_discount_change_sides_and_go_on_past_a_cut(tmp_path):
         data = read(tmp_path / folder, env)
         with opened(EnvBuilder(env)) as adapter:
             agent = make_agent(adapter.description, make_config("muzero", muzero__gamma=0.5))
-        steps = cloning.RecordedSteps(data, agent)
-        return steps.at(np.arange(steps.count))
+        steps = cloning.RecordedSteps(data, agent.description, agent.config)
+        return cloning._demonstration(steps.at(steps.all, **cloning.extras_to_clone(steps, agent)))
 
     cut = recorded_steps(balance, "CartPole-v1", "cut", max_episode_steps=4)
     np.testing.assert_allclose(cut.value, 2)
@@ -169,7 +169,7 @@ def test_a_resumed_run_needs_the_dataset_no_more_and_ends_the_same(recorded, tmp
 
 def test_ctrl_c_while_cloning_leaves_no_run(recorded, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        cloning, "_update_normalizers", lambda *_: os.kill(os.getpid(), signal.SIGINT)
+        cloning.RecordedSteps, "update_normalizers", lambda *_: os.kill(os.getpid(), signal.SIGINT)
     )
     with pytest.raises(KeyboardInterrupt):
         rlapp.train("cartpole", demonstrations=recorded["CartPole-v1"], run_dir=tmp_path / "run")

@@ -7,11 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 import rlapp
-from rlapp.agents import BUILT_IN
 from rlapp.cli.main import main
 from rlapp.configs.keys import flatten
 from rlapp.configs.loader import differences, read_config
-from tests.learners import TD3
+from tests.learners import AGENTS, TD3
 from tests.runs.diagnosis.logs import (
     LEVERS,
     all_truncated,
@@ -157,7 +156,7 @@ def test_the_evidence_has_the_logged_numbers(tmp_path):
     assert cut.numbers == {"share": 0.9, "truncated_return": 200, "terminated_return": 250}
 
 
-@pytest.mark.parametrize("agent", [*BUILT_IN, TD3])
+@pytest.mark.parametrize("agent", AGENTS)
 def test_each_command_is_taken_and_changes_the_config(tmp_path, monkeypatch, agent):
     """As it is printed, from a folder whose name needs quotes."""
     monkeypatch.chdir(tmp_path)
