@@ -35,6 +35,7 @@ class Traits(NamedTuple):
     large_images: bool  # Whether it sees pictures, as opposed to boards.
     discrete_observations: bool  # Whether it sees only choices, such as a state's number.
     short_episodes: bool = False  # Whether a time limit ends them early, within 64 steps.
+    several_roles: bool = False  # Whether unlike agents learn side by side.
 
 
 class AgentSettings(Section):

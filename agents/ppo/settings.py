@@ -63,12 +63,16 @@ class PPOSettings(EpochSettings):
 
     @classmethod
     def defaults_for(cls, traits: Traits) -> Mapping[str, Any]:
-        if not traits.discrete_observations:
-            return {}
-        # What is learned in one state says nothing of the next. So each needs its own tries and
-        # more gradient steps, and its value is soon a better guide than a long, noisy trace.
-        own = {"entropy_weight": 0.05, "learning_rate": 2e-3, "epochs": 16, "gae_lambda": 0.8}
-        return {f"ppo.{name}": value for name, value in own.items()} | {"exploration.bonus": True}
+        found: dict[str, Any] = {}
+        if traits.several_roles:
+            # A signal pays only once another role heeds it, and would drift to a constant by then.
+            found["ppo.marginal_entropy_weight"] = 0.1
+        if traits.discrete_observations:
+            # What is learned in one state says nothing of the next. So each needs its own tries
+            # and more gradient steps, and its value is soon a better guide than a long trace.
+            own = {"entropy_weight": 0.05, "learning_rate": 2e-3, "epochs": 16, "gae_lambda": 0.8}
+            found |= {f"ppo.{name}": x for name, x in own.items()} | {"exploration.bonus": True}
+        return found
 
     def sees_state(self) -> bool:
         return self.central_critic

@@ -87,7 +87,10 @@ def forget(modules: set[str]) -> None:
 
 def _own_file(module: object) -> Path | None:
     # Statically, since any other look at a lazy module imports it.
-    names = object.__getattribute__(module, "__dict__") if type(module).__dictoffset__ else {}
+    try:
+        names = object.__getattribute__(module, "__dict__")
+    except AttributeError:  # As with cffi's libraries.
+        return None
     path, package = names.get("__file__"), names.get("__package__")
     if not (isinstance(path, str) and path.endswith(".py")):
         return None

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from rlapp.errors import RlappError, UsageError
+from rlapp.system import sources
 from rlapp.system.user_imports import import_user_module, import_user_object
 
 
@@ -68,3 +69,10 @@ def test_a_failure_inside_the_module_shows_only_the_users_traceback(tmp_path, so
     assert not isinstance(caught.value, UsageError)
     assert "importlib" not in str(caught.value)
     assert "imports.py" not in str(caught.value)
+
+
+def test_what_only_poses_as_a_module_is_passed_over(monkeypatch):
+    compiled = pytest.importorskip("cryptography.hazmat.bindings._rust")._openssl.lib  # By cffi.
+    monkeypatch.setitem(sys.modules, "posing", compiled)
+    monkeypatch.setitem(sys.modules, "bare", object())
+    assert not {"posing", "bare"} & set(sources.own_modules())

@@ -126,6 +126,7 @@ def find_traits(config: Config, factory: EnvFactory | None, instances: Instances
         any(image.large for image in convolved_images(description, config).values()),
         all(leaf.observation_dtype == "int64" for leaf in description.observations.leaves),
         found.short_episodes,
+        len(description.roles) > 1,
     )
 
 

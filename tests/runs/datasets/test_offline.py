@@ -85,7 +85,8 @@ def test_a_resume_is_exact(log, learned, tmp_path):
 def test_export_needs_no_environment(learned, tmp_path):
     import onnxruntime
 
-    result = CliRunner().invoke(main, ["export", str(learned), "--output", f"{tmp_path}/a.onnx"])
+    options = ["--format", "onnx", "--output", f"{tmp_path}/a.onnx"]
+    result = CliRunner().invoke(main, ["export", str(learned), *options])
     assert result.exit_code == 0, result.output
     seen = np.float32([[0.25, 0.5]])
     [action] = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"observation": seen})

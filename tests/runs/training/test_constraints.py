@@ -78,7 +78,7 @@ def test_a_limit_that_cannot_be_met_ends_with_the_nearest_and_says_so(tmp_path):
     options = ["--steps", "960", "--run-dir", str(tmp_path), "--constraint", "info/heat <= -1"]
     result = CliRunner().invoke(main, ["train", THROTTLE, *options, *flags(settings)])
     assert result.exit_code == 0
-    assert "info/heat <= -1 was not met" in result.stdout
+    assert "info/heat <= -1 was not met" in result.output
     rows = [row for row in read_metrics(tmp_path) if "eval/info/heat" in row]
     nearest = min(rows, key=lambda row: row["eval/excess"])
     assert nearest["eval/mean_reward"] < max(row["eval/mean_reward"] for row in rows)
