@@ -36,6 +36,7 @@ class Traits(NamedTuple):
     discrete_observations: bool  # Whether it sees only choices, such as a state's number.
     short_episodes: bool = False  # Whether a time limit ends them early, within 64 steps.
     several_roles: bool = False  # Whether unlike agents learn side by side.
+    has_rivals: bool = False  # Whether some of those gain what others lose.
 
 
 class AgentSettings(Section):

@@ -91,10 +91,10 @@ def check_together(config: Config) -> None:
     )
     if config.network.recurrent and not config.agent_settings.recurrent:
         able = built_in_agents(lambda settings: settings.recurrent)
+        other = "Give" if config.dataset else f"Use --agent {able[0]}, or give"
         problems.append(
             f"network.recurrent works only with {', '.join(map(agent_title, able))}, not with "
-            f"{config.agent}. Use --agent {able[0]}, or give the agent a short memory with "
-            "frame_stack."
+            f"{config.agent}. {other} the agent a short memory with frame_stack."
         )
     if config.exploration.bonus and isinstance(config.agent_settings, SearchSettings):
         problems.append(

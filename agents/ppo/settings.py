@@ -67,6 +67,9 @@ class PPOSettings(EpochSettings):
         if traits.several_roles:
             # A signal pays only once another role heeds it, and would drift to a constant by then.
             found["ppo.marginal_entropy_weight"] = 0.1
+        if traits.has_rivals:
+            # Much of a return is then the rivals' doing, and a small sample is mostly noise.
+            found |= {"ppo.rollout_steps": 512, "ppo.entropy_weight": 0.01, "eval.episodes": 40}
         if traits.discrete_observations:
             # What is learned in one state says nothing of the next. So each needs its own tries
             # and more gradient steps, and its value is soon a better guide than a long trace.

@@ -153,7 +153,8 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
     if result.status != "diverged":
         commands = [f"rlapp train --resume {folder}"] if result.status == "interrupted" else []
         looks = [
-            "eval" if best.unchecked_config.has_env else "report",
+            *["eval"] * best.unchecked_config.has_env,
+            "report",
             *["watch"] * can_watch,
             *["play"] * (best.description.players == 2),
         ]

@@ -4,7 +4,7 @@ import importlib.util
 import logging
 import sys
 import zlib
-from functools import cache, partial
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +16,7 @@ from rlapp.system.extras import missing_extra
 from rlapp.system.tracebacks import user_traceback
 
 logger = logging.getLogger(__name__)
+_announced: set[str] = set()
 
 imported: dict[str, str] = {}  # The file of each module imported here, by its name.
 
@@ -121,10 +122,11 @@ def home_of(value: Any) -> str:
     return getattr(value, "__module__", None) or type(value).__module__
 
 
-@cache
 def announce_import(name: str, file: str) -> None:
-    """Says, once, that a module was imported by this process or one of its workers."""
-    logger.info("Imported `%s` from %s", name, file)
+    """Says, once for each file, that this process or one of its workers imported it."""
+    if file not in _announced:
+        _announced.add(file)
+        logger.info("Imported `%s` from %s", name, file)
 
 
 def _import_file(name: str) -> ModuleType:

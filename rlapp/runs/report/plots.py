@@ -1,7 +1,6 @@
 """The page's plots. Each is a picture of its own, so that they can flow on a narrow screen."""
 
 import io
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +12,13 @@ from matplotlib.ticker import EngFormatter
 from rlapp.configs.constraints import parse_constraint
 from rlapp.runs.diagnosis.history import RETURN, History
 from rlapp.runs.report.replay import Trace
-from rlapp.runs.studies.figure import COLOURS, STYLE, draw_level
+from rlapp.runs.studies.figure import COLOURS, STYLE
 
 _MOST_POINTS = 600
+_LEVELS: dict[str, Any] = {
+    "baseline": {"color": "#555555", "linestyle": "--"},
+    "limit": {"color": "#b3261e", "linestyle": ":"},
+}
 Points = Sequence[tuple[float, float]]
 
 
@@ -70,8 +73,8 @@ def _draw(
     """It draws none of a user's text, which the page sets in the reader's own fonts."""
     image = io.BytesIO()
     style: dict[Any, Any] = STYLE | {"svg.hashsalt": "rlapp", "svg.fonttype": "none"}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No artists with labels")
+    style |= {"legend.columnspacing": 0.8, "legend.handlelength": 1.4, "legend.handletextpad": 0.4}
+    with matplotlib.rc_context(style):
         figure = Figure(figsize=(1.75 * height, height), layout="constrained")
         panel = figure.subplots()
         for order, (name, points) in enumerate(lines.items()):
@@ -81,12 +84,12 @@ def _draw(
                 look: dict[str, Any] = {"color": COLOURS[order], "lw": 1.5 - 0.5 * order, "ms": 3}
                 panel.plot(x, y, marker=marker, label=name, zorder=3 - order / 2, **look)
         for name, value in levels.items():
-            draw_level(panel, value, name, is_left=name == "limit")
+            panel.axhline(value, label=name, linewidth=1, **_LEVELS[name])
         panel.set_xlabel(x_name)
         panel.set_xlim(left=0)
         panel.locator_params(nbins=5)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        if has_legend and sum(map(bool, lines.values())) > 1:
-            figure.legend(loc="outside upper right", ncols=2, borderaxespad=0)
+        if has_legend and len(panel.lines) > 1:
+            figure.legend(loc="outside upper right", ncols=4, borderaxespad=0)
         figure.savefig(image, format="svg", metadata=dict.fromkeys(("Date", "Creator")))
     return image.getvalue()

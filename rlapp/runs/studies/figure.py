@@ -230,14 +230,10 @@ def _draw_baseline(panel: Axes, run: Run, metric: str) -> None:
     tag = (EVAL_RETURN if metric == _TRAINING_RETURN else metric).replace("eval/", "baseline/", 1)
     values = [row[tag] for row in run.rows if tag in row and tag.startswith("baseline/")]
     if values:
-        draw_level(panel, values[-1], _drawable(run.settings["baseline"]))
-
-
-def draw_level(panel: Axes, value: float, label: str, is_left: bool = False) -> None:
-    panel.axhline(value, color=_GREY, linestyle="--", linewidth=1)
-    place: dict[str, Any] = {"xycoords": panel.get_yaxis_transform(), "textcoords": "offset points"}
-    place |= {"ha": "left" if is_left else "right", "va": "bottom"}
-    panel.annotate(label, (0.01 if is_left else 1, value), (0, 2), color=_GREY, **place)
+        panel.axhline(values[-1], color=_GREY, linestyle="--", linewidth=1)
+        place: dict[str, Any] = {"ha": "right", "va": "bottom", "textcoords": "offset points"}
+        place |= {"xycoords": panel.get_yaxis_transform(), "color": _GREY}
+        panel.annotate(_drawable(run.settings["baseline"]), (1, values[-1]), (0, 2), **place)
 
 
 def _axis_name(metric: str, groups: Sequence[SeedGroup]) -> str:

@@ -127,6 +127,7 @@ def find_traits(config: Config, factory: EnvFactory | None, instances: Instances
         all(leaf.observation_dtype == "int64" for leaf in description.observations.leaves),
         found.short_episodes,
         len(description.roles) > 1,
+        bool(description.team and description.team.has_rivals),
     )
 
 
