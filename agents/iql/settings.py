@@ -8,9 +8,9 @@ from rlapp.parts import Fraction, NonNegative, OfflineSettings, Range
 
 
 class IQLSettings(OfflineSettings):
-    expectile: Annotated[Fraction, Field(ge=0.5, lt=1)] = 0.9
+    expectile: Annotated[Fraction, Field(ge=0.5, lt=1)] = 0.95
     """How far the value leans toward the best logged actions; 0.5 is their mean."""
-    beta: NonNegative = 1.0
+    beta: NonNegative = 2.0
     """How much a better action is preferred, for each deviation of the advantages; 0 clones."""
     tau: Annotated[Fraction, Field(gt=0)] = 0.01
     """How far the target critics move toward the critics at each step."""
@@ -19,6 +19,6 @@ class IQLSettings(OfflineSettings):
     masks = True
     tuning: ClassVar = {
         "learning_rate": Range(1e-4, 3e-3, log=True),
-        "expectile": Range(0.6, 0.95),
+        "expectile": Range(0.6, 0.98),
         "beta": Range(0.3, 5.0, log=True),
     }
