@@ -35,14 +35,13 @@ class Columns:
                 f"Cannot read {path}: {cause}.\n" + _SAVE_AS * (not is_parquet)
             ) from None
         rows = table.num_rows
-        while rows and not any(
-            str(x[rows - 1].as_py() or "").strip() or x[rows - 1].as_py() == 0
-            for x in table.columns
-        ):
+        while rows and all(str(x[rows - 1].as_py()).strip() in ("", "None") for x in table.columns):
             rows -= 1  # Spreadsheets leave empty rows at the end.
         if not rows:
             raise UsageError(f"{path} has no rows below its heading.")
         self._table = table.slice(0, rows).rename_columns(names)
+        if sum(map(_ends_in_its_sum, self._table.columns)) > 1:
+            self._refuse(f"Row {rows - 1 + self._first_row} is a total of those above. Delete it.")
 
     def name_of(self, name: str) -> str:
         names = self._table.column_names
@@ -50,6 +49,10 @@ class Columns:
             raise UsageError(f"{self._path} has two columns named `{name}`. Rename one.")
         if name in names:
             return name
+        if len(alike := [x for x in names if x.casefold() == name.casefold()]) == 1:
+            return alike[0]
+        if names.count("") > len(names) / 2:
+            self._refuse("Its first row should name the columns. Delete any title above them.")
         if len(names) == 1 and name in names[0]:
             raise UsageError(f"{self._path} has one column, named {names[0][:80]!r}. {_SAVE_AS}")
         hint = did_you_mean(name, names) or did_you_mean(name, names, cutoff=0)
@@ -121,9 +124,19 @@ class Columns:
 def _read_csv(path: Path) -> Any:
     """Only an empty cell is missing: `NA` and `None` may be choices."""
     options = csv.ConvertOptions(null_values=[""], true_values=[], false_values=[])
-    return csv.read_csv(
-        path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=options
+    parsing = csv.ParseOptions(
+        newlines_in_values=True,
+        invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
     )
+    return csv.read_csv(path, parse_options=parsing, convert_options=options)
+
+
+def _ends_in_its_sum(column: Any) -> bool:
+    if not _is_numeric(column) or len(column) < 5:
+        return False
+    values = column.cast(pa.float64(), safe=False).to_numpy()
+    above, last = values[:-1], values[-1]
+    return bool(abs(last) > np.abs(above).max() and np.isclose(last, above.sum(), rtol=1e-3))
 
 
 def _is_numeric(column: Any) -> bool:

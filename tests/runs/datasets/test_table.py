@@ -50,10 +50,11 @@ def assert_is_the_table(data):
     [
         TABLE,
         "\ufeff" + TABLE.replace("\n", "\r\n") + ",,,,,,\r\n\r\n",
+        TABLE.upper().replace("\nTU", "\n  \nTU"),
         TABLE.replace(",", ", ").replace("\n", "\r").rstrip(),
         "\n".join(",".join(f'"{x}"' for x in line.split(",")) for line in TABLE.splitlines()),
     ],
-    ids=["clean", "excel", "typed", "quoted"],
+    ids=["clean", "excel", "upper", "typed", "quoted"],
 )
 def test_a_table_as_people_save_it(convert, content):
     said, data = convert(content, *COLUMNS)
@@ -83,6 +84,8 @@ def test_choices_and_terminations(convert):
         (TABLE.replace("1.5", "inf"), "row 3, column `power`, inf is no finite"),
         (TABLE.replace("1.5", '"1,5"'), "row 3, column `power`, '1,5' is no number"),
         (TABLE.replace("power", "powr"), "Did you mean `powr`"),
+        (TABLE + "Total,15,150,2,,15,1\n", "Row 7 is a total"),
+        ("My log,,,,,,\n" + TABLE, "title above"),
         (TABLE.replace(",", ";"), "with commas between"),
         (TABLE.encode("utf-16"), "CSV UTF-8"),
         (TABLE.splitlines()[0] + "\n", "no rows"),
