@@ -50,7 +50,7 @@ class TeamInTurns(Team):
             agent, action = env.agent_selection, None
             self._last_looks[agent] = copy.deepcopy((env.observe(agent), self._info_of(agent)))
 
-    def _observation_of(self, agent: Any) -> Any:
+    def observation_of(self, agent: Any) -> Any:
         if agent in self._last_looks:
             return self._last_looks[agent][0]
         return self.env.observe(agent) if agent in self.env.agents else UNSEEN

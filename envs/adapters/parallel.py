@@ -30,7 +30,7 @@ class ParallelTeam(Team):
         self._observations, rewards, terminated, truncated, self._infos = result
         return Moved(rewards, terminated, truncated)
 
-    def _observation_of(self, agent: Any) -> Any:
+    def observation_of(self, agent: Any) -> Any:
         return self._observations.get(agent, UNSEEN)
 
     def _info_of(self, agent: Any) -> Mapping[str, Any]:

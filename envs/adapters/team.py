@@ -70,7 +70,7 @@ class Team(Batch):
     def _move(self, actions: dict[Any, Any]) -> Moved: ...
 
     @abstractmethod
-    def _observation_of(self, agent: Any) -> Any:
+    def observation_of(self, agent: Any) -> Any:
         """After the latest move. It may be `UNSEEN`."""
 
     @abstractmethod
@@ -219,7 +219,7 @@ class Team(Batch):
         agent, part = self.agents[row], self._parts[self.part_of[row]]
         own, description = self._views[id(into)][self.part_of[row]], part.description
         try:
-            if (observation := self._observation_of(agent)) is UNSEEN:
+            if (observation := self.observation_of(agent)) is UNSEEN:
                 if is_needed:
                     raise ContractError("there is no observation.")
                 return

@@ -49,7 +49,7 @@ class TeamShim(BatchShim):
         for array, part in zip(self._actions, parts, strict=True):
             array[row] = part
         if self._waiting:
-            observation, info = self._seen(batch.current, self._waiting[0])
+            observation, info = self._seen_by_mover()
             return observation, 0.0, False, False, info
         batch.step(self._actions)
         paid = batch.paid.astype(np.float32)
@@ -69,4 +69,15 @@ class TeamShim(BatchShim):
 
     def _next_round(self) -> tuple[Any, dict[str, Any]]:
         self._waiting: list[int] = np.flatnonzero(self.batch.active).tolist()
-        return self._seen(self.batch.current, self._waiting[0])
+        return self._seen_by_mover()
+
+    def _seen_by_mover(self) -> tuple[Any, dict[str, Any]]:
+        """A rule needs a text or a `Sequence` as the game gave it, which the arrays have lost."""
+        batch, row = self.batch, self._waiting[0]
+        observation, info = self._seen(batch.current, row)
+        if not batch.description.observations.has_stand_ins:
+            return observation, info
+        own, part = batch.observation_of(batch.agents[row]), batch.part_of[row]
+        if any(batch.part_of):
+            own = (*observation[:part], own, *observation[part + 1 :])
+        return own, info

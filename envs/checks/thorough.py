@@ -100,7 +100,7 @@ def check_env(
 def _spaces(description: EnvDescription) -> Iterator[Finding]:
     for leaf in (*description.observations.leaves, *description.actions.leaves):
         space = leaf.space
-        if isinstance(space, spaces.Box):  # Its own text lists every bound.
+        if isinstance(space, spaces.Box) and not leaf.is_stand_in:  # It would list every bound.
             space = f"Box({space.low.min():g}, {space.high.max():g}, {leaf.shape}, {space.dtype})"
         yield Finding("spaces", "ok", f"{leaf.name}: {space}")
 

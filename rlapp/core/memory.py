@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from rlapp.configs.schema import NetworkSettings
 from rlapp.core.networks.distributions import PolicyHead
+from rlapp.core.networks.sets import last_columns
 from rlapp.core.networks.subnetwork import Forward, SubNetwork, chain
 from rlapp.core.records import Demonstration, Nest, Tensors, Transition, merge_axes, repeated
 from rlapp.core.replay.transitions import BURN_IN, Batch
@@ -53,7 +54,7 @@ class Memory:
     def carry_after(self, features: tf.Tensor, action: Tensors) -> Nest:
         if not self.size:
             return ()
-        state = tf.ensure_shape(features[..., -self.size :], [*features.shape[:-1], self.size])
+        state = last_columns(features, self.size)
         return tf.concat([state, self._code(action)], axis=-1) if self._action_size else state
 
     def extras(self, carry: Nest, next_carry: Nest = None) -> Tensors:

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from rlapp.errors import ContractError, UsageError
-from rlapp.spaces.description import MASK, Arrays, EnvDescription
+from rlapp.spaces.description import MASK, Arrays, EnvDescription, Layout
 from rlapp.spaces.masks import flatten_mask
+from rlapp.spaces.nested import with_parts
 from rlapp.spaces.observations import ObservationRows, as_leaf_array, split
+from rlapp.spaces.sequences import Padded
 
 
 class OneObservation:
@@ -77,7 +80,7 @@ def _from_list(description: EnvDescription, observations: Any) -> Arrays:
 
 
 def _from_batch(description: EnvDescription, batch: Any) -> Arrays:
-    parts = split(description.observations, batch)
+    parts = _split_batch(description.observations, batch)
     if getattr(parts[0], "shape", None) == (first := description.observations.leaves[0]).shape:
         raise ContractError(f"`{first.name}` has the shape of a single one")
     count = sum(1 for _ in parts[0]) if np.iterable(parts[0]) else 1
@@ -88,6 +91,19 @@ def _from_batch(description: EnvDescription, batch: Any) -> Arrays:
     if description.masked:
         checked[MASK] = np.ones((count, description.mask_size), bool)
     return checked
+
+
+def _split_batch(layout: Layout, batch: Any) -> list[Any]:
+    """A vector holds a tuple of its rows' sequences, and each is padded by itself."""
+    if not any(isinstance(leaf.space, Padded) for leaf in layout.leaves):
+        return split(layout, batch)
+    bare = with_parts(layout.space, lambda _, x: spaces.Discrete(1) if isinstance(x, Padded) else x)
+    return [
+        [split(Layout(leaf.space, leaf.name), row)[0] for row in part]
+        if isinstance(leaf.space, Padded) and np.iterable(part)
+        else part
+        for leaf, part in zip(layout.leaves, split(Layout(bare, "observation"), batch), strict=True)
+    ]
 
 
 def _fault_in(description: EnvDescription, arrays: Arrays) -> tuple[int, str] | None:

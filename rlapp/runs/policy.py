@@ -23,10 +23,10 @@ from rlapp.runs.policy_base import EnvFactory, PolicyBase
 from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import UntrustedError, grant, require_trusted
-from rlapp.spaces.description import Arrays, EnvDescription, Leaf
+from rlapp.spaces.description import Arrays, EnvDescription, Leaf, Role
 from rlapp.spaces.observations import split
-from rlapp.spaces.roles import role_named
-from rlapp.spaces.sets import differs_only_in_rows, resizable_leaves, with_rows
+from rlapp.spaces.roles import description_of, role_named
+from rlapp.spaces.sets import differs_only_in_rows, resizable_leaves, row_counts, with_rows
 from rlapp.spaces.stored import same_spaces
 from rlapp.system.gpus import device_kind, require_device
 from rlapp.system.reloading import current_code
@@ -201,28 +201,17 @@ class Policy(PolicyBase):
         """The policy of this agent's role. With one role, that is itself."""
         if not self.description.roles[1:]:
             return self
-        role = role_named(self.description, agent, part)
-        if role.name not in self._roles:
-            if self.checkpoint:
-                stored, given = (
-                    self.checkpoint.of_role(role),
-                    (self.steps, self.device_name, self.env),
-                )
-                own = Policy(self._agents_config, stored.description, *given, stored)
-            else:
-                own = Policy.of(
-                    cast("Roles", self.agent).members[role.name], self.steps, self.device
-                )
-            self._roles[role.name] = own
-        return self._roles[role.name]
+        return self._of_role(role_named(self.description, agent, part))
 
     def fitted_to(self, builder: EnvBuilder, instances: Instances) -> Self:
-        if not self._sets:
+        if not row_counts(self.description, self._agents_config):
             return self
-        found = instances.check(builder).description.encoded_as(self.description)
+        found, team = instances.check(builder).description, self.description.team
         if not differs_only_in_rows(self.description, found, self._agents_config):
             return self
-        return cast(Self, self._with_spaces(replace(found, team=self.description.team)))
+        if team and found.team:
+            team = replace(team, parts=found.team.parts)
+        return cast(Self, self._with_spaces(replace(found.encoded_as(self.description), team=team)))
 
     def batch(self, stochastic: bool) -> PolicyBatch:
         """For several episodes side by side."""
@@ -264,6 +253,20 @@ class Policy(PolicyBase):
             other.agent.rules, other.builder = env.known_rules(), builder
         return other
 
+    def _of_role(self, role: Role) -> "Policy":
+        if role.name not in self._roles:
+            description = description_of(self.description, role)
+            if self.checkpoint:
+                given = (self.steps, self.device_name, self.env, self.checkpoint.of_role(role))
+                own = Policy(self._agents_config, description, *given)
+            elif self._follows:
+                own = self._follows._of_role(role)._with_spaces(description)
+            else:
+                member = cast("Roles", self.agent).members[role.name]
+                own = Policy.of(member, self.steps, self.device)
+            self._roles[role.name] = own
+        return self._roles[role.name]
+
     def _sized_for(self, observation: Any, axis: int) -> "Policy":
         """Itself, or a copy that takes as many rows as the sets of this observation have."""
         if not self._sets:
@@ -284,7 +287,7 @@ class Policy(PolicyBase):
         )
 
     def _with_spaces(self, description: EnvDescription) -> "Policy":
-        key = tuple(x.shape[0] for x in resizable_leaves(description, self._agents_config))
+        key = row_counts(description, self._agents_config)
         if key not in self._resized or not same_spaces(self._resized[key].description, description):
             given = (self.steps, self.device_name, self.env, self.checkpoint)
             self._resized[key] = Policy(self._agents_config, description, *given)

@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from rlapp.spaces.description import MASK, STATE, EnvDescription, Leaf
 from rlapp.spaces.images import may_be_an_image
+from rlapp.spaces.sets import may_be_sets
 
 _MOST_APART = 16  # Up to this many leaves keep their names, for agents that read them by name.
 
@@ -31,13 +32,14 @@ class Packing:
 
     def __init__(self, description: EnvDescription) -> None:
         leaves = description.seen_leaves
-        alike, goals = defaultdict(list), {leaf.name for x in description.goals for leaf in x}
+        alike = defaultdict(list)
         # Each of several roles packs its own part.
         packs = len(leaves) > _MOST_APART and description.encoding > 1 and not description.roles[1:]
+        apart = {leaf.name for x in description.goals for leaf in x}
+        if packs and description.encoding >= 3:
+            apart |= {leaf.name for leaf in (*may_be_sets(description), *description.mask_copies)}
         for leaf in leaves if packs else ():
-            may_be_a_set = len(leaf.shape) == 2 or leaf in description.mask_copies
-            is_apart = may_be_an_image(leaf) or (may_be_a_set and description.encoding >= 3)
-            if not is_apart and leaf.name not in goals:
+            if not may_be_an_image(leaf) and leaf.name not in apart:
                 # Bytes are scaled by their leaf's largest value, so only like ones are joined.
                 top = leaf.bounds[1].max() if leaf.observation_dtype == "uint8" else 0
                 alike[f"packed.{leaf.observation_dtype}.{int(top)}"].append(leaf)

@@ -14,21 +14,24 @@ from rlapp.spaces.nested import with_parts
 from rlapp.spaces.sequences import Padded, leaf_name
 
 _FEWEST_ROWS, _MOST_OTHER_ACTIONS = 4, 4  # Of what is suggested as a set.
+_MOST_TABLES = 16
+
+
+def may_be_sets(description: EnvDescription) -> list[Leaf]:
+    """Tables stay apart for this, unless there are so many that they must be packed."""
+    tables = [leaf for leaf in description.seen_leaves if _has_rows(leaf)]
+    return [x for x in tables if len(tables) <= _MOST_TABLES or isinstance(x.space, Padded)]
 
 
 def set_leaves(description: EnvDescription, config: Config) -> list[Leaf]:
     named = {*_names(config.network.items), *_names(config.network.picks)}
-    return [
-        leaf
-        for leaf in description.seen_leaves
-        if isinstance(leaf.space, Padded) or (leaf.name in named and _has_rows(leaf))
-    ]
+    return [x for x in may_be_sets(description) if isinstance(x.space, Padded) or x.name in named]
 
 
 def picked_leaf(description: EnvDescription, config: Config) -> Leaf | None:
     """The set whose rows the first actions stand for."""
     named = _names(config.network.picks)
-    fitting = (x for x in description.seen_leaves if _may_be_picked(x, description))
+    fitting = (x for x in may_be_sets(description) if _may_be_picked(x, description))
     return next((leaf for leaf in fitting if leaf.name in named), None)
 
 
@@ -41,11 +44,14 @@ def beside_sets(description: EnvDescription, config: Config) -> set[str]:
 def check_sets(descriptions: Sequence[EnvDescription], config: Config) -> None:
     """Refuses a key that fits none of the descriptions, which are those of all roles."""
     leaves = [(leaf, each) for each in descriptions for leaf in each.seen_leaves]
+    tables = [(leaf, each) for each in descriptions for leaf in may_be_sets(each)]
     fitting = {
-        "items": [leaf.name for leaf, _ in leaves if _has_rows(leaf)],
-        "picks": [leaf.name for leaf, each in leaves if _may_be_picked(leaf, each)],
+        "items": [leaf.name for leaf, _ in tables],
+        "picks": [leaf.name for leaf, each in tables if _may_be_picked(leaf, each)],
     }
     needs = "a Sequence, or a Box of the shape (rows, features)"
+    if len(tables) < sum(_has_rows(leaf) for leaf, _ in leaves):
+        needs += f" that is one of at most {_MOST_TABLES} such"
     wanted = {"items": needs, "picks": f"{needs}, and a Discrete action with a choice for each row"}
     for setting, names in fitting.items():
         for name in set(_names(getattr(config.network, setting))) - set(names):
@@ -63,10 +69,12 @@ def suggested_set(description: EnvDescription, config: Config) -> tuple[str, str
     """A setting and its key, if a table of numbers looks like a set and is not read as one."""
     if config.network.items or config.network.picks or config.frame_stack > 1:
         return None
+    if (parts := _parts(description))[1:]:
+        return next(filter(None, (suggested_set(part, config) for part in parts)), None)
     tables = [
         leaf
-        for leaf in description.seen_leaves
-        if _has_rows(leaf) and leaf.observation_dtype == "float32"
+        for leaf in may_be_sets(description)
+        if leaf.observation_dtype == "float32"
         if leaf.shape[0] >= _FEWEST_ROWS and all((x == x[0]).all() for x in leaf.bounds)
     ]
     for leaf in tables:
@@ -105,13 +113,39 @@ def resizable_leaves(description: EnvDescription, config: Config) -> list[Leaf]:
     return [x for x in set_leaves(description, config) if not isinstance(x.space, Padded)]
 
 
+def row_counts(description: EnvDescription, config: Config) -> tuple[int, ...]:
+    """Of each set that could have another, among the spaces of all agents."""
+    counts = []
+    for own in _parts(description):
+        counts += [leaf.shape[0] for leaf in resizable_leaves(own, config)]
+        counts += [own.mask_size] * _only_picks_from_a_sequence(own, config)
+    return tuple(counts)
+
+
 def differs_only_in_rows(trained: EnvDescription, found: EnvDescription, config: Config) -> bool:
-    rows = {leaf.name: leaf.shape[0] for leaf in resizable_leaves(found, config)}
-    if rows == {leaf.name: leaf.shape[0] for leaf in resizable_leaves(trained, config)}:
-        return False
-    resized = with_rows(trained, config, rows)
-    has_same_fields = [*resized.observation_fields.items()] == [*found.observation_fields.items()]
-    return has_same_fields and resized.action_space == found.action_space
+    def fits(before: EnvDescription, now: EnvDescription) -> bool:
+        if all(_only_picks_from_a_sequence(x, config) for x in (before, now)):
+            before = replace(before, action_space=now.action_space)
+        rows = {leaf.name: leaf.shape[0] for leaf in resizable_leaves(now, config)}
+        resized = with_rows(before, config, rows)
+        has_same_fields = [*resized.observation_fields.items()] == [*now.observation_fields.items()]
+        return has_same_fields and resized.action_space == now.action_space
+
+    return (
+        row_counts(trained, config) != row_counts(found, config)
+        and len(_parts(trained)) == len(_parts(found))
+        and all(map(fits, _parts(trained), _parts(found)))
+    )
+
+
+def _only_picks_from_a_sequence(description: EnvDescription, config: Config) -> bool:
+    """Its rows are always as many, so the actions say how many count."""
+    picked = picked_leaf(description, config)
+    return bool(picked and picked.is_stand_in and description.mask_size <= picked.shape[0])
+
+
+def _parts(description: EnvDescription) -> tuple[EnvDescription, ...]:
+    return (description.team and description.team.parts) or (description,)
 
 
 def _names(keys: str | None) -> list[str]:
@@ -127,6 +161,6 @@ def _has_rows(leaf: Leaf) -> bool:
 
 
 def _may_be_picked(leaf: Leaf, description: EnvDescription) -> bool:
-    if not (_has_rows(leaf) and isinstance(description.action_space, spaces.Discrete)):
+    if not isinstance(description.action_space, spaces.Discrete):
         return False
     return isinstance(leaf.space, Padded) or leaf.shape[0] <= description.mask_size

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
 from rlapp.core.agent_factory import make_agent
+from rlapp.errors import UsageError
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.packing import Packing
+from rlapp.spaces.sets import check_sets
 from tests.learners import make_config
 
 KINDS = [
@@ -42,9 +45,17 @@ def features(description, batch, **settings):
 
 
 def test_ten_times_the_keys_need_no_more_arrays_or_variables():
-    few, many = (make_agent(many_keys(count), make_config()) for count in (20, 200))
+    few, many = (make_agent(many_keys(count), make_config()) for count in (90, 900))
     assert len(few.blank_observation()) == len(many.blank_observation()) == 4
     assert len(tf.nest.flatten(few.variables)) == len(tf.nest.flatten(many.variables))
+
+
+def test_a_few_tables_stay_apart_as_they_may_be_sets():
+    assert len(Packing(many_keys(20)).fields) == 4 + 3  # No other floats are left to pack.
+    config = make_config(network__items="k005")
+    assert make_agent(many_keys(20), config).networks["encoder"].layers
+    with pytest.raises(UsageError, match="one of at most 16"):
+        check_sets([many_keys(90)], config)
 
 
 def test_packing_only_reorders_the_features():

@@ -65,8 +65,8 @@ class Encoder:
             rows = [inputs[name] * in_use]
             is_picked = self._picked and name == self._picked.name
             if is_picked and self._is_masked_by_row():
-                legal = tf.cast(raw[MASK][:, : tf.shape(in_use)[1], None], tf.float32)
-                rows.append(tf.ensure_shape(legal, in_use.shape))
+                legal = tf.cast(raw[MASK], tf.float32)[:, : tf.shape(in_use)[1]]
+                rows.append(tf.reshape(legal, tf.shape(in_use)))
                 in_use = tf.maximum(in_use, rows[-1])
             embedded, inputs[name] = encode(tf.concat(rows, axis=-1), in_use)
             picked += [self._first_rows(embedded)] if is_picked else []

@@ -1,6 +1,7 @@
 """Networks for a set: its rows share their weights, and their order changes nothing.
 
-No weight depends on the number of rows, so a trained policy takes any number.
+No weight depends on the number of rows, so a trained policy takes any number. With that
+number left open, LiteRT converts no `ensure_shape`, and no slice with `...` or `None` in it.
 """
 
 import tensorflow as tf
@@ -21,6 +22,12 @@ def rows_in_use(raw: tf.Tensor) -> tf.Tensor:
     return tf.sign(tf.reduce_max(tf.abs(tf.cast(raw, tf.float32)), axis=-1, keepdims=True))
 
 
+def last_columns(x: tf.Tensor, count: int) -> tf.Tensor:
+    if x.shape[-1] is None:
+        return tf.reshape(x[:, -count:], [-1, count])
+    return x[..., -count:]
+
+
 class SetEncoder:
     """Embeds each row, and then again in the light of the others (Zaheer et al., 2017)."""
 
@@ -33,7 +40,7 @@ class SetEncoder:
         """From `[B, N, F]`: the embedded rows `[B, N, W]`, and what they are together."""
         alone = self._alone(rows)
         context = self._others(_pooled(alone, in_use))
-        embedded = tf.cast(tf.nn.relu(self._own(alone) + context[:, None]), tf.float32)
+        embedded = tf.cast(tf.nn.relu(self._own(alone) + tf.expand_dims(context, 1)), tf.float32)
         return embedded, _pooled(embedded, in_use)
 
 
@@ -48,7 +55,7 @@ class WithoutRows:
         if not self._size:
             return features
         self.rest = self.rest or features.shape[-1] - self._size
-        return tf.ensure_shape(features[..., -self.rest :], [*features.shape[:-1], self.rest])
+        return last_columns(features, self.rest)
 
 
 class PickHead:
@@ -77,7 +84,8 @@ class PickHead:
         rows = features[:, : -self._without_rows.rest]
         count = rows.shape[1] // self._width if rows.shape[1] else -1
         rows = tf.reshape(rows, [rows.shape[0] or tf.shape(rows)[0], count, self._width])
-        scores = self._score(self._row(rows) + self._context(whole)[:, None])[..., 0]
+        context = tf.expand_dims(self._context(whole), 1)
+        scores = tf.squeeze(self._score(self._row(rows) + context), -1)
         if not self._plain:
             return scores
         plain = self._plain(whole)

@@ -23,6 +23,7 @@ from rlapp.runs.storage.checkpoints import Checkpoint
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.trust import require_trusted
 from rlapp.spaces.description import Arrays, EnvDescription
+from rlapp.spaces.sets import differs_only_in_rows
 from rlapp.system import paths
 from rlapp.system.user_imports import split_name
 
@@ -111,7 +112,8 @@ def make_opponent(name: str, builder: EnvBuilder, against: PolicyBase, stochasti
         policy = _load_opponent(
             opponent.path.resolve(), opponent.weights_sha256, stochastic, against.device_name
         )
-        return PolicyPlayer(policy, stochastic, builder)
+        with against.opened_instances() as instances:
+            return PolicyPlayer(policy.fitted_to(builder, instances), stochastic, builder)
     return opponent
 
 
@@ -143,7 +145,8 @@ def _opposing_checkpoint(name: str, description: EnvDescription) -> Checkpoint:
         )
     checkpoint = find_checkpoint(name)
     try:
-        checkpoint.require_spaces(description)
+        if not differs_only_in_rows(checkpoint.description, description, checkpoint.config):
+            checkpoint.require_spaces(description)
     except CheckpointError as error:
         raise CheckpointError(f"The opponent cannot play this game. {error}") from None
     require_trusted(checkpoint.config, [checkpoint.config.network.encoder], checkpoint.path)

@@ -224,6 +224,7 @@ class _Stage:
             if not may_have_rivals:
                 raise _no_opponent(builder.name, "the opponent")
         if isinstance(given, Policy):
+            given = given.fitted_to(builder, self._instances)
             return PolicyPlayer(given, options.stochastic or given.stochastic, builder)
         name = policy.config.eval.opponent if given is None else _opponent_name(given)
         kind = name.strip().lower().partition(":")[0]
