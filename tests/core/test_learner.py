@@ -10,6 +10,7 @@ import tensorflow as tf
 from rlapp.core.gpu_audit import can_audit, gpu_faults
 from rlapp.core.loop.replica import Minibatches
 from rlapp.core.loop.replica_group import ReplicaGroup
+from rlapp.core.roles import ONLY_ROLE
 from rlapp.core.state import read_variables
 from tests.learners import Corridor, make_config, make_learner, two_replicas
 
@@ -59,7 +60,7 @@ def test_nothing_retraces(trained):
     learner, _ = trained
     learner.advance(3)
     replica = learner.replicas[0]
-    traced = (learner.collectors[0].unroll, replica.targets, learner.update)
+    traced = (learner.collectors[0].unroll, replica.targets, learner.roles[ONLY_ROLE].update)
     assert [function.experimental_get_tracing_count() for function in traced] == [1, 1, 1]
 
 
@@ -142,7 +143,7 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
     before = read_variables(single.agent.variables)
 
     moment = (tf.constant(3, tf.int64), tf.constant(0.0), tf.constant(1, tf.int64))
-    first, second = minibatches = pair.minibatches(*moment)
+    first, second = minibatches = pair.roles[ONLY_ROLE].minibatches(*moment)
     assert not np.array_equal(first.samples["return"], second.samples["return"])
     joined = Minibatches(
         tf.nest.map_structure(lambda *x: tf.concat(x, 0), first.samples, second.samples),
@@ -150,8 +151,8 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch(agent):
         noise=(),
     )
     single.engine.begin_update(*moment[1:])
-    pair.update(minibatches, *moment[:2])
-    single.update([joined], *moment[:2])
+    pair.roles[ONLY_ROLE].update(minibatches, *moment[:2])
+    single.roles[ONLY_ROLE].update([joined], *moment[:2])
 
     expected = read_variables(single.agent.variables)
     assert max(np.abs(expected[name] - before[name]).max() for name in before) > 1e-3

@@ -8,7 +8,6 @@ ENVS = "tests.defaults.wrapped_envs"
 CHANGING = [
     ("Errand", "within", "observation.board.note"),
     ("Errand", "between", "observation.board.note"),
-    ("Errand", "stops", "observation.board.stops"),
     ("Errand", "parcel", "observation.board.parcel"),
     ("Errands-v0", "within", "observation.board.note"),
 ]
@@ -19,6 +18,11 @@ def test_the_check_names_the_part_that_changes(cli, env, changes, key):
     checked = cli("check-env", f"{ENVS}:{env}", f"--env-kwarg=changes={changes}")
     assert checked.status == 1
     assert key in checked.said.partition("fault")[2]
+
+
+def test_a_sequence_of_things_of_one_size_is_seen_and_so_may_change(cli):
+    checked = cli("check-env", f"{ENVS}:Errand", "--env-kwarg=changes=stops")
+    assert checked.status == 0 and "observation.board.stops: Sequence" in checked.said
 
 
 def test_a_sequence_that_changes_at_once_is_refused_before_there_is_a_run(cli, project):

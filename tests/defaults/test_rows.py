@@ -18,7 +18,7 @@ def scored(name, episodes, policy=copy_it, env_kwargs=None, **more):
 
 def trained(folder, name, steps=256, **settings):
     """The values that it logged, by tag."""
-    settings = {"num_envs": 4, "eval.every": 0, "ppo.rollout_steps": 16} | settings
+    settings = {"num_envs": 4, "eval.every": 0, "ppo.rollout_steps": 16, "xla": "never"} | settings
     target = f"{ENVS}:{name}"
     rlapp.train(target, steps=steps, run_dir=folder, settings=settings)
     logged = {}
@@ -125,23 +125,35 @@ def test_partners_have_no_opponent_and_get_their_options(tmp_path):
     assert (logged["rollout/ep_rew_mean"][-1], logged["eval/mean_reward"]) == (16, [40])
 
 
-def test_pay_after_leaving_is_scored_but_not_trained_on(cli, project):
+def test_pay_after_leaving_is_scored_and_trained_on(tmp_path):
     report = scored("Table", 2, env_kwargs={"rule": "pension"})
     assert report.agent_returns == {"north": 8, "south": 3}
-    outcome = cli("train", f"{ENVS}:Table", "--env-kwarg=rule=pension", "--steps=256")
-    assert outcome.refuses("`south`", "after it has left")
+    logged = trained(tmp_path, "Table", env_kwargs={"rule": "pension"}, xla="auto")
+    assert logged["rollout/reward_max"][-1] == 3
 
 
 @pytest.mark.parametrize(
     ("rule", "cause"), [("shared", "partners"), ("gift", "partners"), ("early", "plays on")]
 )
 def test_turns_that_self_play_cannot_learn_are_refused(cli, project, rule, cause):
-    assert cli("train", f"{ENVS}:Turns", f"--env-kwarg=rule={rule}", "--steps=256").refuses(cause)
+    command = ("train", f"{ENVS}:Turns", "--agent=muzero", f"--env-kwarg=rule={rule}")
+    assert cli(*command, "--steps=256").refuses(cause, "Leave out --agent")
+
+
+@pytest.mark.parametrize(
+    ("rule", "north", "south"),
+    [("shared", 8, 8), ("gift", 12, 12), ("points", 4, 4), ("toll", 3.2, 3.2)],
+)
+def test_turns_that_are_not_zero_sum_pay_each_its_own(rule, north, south):
+    report = scored("Turns", 4, env_kwargs={"rule": rule})
+    assert report.agent_returns == pytest.approx({"north": north, "south": south})
+    assert report.wins is None
 
 
 @pytest.mark.parametrize("rule", ["points", "toll"])
-def test_a_contest_need_not_be_zero_sum(rule):
-    report = scored("Turns", 60, env_kwargs={"rule": rule})
+def test_with_self_play_asked_for_a_contest_need_not_be_zero_sum(project, rule):
+    (project / "game.toml").write_text(f'env = "{ENVS}:Turns"\nagent = "muzero"\n')
+    report = rlapp.evaluate(copy_it, 60, env="game.toml", env_kwargs={"rule": rule})
     assert report.mean == pytest.approx(1, abs=0.25) and report.losses == 0
 
 
@@ -150,4 +162,4 @@ def test_a_game_of_turns_gets_its_options(cli, project):
         f'env = "{ENVS}:Turns"\nenv_kwargs.rule = "first"\nreset_options.wage = 6\n'
     )
     report = cli("eval", "--policy=random", "--env=game.toml", "--episodes=2", "--json").json
-    assert report["returns"] == [3, -3]
+    assert report["agent_returns"] == {"north": 6, "south": 0}

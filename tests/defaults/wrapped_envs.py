@@ -91,7 +91,7 @@ class Errand(Rent):
     observation_space = spaces.Dict(
         left=Rent.observation_space,
         board=spaces.Dict(
-            note=spaces.Sequence(spaces.Text(9)),
+            note=spaces.Sequence(spaces.Sequence(spaces.Text(9))),
             stops=spaces.Sequence(spaces.Discrete(9)),
             parcel=Parcels(),
         ),
@@ -111,7 +111,10 @@ class Errand(Rent):
         note = ("right",) if turns.get(self.changes) else ("left",)
         stops = (1, self.left if self.changes == "stops" else 2)
         parcel = Parcel(self.left if self.changes == "parcel" else 2)
-        return {"left": super().show(), "board": {"note": note, "stops": stops, "parcel": parcel}}
+        return {
+            "left": super().show(),
+            "board": {"note": (note,), "stops": stops, "parcel": parcel},
+        }
 
 
 def errands(num_envs, changes):

@@ -236,7 +236,7 @@ def test_the_users_own_unpacking_error_is_not_blamed_on_the_old_api():
 @pytest.mark.parametrize(
     ("toy", "message"),
     [
-        (toys.SequenceObservation, "`observation.note` is a Sequence space.*MultiDiscrete"),
+        (toys.SequenceObservation, "`observation.note` is a Sequence space.*pad"),
         (toys.GraphObservation, "`observation` is a Graph space.*pad"),
         (toys.SequenceAction, "`action` is a Sequence space.*pad"),
     ],

@@ -12,8 +12,9 @@ from examples.environments.river_team import Regatta
 from examples.environments.river_vector import Rivers
 from rlapp import EnvError, UsageError
 from rlapp.configs.loader import resolve
-from rlapp.core.loop.gaps import fill_gaps
-from rlapp.core.records import Transition
+from rlapp.core.loop.gaps import close_gaps
+from rlapp.core.records import Rollout, Transition
+from rlapp.envs.checks.probe import probe
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.runs.storage.metrics import read_metrics
 from rlapp.runs.studies.environments import as_trained
@@ -92,20 +93,25 @@ def test_the_buffer_and_the_scores_hold_only_true_steps(agent):
         assert 0 < np.count_nonzero(weight) < weight.shape[0]
 
 
-def test_a_gap_follows_one_active_row_and_is_cut_where_it_leaves_it():
-    idle = np.array([[0, 0, 1], [0, 0, 1], [1, 0, 1], [0, 0, 1], [0, 0, 0], [0, 1, 0]], bool)
-    marks = tf.constant(10 * np.arange(6)[:, None] + np.arange(3))  # Time, then row.
-    never = tf.zeros_like(idle)
-    steps, beside = fill_gaps(
-        Transition({}, {}, marks, {}, never, never, ()), marks, tf.constant(idle)
-    )
-    np.testing.assert_array_equal(
-        steps.reward % 10, [[0, 1, 0]] * 2 + [[1, 1, 1], [0, 1, 0], [0, 1, 2], [0, 2, 2]]
-    )
-    np.testing.assert_array_equal(steps.reward // 10, marks // 10)
-    np.testing.assert_array_equal(beside, steps.reward)
-    assert np.argwhere(steps.truncated).tolist() == [[1, 2], [2, 0], [2, 2], [3, 2], [5, 1]]
-    np.testing.assert_array_equal(steps.weight, ~idle)
+def test_real_steps_close_up_and_the_rest_are_copies_that_are_cut_off():
+    """The first row's gap is inside an episode, the second's before one, and the third is idle."""
+    idle = np.array([[0, 0, 1], [1, 0, 1], [0, 1, 1], [1, 1, 1], [0, 0, 1]], bool)
+    marks = 10 * np.arange(5)[:, None] + np.arange(3)  # Time, then row.
+    marks, ends, starts, never = map(tf.constant, (marks, marks == 11, marks == 41, marks < 0))
+    steps = Transition({}, {}, marks, {}, ends, never, ())
+    closed = close_gaps(Rollout(steps, marks, gaps=(tf.constant(idle), starts)))
+    steps = tf.nest.map_structure(np.array, closed.steps)
+    is_real = steps.weight == 1
+    assert np.where(is_real, steps.reward, -1).T.tolist() == [
+        [0, 20, 40, -1, -1],
+        [1, 11, -1, -1, 41],
+        [-1] * 5,
+    ]
+    assert set(steps.reward[~is_real]) == set(steps.reward[is_real])
+    assert steps.ended[~is_real].all()
+    assert steps.reward[is_real & steps.truncated].tolist() == [40]
+    np.testing.assert_array_equal(steps.terminated, steps.reward == 11)
+    np.testing.assert_array_equal(closed.discounted_return, steps.reward)
 
 
 def test_a_vector_entry_point_gets_its_arguments_and_is_one_instance():
@@ -211,6 +217,17 @@ def test_agents_that_join_late_and_leave_early_give_only_their_own_steps():
         assert [x["terminated"] for x in steps] == [x["reward"] == 1 for x in steps]
 
 
+class Unlike(Regatta):
+    def action_space(self, agent):
+        return spaces.Discrete(3 if agent == "blue" else 2)
+
+
+def test_agents_with_other_spaces_keep_their_own():
+    team = probe(EnvBuilder(f"{__name__}:Unlike")).description.team
+    choices = {role.name: team.parts[role.part].action_space.n for role in team.roles}
+    assert choices == {"red": 2, "green": 2, "blue": 3}
+
+
 def test_a_time_limit_counts_the_steps_of_the_whole_team():
     with training_env(Regatta, num_envs=3, env_kwargs={"max_episode_steps": 4}) as env:
         rows = play(env, 8, lambda *_: 0)
@@ -246,23 +263,14 @@ def test_each_agent_has_a_memory_and_a_return_of_its_own(tmp_path):
     assert read_metrics(tmp_path)[-1]["eval/agent_return/blue"] == 3
 
 
-class Unlike(Regatta):
-    def action_space(self, agent):
-        return spaces.Discrete(3 if agent == "blue" else 2)
-
-
 @pytest.mark.parametrize(
     ("builder", "cause"),
     [
-        (
-            EnvBuilder(f"{__name__}:Unlike"),
-            r"`red` is Discrete\(2\), and that of `blue` is Discrete\(3",
-        ),
         (EnvBuilder(river("team"), frame_stack=2), "several agents, and frame_stack is for one"),
         (EnvBuilder("pettingzoo/classic/rsp-v2"), "Did you mean `pettingzoo/classic/rps-v2`"),
     ],
 )
-def test_what_is_no_team_of_like_agents_is_refused(builder, cause):
+def test_a_team_that_cannot_be_made_is_refused(builder, cause):
     with pytest.raises(UsageError, match=cause):
         builder.make()
 

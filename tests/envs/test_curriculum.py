@@ -357,7 +357,7 @@ def test_a_game_is_reached_under_pettingzoos_wrappers():
         made.append(pettingzoo.make("aec", "classic/tictactoe-v3"))
         return made[-1]
 
-    with session(make, num_envs=2) as own:
+    with session(make, num_envs=4) as own:
         own.set("screen_height", 77)
         assert own.call("screen_height") == [77, 77]
     assert [game.unwrapped.screen_height for game in made[-2:]] == [77, 77]

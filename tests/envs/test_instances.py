@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -107,7 +108,8 @@ def test_a_restart_replaces_only_the_episode_that_failed_wherever_it_runs(how):
     # A new instance may fail again before it has taken a step.
     assert 5 < sum(rollout.restarted.sum() for rollout in made) <= count
     in_workers = rollouts(2)
-    assert_same([x[:2] + x[3:4] for x in in_workers[0]], [x[:2] + x[3:4] for x in made])
+    kept = attrgetter("observation", "final_observation", "restarted")
+    assert_same(list(map(kept, in_workers[0])), list(map(kept, made)))
     assert_same(in_workers[1:], (count, snapshot))
 
 

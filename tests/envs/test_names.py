@@ -119,17 +119,18 @@ def test_a_missing_render_mode_is_named():
         EnvBuilder("TextOnly-v0").make("rgb_array")
 
 
-def test_a_sequence_in_a_dict_observation_is_left_out_and_named():
-    space = spaces.Dict(cue=toys.Cue.observation_space, mission=spaces.Sequence(spaces.Discrete(9)))
+def test_a_sequence_is_seen_and_one_of_sequences_is_left_out_and_named():
+    stops = spaces.Sequence(spaces.Discrete(9))
+    space = spaces.Dict(cue=toys.Cue.observation_space, plans=spaces.Sequence(stops), stops=stops)
 
     def factory():
         return gym.wrappers.TransformObservation(
-            toys.Cue(), lambda cue: {"cue": cue, "mission": (1, 2)}, space
+            toys.Cue(), lambda cue: {"cue": cue, "plans": ((1, 2),), "stops": (1, 2)}, space
         )
 
     found = probe(EnvBuilder("Toy", factory=factory, frame_stack=2))
-    assert list(found.description.observation_fields) == ["observation.cue"]
-    assert found.left_out == ("`observation.mission` (a Sequence)",)
+    assert list(found.description.observation_fields) == ["observation.cue", "observation.stops"]
+    assert found.left_out == ("`observation.plans` (a Sequence)",)
 
 
 def test_a_class_is_not_taken_for_gymnasiums_id_of_the_same_name(tmp_path):

@@ -5,9 +5,9 @@ import pettingzoo
 import pytest
 
 import rlapp
-from rlapp.envs.checks.probe import opened
+from rlapp.envs.checks.probe import opened, probe
 from rlapp.envs.make.builder import EnvBuilder
-from rlapp.errors import EnvError, UsageError
+from rlapp.errors import EnvError
 from rlapp.runs.evaluation import opponents
 from rlapp.runs.storage.lookup import find_checkpoint
 from tests.learners import small_settings
@@ -21,7 +21,7 @@ KINDS = [f"{turns.__name__}:{name}" for name in ("Again", "InTurns", "Compiled")
 @pytest.mark.parametrize("env", KINDS)
 def test_a_return_goes_to_whoever_moved_and_minimax_sees_the_second_move(env):
     assert set(replies("minimax:5", env, [], seeds=4)) == {1}
-    with opened(EnvBuilder(env)) as game:
+    with opened(EnvBuilder(env, is_self_play=True)) as game:
         game.reset(0)
         steps = [(game.step({"action": np.int64(x)})[1], game.moves_again) for x in (1, 2, 1, 1)]
     assert steps == [(0, True), (0, False), (0, True), (1, True)]
@@ -80,7 +80,7 @@ def test_a_turn_that_is_not_always_named_is_refused(silent_at, cause):
 def test_pettingzoos_own_game_is_played_and_copied_with_its_board(name):
     real = pettingzoo.make("aec", "classic/connect_four-v3")
     real.reset()
-    with opened(EnvBuilder(name)) as game:
+    with opened(EnvBuilder(name, is_self_play=True)) as game:
         game.reset(0)
         for move in (0, 1, 0, 1, 0, 1):
             seen, reward, *_ = game.step({"action": np.int64(move)})
@@ -93,6 +93,7 @@ def test_pettingzoos_own_game_is_played_and_copied_with_its_board(name):
         assert game.step({"action": np.int64(0)})[1:3] == (1, True)
 
 
-def test_three_players_are_refused():
-    with pytest.raises(UsageError, match="has 3 agents that take turns"):
-        EnvBuilder(KINDS[1], {"players": 3}).make()
+def test_three_players_are_a_team_of_rivals():
+    found = probe(EnvBuilder(KINDS[1], {"players": 3}))
+    assert found.description.team.agents == ("red", "blue", "green")
+    assert found.description.team.has_rivals and not found.is_duel

@@ -12,7 +12,7 @@ from .observations import Image, OffsetDiscrete
 
 
 class SequenceObservation(Cue):
-    observation_space = spaces.Dict(note=spaces.Sequence(spaces.Discrete(5)))
+    observation_space = spaces.Dict(note=spaces.Sequence(spaces.Sequence(spaces.Discrete(5))))
 
 
 class GraphObservation(Cue):

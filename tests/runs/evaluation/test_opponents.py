@@ -17,7 +17,7 @@ from tests.runs.storage.samples import snapshot
 
 def replies(name, env, moves, seeds=40):
     """How often the opponent gives each reply to the position after `moves`."""
-    policy = FakePolicy(env)
+    policy = FakePolicy(env, agent="muzero")
     game = EnvAdapter(policy.builder.make(), "game")
     episode = Episode(
         0, 0, game.description, lambda call, *more: call(game, *more), 100, game.reset(0)
