@@ -107,8 +107,6 @@ class PPO(Agent):
         total = policy_loss + settings.value_weight * value_loss
         if settings.entropy_weight:
             total -= settings.entropy_weight * entropy
-        if settings.marginal_entropy_weight:
-            total -= settings.marginal_entropy_weight * policy.marginal_entropy()
         return Loss(
             total,
             {

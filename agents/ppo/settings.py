@@ -37,8 +37,6 @@ class PPOSettings(EpochSettings):
     """Weight of the value loss."""
     entropy_weight: NonNegative = 0.0
     """Weight of the entropy bonus."""
-    marginal_entropy_weight: NonNegative = 0.0
-    """Weight of a bonus for using every choice somewhere, which keeps a team's signals alive."""
     normalize_advantages: bool = True
     """Standardise advantages over the rollout."""
     target_kl: NonNegative = 0.0
@@ -65,8 +63,8 @@ class PPOSettings(EpochSettings):
     def defaults_for(cls, traits: Traits) -> Mapping[str, Any]:
         found: dict[str, Any] = {}
         if traits.several_roles:
-            # A signal pays only once another role heeds it, and would drift to a constant by then.
-            found["ppo.marginal_entropy_weight"] = 0.1
+            # A long trace buries what one role did for another, such as a signal, in their noise.
+            found["ppo.gae_lambda"] = 0.7
         if traits.has_rivals:
             # Much of a return is then the rivals' doing, and a small sample is mostly noise.
             found |= {"ppo.rollout_steps": 512, "ppo.entropy_weight": 0.01, "eval.episodes": 40}

@@ -35,11 +35,6 @@ class Categorical:
         log_probs = tf.nn.log_softmax(self._logits)
         return -tf.reduce_sum(tf.exp(log_probs) * log_probs, axis=(1, 2))
 
-    def marginal_entropy(self) -> tf.Tensor:
-        """`[B]`, whose mean is the entropy of the batch's mean probabilities."""
-        probs = tf.nn.softmax(self._logits)
-        return -tf.reduce_sum(probs * tf.math.log(tf.reduce_mean(probs, 0) + 1e-8), axis=(1, 2))
-
 
 class Gaussian:
     """`E` independent normal variables, from means `[B, E]` and log deviations `[E]`."""
@@ -94,10 +89,6 @@ class Product:
 
     def entropy(self) -> tf.Tensor:
         return tf.add_n([part.entropy() for part in (*self._choices, self._gaussian) if part])
-
-    def marginal_entropy(self) -> tf.Tensor:
-        """Of the choices alone. It is high if all are in use, however sure each one is."""
-        return sum(part.marginal_entropy() for part in self._choices)
 
 
 class PolicyHead:
