@@ -32,7 +32,7 @@ JOBS = {
     "lunarlander-muzero": ("lunarlander", "muzero", 200),
     "catch": ("catch", "muzero", 1),
     "tictactoe": ("tictactoe", "muzero", "at most 2% lost"),
-    "connect4": ("connect4", "muzero", "85% won against minimax"),
+    "connect4": ("connect4", "muzero", "90% won against minimax"),
     "tictactoe-alphazero": ("tictactoe", "alphazero", "none lost"),
     "connect4-alphazero": ("connect4", "alphazero", "95% won against minimax"),
     "othello-alphazero": ("othello", "alphazero", "97.5% won against random"),
@@ -58,6 +58,7 @@ JOBS = {
     "acrobot-pqn": ("acrobot", "pqn", -100),
     "cliffwalking": ("CliffWalking-v1", "ppo", -20),
     "spread": ("mpe2.simple_spread_v4:parallel_env", "ppo", -21),
+    "speaker": ("mpe2.simple_speaker_listener_v4:parallel_env", "ppo", -12),
     "doorkey": ("minigrid:MiniGrid-DoorKey-5x5-v0", "ppo", 0.9),
     "reacher-sac": ("Reacher-v5", "sac", -5),
     "doorkey-bonus": ("minigrid:MiniGrid-DoorKey-8x8-v0", "ppo", 0.8),
@@ -68,13 +69,14 @@ JOBS = {
 }
 MINATAR = ("asterix", "breakout", "freeway", "seaquest", "space-invaders")
 JOBS |= {f"{x}-{y}": (f"minatar-{x}", y, "") for x in MINATAR for y in ("ppo", "dqn", "pqn")}
-NEEDS = {"fetch-sac": "gymnasium_robotics", "spread": "mpe2"}
+NEEDS = {"fetch-sac": "gymnasium_robotics", "spread": "mpe2", "speaker": "mpe2"}
 NEEDS |= dict.fromkeys(("doorkey", "doorkey-bonus", "multiroom-bonus"), "minigrid")
 BONUS, MEMORY = {"exploration.bonus": True}, {"network.recurrent": True}
 SETTINGS = {f"{x}-dqn": {"steps": 200_000} for x in ("frozenlake", "cliffwalking", "taxi")} | {
     "2048-muzero-without-chance": {"muzero.chance_outcomes": 0},
     "cliffwalking": {"steps": 50_000},
     "spread": {"steps": 300_000},
+    "speaker": {"steps": 500_000},
     "doorkey": {"steps": 100_000},
     "reacher-sac": {"steps": 30_000},
     "doorkey-bonus": BONUS | {"steps": 500_000},

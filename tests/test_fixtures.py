@@ -101,3 +101,28 @@ def test_format_1s_search_values_come_back_in_the_rewards_own_units():
     upgraded = training_of_format_1(stored, moments, checkpoint.config, checkpoint.description)
     assert values.any()
     np.testing.assert_allclose(upgraded["replicas/0/buffer/fields/extras/value"], 5 * values)
+
+
+FORMAT_3 = ["roles", "set", "limit", "iql", "pqn", "memory"]
+
+
+@pytest.mark.parametrize("kind", FORMAT_3)
+def test_format_3_acts_as_it_did(kind):
+    """They also hold a central critic, multipliers, words, a novelty bonus and a replay's carry."""
+    stored = FIXTURES / "format-3" / kind
+    policy = rlapp.load(stored)
+    assert policy.checkpoint.format_version == 3
+    for step in recorded(stored):
+        action = policy.act(step["observation"], step["mask"], agent=step["agent"])
+        np.testing.assert_allclose(action, step["action"], atol=1e-4)
+
+
+@pytest.mark.slow_except("limit")
+@pytest.mark.parametrize("kind", FORMAT_3)
+def test_format_3_resumes(kind, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(FIXTURES / "format-3"))
+    run_dir = shutil.copytree(FIXTURES / "format-3" / kind, tmp_path / "run")
+    steps = find_checkpoint(run_dir).steps + 320
+    assert rlapp.train(resume=run_dir, steps=steps, trust=True).steps >= steps
+    stored, resumed = (read_metrics(x)[-1] for x in (FIXTURES / "format-3" / kind, run_dir))
+    assert resumed["train/n_updates"] > stored["train/n_updates"] > 0
