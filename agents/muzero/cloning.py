@@ -9,10 +9,8 @@ from rlapp.agents.muzero.settings import MuZeroSettings
 from rlapp.agents.muzero.targets import Span, loss_masks
 from rlapp.parts import Demonstration, Loss, Nest, merge_axes, subkey
 
-# The share of steps that get another action, and the most that it costs, in normalised rewards.
-_SWAPPED, _MARGIN = 0.25, 1.0
-# A search samples close to the shown action, where a gentle slope is lost in the values' errors.
-_SWAPPED_NEAR, _MARGIN_NEAR = 0.5, 12.0
+_SWAPPED = 0.25  # The share of steps that get a random action.
+_MARGIN = 1.0  # The most that it costs, in normalised rewards.
 
 
 def recorded_search(model: Model, steps: Demonstration) -> tuple[tf.Tensor, Nest]:
@@ -35,18 +33,13 @@ def cloning_loss(
     random_action = model.actions.random_codes(subkey(key, "other"), (count, unroll))
     # A search would trust the model's guess about actions that were never shown. So some steps get
     # a random action, and the same future with less reward.
-    share, margin = _SWAPPED, _MARGIN
-    if "discrete" not in batch.action:
-        nearness = tf.sqrt(tf.random.stateless_uniform([count, unroll, 1], subkey(key, "near")))
-        random_action += nearness * (real_action - random_action)
-        share, margin = _SWAPPED_NEAR, _MARGIN_NEAR
-    is_swapped = tf.random.stateless_uniform([count, unroll], subkey(key, "swap")) < share
+    is_swapped = tf.random.stateless_uniform([count, unroll], subkey(key, "swap")) < _SWAPPED
     is_kept = (batch.is_real[:, :-1] > 0) & ~is_swapped
     action = tf.where(
         is_kept[(..., *[None] * (real_action.shape.rank - 2))], real_action, random_action
     )
     gap = tf.norm(model.actions.embed(action) - model.actions.embed(real_action), axis=-1) / GAIN
-    penalty = margin * tf.minimum(gap, 1.0) * batch.weight[:, :-1]
+    penalty = _MARGIN * tf.minimum(gap, 1.0) * batch.weight[:, :-1]
     successors = batch.next_observation if settings.reads_successors else {}
     samples = {
         "observation": {name: x[:, 0] for name, x in batch.observation.items()},
