@@ -108,13 +108,14 @@ FORMAT_3 = ["roles", "set", "limit", "iql", "pqn", "memory"]
 
 @pytest.mark.parametrize("kind", FORMAT_3)
 def test_format_3_acts_as_it_did(kind):
-    """They also hold a central critic, multipliers, words, a novelty bonus and a replay's carry."""
+    """They also hold a central critic, multipliers, words and a replay's carry."""
     stored = FIXTURES / "format-3" / kind
     policy = rlapp.load(stored)
     assert policy.checkpoint.format_version == 3
     for step in recorded(stored):
-        action = policy.act(step["observation"], step["mask"], agent=step["agent"])
-        np.testing.assert_allclose(action, step["action"], atol=1e-4)
+        seen = {key: step[key] for key in ("observation", "mask", "agent")}
+        assert policy.explain(**seen).value == pytest.approx(step["value"], rel=1e-3, abs=1e-4)
+        np.testing.assert_allclose(policy.act(**seen), step["action"], atol=1e-4)
 
 
 @pytest.mark.slow_except("limit")

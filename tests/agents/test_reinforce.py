@@ -37,7 +37,7 @@ def test_advantages_are_standardised_over_the_due_steps_of_all_episodes():
     learner.advance(4)
     replica, step = learner.replicas[0], tf.constant(4, tf.int64)
     targets = replica.targets(replica.read(step))
-    [result] = learner.minibatches(step, tf.constant(0.0), step)
+    [[result]] = learner.minibatches()
     due = targets.samples["weight"].numpy() > 0
     raw = targets.samples["advantage"].numpy()[due]
     found = result.samples["advantage"].numpy()[due]

@@ -82,7 +82,7 @@ class Learner:
             with tf.control_dependencies([since]):
                 prepared, minibatches = self.clock(role.minibatches(iteration, progress, env_steps))
             updated = time_when_ready(role.update(minibatches, iteration, progress))
-            return tf.stack([prepared - since, updated - prepared])
+            return tf.nn.relu(tf.stack([prepared - since, updated - prepared]))  # Roles overlap.
 
         seconds = nothing = tf.zeros([2], tf.float64)
         for role, is_due in zip(self.roles.values(), has_steps, strict=True):

@@ -19,7 +19,8 @@ ATARI = EnvDescription(spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discret
 def test_the_suggested_size_fits_and_twice_that_does_not(monkeypatch, replicas):
     def check(size):
         settings = {"agent": "dqn", "dqn.replay_size": size, "dqn.batch_size": 32, "frame_stack": 4}
-        memory.check_memory(resolve("A-v0", overrides=settings | {"replicas": replicas}), ATARI)
+        config = resolve("A-v0", overrides=settings | {"replicas": replicas})
+        memory.check_memory(config, [(config, ATARI)])
 
     monkeypatch.setattr(memory, "memory_limit", lambda: 8 * 10**9)
     monkeypatch.setattr(memory, "available_memory", lambda: 8 * 10**9)
@@ -37,7 +38,7 @@ def test_what_other_programs_hold_is_not_available(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 8 * 10**9)
     monkeypatch.setattr(memory, "available_memory", lambda: 5 * 10**8)  # The frames take 706 MB.
     with pytest.raises(UsageError, match="only 500 MB is available"):
-        memory.check_memory(config, ATARI)
+        memory.check_memory(config, [(config, ATARI)])
 
 
 @pytest.mark.parametrize(
