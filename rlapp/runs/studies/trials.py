@@ -60,7 +60,7 @@ def scores_of(job: Job, ended: bool) -> list[float]:
 
 
 def excess_of(trial: FrozenTrial) -> float:
-    return float(trial.user_attrs.get("excess", 0.0))
+    return trial.constraints.get("excess", 0.0)
 
 
 def set_aside_if_unscored(job: Job) -> None:
@@ -174,7 +174,6 @@ class TrialRunner:
                 seed=seed,
                 n_startup_trials=8,
                 constant_liar=True,
-                constraints_func=(lambda x: [excess_of(x)]) if self._config.constraints else None,
             )
         suggest(trial, self._space)
         return settings_of(trial.params, self._space)
@@ -203,7 +202,8 @@ class TrialRunner:
         settings = " ".join(describe(settings_of(claim.trial.params, self._space)))
         if job.result() and scores:
             with suppress(UpdateFinishedTrialError):
-                claim.trial.set_user_attr("excess", job.final_excess())
+                if self._config.constraints:
+                    claim.trial.set_constraint("excess", job.final_excess())
                 self._report(claim, scores)
             logger.info(f"Trial {claim.trial.number} scored {scores[-1]:.4g}: {settings}")
             self._table.add_run(job, scores[-1])

@@ -40,6 +40,8 @@ def introduce(loop: TrainingLoop, run_dir: Path, steps: int, left_out: tuple[str
         "Parameters": ", ".join(f"{name} {count:,}" for name, count in counts.items()),
         "Device": describe_devices(group),
     }
+    if not config.native_kernels:
+        lines["Updates"] = "XLA, as native_kernels is false"
     if team := learner.agent.description.team:
         lines["Roles"] = listed_roles(team)
         if config.agent_settings.sees_state():

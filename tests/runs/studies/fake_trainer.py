@@ -2,7 +2,7 @@
 
 After tenth k of the steps its return is k/10 of 100 + seed - 20 |log10(1000 x learning rate)|.
 Its training return is the negative of that, so the two rank any runs in opposite orders.
-So do its success rate and its median and least returns.
+So do its success rate and its median and least returns. The best rates break any limit.
 `env_kwargs` set its faults: `fail_seed`, `kill_seed`, `diverge_below` (a seed), and
 `slow_below` (a final return).
 """
@@ -40,6 +40,8 @@ for k in range(done + 1, 11):
     row["eval/success_rate"] = 1 - final / 200
     if config["eval"]["metric"] in ("median_return", "min_return"):
         row["eval/metric"] = 200 - final
+    if config["constraints"]:
+        row["eval/excess"] = max(final - 90 - seed % 1000, 0)
     row["rollout/ep_rew_mean"] = -row["eval/mean_reward"]
     if "TicTacToe" in config["env"]:
         row |= {"eval/wins": k, "eval/draws": seed, "eval/losses": 2, "eval/win_rate": 0.5}

@@ -15,6 +15,7 @@ from rlapp.runs.studies.estimates import final_estimate
 from rlapp.system import sources
 from tests.defaults.studies_envs import write_project
 from tests.runs.studies.hparams_tab import read_tab
+from tests.runs.throttle import THROTTLE
 
 pytestmark = pytest.mark.usefixtures("fake_trainer")
 SWEEP = "sweep cartpole --agent ppo --steps 1000 --jobs 3 --json"
@@ -192,3 +193,13 @@ def test_a_storage_file_may_be_in_the_home_folder(rlapp, tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path))
     study = result(rlapp(f"{TUNE} --trials 1 --storage sqlite:///~/mine.db"))["study"]
     assert optuna.get_all_study_names(f"sqlite:///{tmp_path}/mine.db") == [study]
+
+
+def test_what_keeps_its_limits_comes_first(rlapp):
+    limit = "--constraint info/heat<=1"
+    rows = result(rlapp(f"{SWEEP} {RATES} --seeds 1 {limit}"))["results"]
+    assert [(x["iqm"], x["kept_limits"]) for x in rows] == [(80, 1), (100, 0)]
+    Path("rates.toml").write_text(f'env = "{THROTTLE}"\n[tune]\n"ppo.learning_rate" = [1e-4, 1e-3]')
+    finalists = result(rlapp(f"tune rates.toml --trials 4 --seeds 1 --json {limit}"))["finalists"]
+    assert finalists[0]["excess"] == 0 < finalists[-1]["excess"]
+    assert finalists[0]["score"] < finalists[-1]["score"]
