@@ -84,8 +84,8 @@ def resolve(
         layers.insert(1, reader.layer(f"The defaults of {agent}: ", fitted(found)))
     fitting: dict[str, Any] = {}
     if issubclass(own_class := settings_class(agent), OfflineSettings):
-        # A preset's are those of collecting.
-        fitting |= {key: own_class.defaults[key] for key in ("steps", "num_envs")}
+        usual = {**OfflineSettings.defaults, **own_class.defaults}  # A preset's are for collecting.
+        fitting |= {key: usual[key] for key in ("steps", "num_envs")}
     if _last("constraints", layers):  # So that luck decides less whether they are kept.
         fitting["eval.episodes"] = _EPISODES_FOR_LIMITS
     if _last("env", layers) == NO_ENV:  # An estimate from the log takes as long as the run.

@@ -114,7 +114,8 @@ def test_format_3_acts_as_it_did(kind):
     assert policy.checkpoint.format_version == 3
     for step in recorded(stored):
         seen = {key: step[key] for key in ("observation", "mask", "agent")}
-        assert policy.explain(**seen).value == pytest.approx(step["value"], rel=1e-3, abs=1e-4)
+        value = step["value"] and pytest.approx(step["value"], rel=1e-3, abs=1e-4)
+        assert policy.explain(**seen).value == value  # None with a central critic.
         np.testing.assert_allclose(policy.act(**seen), step["action"], atol=1e-4)
 
 
