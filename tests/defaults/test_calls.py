@@ -1,5 +1,7 @@
 """A new instance is given every call that a callback made, in order."""
 
+import pytest
+
 import rlapp
 from tests.defaults.calls_envs import FAULTS, Yard
 from tests.learners import small_settings
@@ -34,6 +36,7 @@ class Builder(rlapp.Callback):
         self.left = run.call_env("survey")
 
 
+@pytest.mark.slow
 def test_calls_add_up_again_after_a_restart_and_a_resume_and_setters_do_not_pile_up(project):
     dug = [n % 7 for n in range(MANY)]
     built = [([3, 1, 1, 2], {7, 8}, MANY, sum(range(MANY)), dug)]

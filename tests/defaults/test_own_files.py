@@ -35,6 +35,7 @@ def test_a_resume_keeps_what_was_added_to_the_run(cli, project):
     assert [name for name in added if not survives(f"My note in {name}", "run")] == []
 
 
+@pytest.mark.slow
 def test_a_tilde_is_home_and_advice_can_be_pasted(cli, project, monkeypatch):
     monkeypatch.setenv("HOME", str(home := project.parent / "home"))
     start = ("train", "CartPole-v1", "--run-dir=~/my run")

@@ -107,6 +107,7 @@ def test_rivals_are_scored_against_an_opponent(rule, lead):
     assert skilled.wins >= 57 and skilled.losses == 0
 
 
+@pytest.mark.slow
 def test_a_run_of_rivals_meets_another(tmp_path):
     logged = trained(tmp_path, "Table", env_kwargs={"rule": "zero-sum"})
     assert "eval/wins" in logged

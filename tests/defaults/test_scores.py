@@ -75,6 +75,7 @@ def test_eval_plays_the_held_out_data(cli, project):
     assert rlapp.evaluate("b", 2, env=f"{ENVS}:Flat").mean == 5
 
 
+@pytest.mark.slow
 def test_a_rival_is_paid_as_the_first_is(project):
     clipped = [{"name": "ClipReward", "kwargs": {"min_reward": 0, "max_reward": 1}}]
     rlapp.train(f"{ENVS}:Rich", run_dir="plain", settings=QUICK)
@@ -96,6 +97,7 @@ def test_a_misspelt_metric_is_refused_and_can_be_put_right(cli, project):
     assert scores("run")[-1] == cli("eval", "run", "--last", "--json").json["info/cost"]
 
 
+@pytest.mark.slow
 def test_a_new_cap_scores_the_old_checkpoints_again(cli, project):
     cli("train", f"{ENVS}:Flat", "--run-dir=run", **QUICK)
     assert set(scores("run")) == {5}

@@ -110,12 +110,14 @@ def test_the_users_own_database_is_left_alone(cli, stored):
     assert contents("mine", "study.db") == before
 
 
+@pytest.mark.slow
 def test_code_that_tensorflow_generates_is_no_edit(stored):
     with Path("prices.py").open("a") as file:
         file.write("import tensorflow as tf\n@tf.function\ndef f():\n    return 1\nf()\n")
     assert [result_of(SWEEP)["run_dir"] for _ in range(2)] == [str(stored[SWEEP])] * 2
 
 
+@pytest.mark.slow
 def test_an_edit_gives_new_scores_or_a_refusal_and_loses_nothing(stored):
     assert scores(result_of(SWEEP)) == [1, 9]
     before = contents(stored[SWEEP], "*.json*")
@@ -161,6 +163,7 @@ def test_seeds_that_diverge_leave_no_score(project):
     assert "diverged" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_is_not_scored_by_the_evaluation_that_stopped_it(cli, project):
     Path("lottery.py").write_text(LOTTERY)
     Path("lottery.toml").write_text(f'env = "lottery:Lottery"{TINY}stop.target_return = 1')

@@ -305,6 +305,7 @@ def test_a_vector_that_only_this_process_registered_is_played_in_a_worker():
     assert [x["final"]["observation"].tolist() for x in steps] == [[0, 1], [1, 2]]
 
 
+@pytest.mark.slow
 def test_an_exclusive_team_is_never_open_twice(tmp_path):
     class Counted(Regatta):
         open = 0

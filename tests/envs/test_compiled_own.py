@@ -59,6 +59,7 @@ def test_a_nested_state_is_reset_whether_or_not_it_is_drawn_ahead(monkeypatch, m
     assert len(offsets) == 3 * len(rows)
 
 
+@pytest.mark.slow
 def test_its_info_and_success_reach_the_logs_and_the_report(tmp_path):
     settings = small_settings("ppo", ppo__rollout_steps=18, xla="auto", eval__every=0, log__every=0)
     rlapp.train(Clock, steps=144, run_dir=tmp_path, settings=settings)
