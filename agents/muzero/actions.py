@@ -10,9 +10,19 @@ import numpy as np
 import tensorflow as tf
 
 from rlapp.agents.muzero.settings import MuZeroSettings
-from rlapp.parts import EnvDescription, Estimates, Nest, PolicyHead, Tensors, is_bounded, merge_axes
+from rlapp.parts import (
+    EnvDescription,
+    Estimates,
+    Nest,
+    PolicyHead,
+    Tensors,
+    is_bounded,
+    merge_axes,
+    subkey,
+)
 
 GAIN = 4.0  # One entry must be heard beside a state of many unit-variance entries.
+_RANDOM_ELEMENTS = 0.25  # The discrete elements of a sampled action that ignore the policy.
 
 
 class Choices:
@@ -56,6 +66,7 @@ class Samples:
     """K edges, each an action drawn from the policy. A code is one-hots and then values.
 
     Their prior is uniform: they were drawn by the policy's density, which must not count twice.
+    Greedy play wants the improved policy's mode and not a draw, so there the density is the prior.
     """
 
     def __init__(self, description: EnvDescription, settings: MuZeroSettings) -> None:
@@ -63,6 +74,8 @@ class Samples:
         bounded = is_bounded(description) if head.continuous_size else np.zeros(0, bool)
         self._limit = np.where(bounded, 1, np.inf).astype(np.float32)
         self._least_log_std = math.log(settings.min_std)
+        self._is_recent = description.encoding >= 3  # Older policies act as they did.
+        self._chance = _RANDOM_ELEMENTS / max(1, len(description.choices)) * self._is_recent
         self.width = settings.sampled_actions
         self.outputs = head.output_size + head.continuous_size
         # Without noise, the first edge is the policy's mode and the others are fixed draws.
@@ -70,11 +83,19 @@ class Samples:
         self._fixed = tf.nest.map_structure(lambda x: np.concatenate([0 * x[:1], x[1:]]), fixed)
 
     def draw_noise(self, key: tf.Tensor, shape: tuple[int, ...]) -> Nest:
-        """All the nodes of one search share it."""
-        return self._head.draw_noise(key, (*shape, self.width))
+        """All the nodes of one search share it.
+
+        A search tries only what is drawn. So, as `min_std` keeps continuous elements exploring, a
+        discrete one sometimes gets noise that drowns its logits.
+        """
+        noise = self._head.draw_noise(key, (*shape, self.width))
+        for index, gumbel in enumerate(noise["discrete"]):
+            lot = tf.random.stateless_uniform([*gumbel.shape[:-1], 1], subkey(key, f"lot{index}"))
+            noise["discrete"][index] = tf.where(lot < self._chance, 1e4 * gumbel, gumbel)
+        return noise
 
     def edges(self, outputs: tf.Tensor, mask: Nest, noise: Nest) -> tuple[tf.Tensor, Nest, Nest]:
-        zeros = tf.zeros([tf.shape(outputs)[0], self.width])
+        weighs = noise is None and self._is_recent
         if noise is None:
             noise = tf.nest.map_structure(
                 lambda x: tf.broadcast_to(x, [tf.shape(outputs)[0], *x.shape]), self._fixed
@@ -85,7 +106,8 @@ class Samples:
             tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), noise)
         )
         candidates = {k: tf.reshape(x, [-1, self.width, x.shape[1]]) for k, x in drawn.items()}
-        return zeros, None, candidates
+        logits = policy.log_prob(drawn) if weighs else tf.zeros([tf.shape(outputs)[0] * self.width])
+        return tf.reshape(logits, [-1, self.width]), None, candidates
 
     def pick(self, candidates: Nest, edge: tf.Tensor) -> Tensors:
         return {kind: tf.gather(x, edge, batch_dims=1) for kind, x in candidates.items()}

@@ -190,6 +190,7 @@ class EnvDescription:
     # the observation is only an input, and images are told by an earlier rule (`images.py`).
     # Before 3, wide bounds count as none (`bounds.py`), texts and sequences are not shown, grids
     # get no one-hots, and normalisers neither suit faint or rare inputs nor keep rewards in bins.
+    # An agent may tie its own way of acting to it too.
     encoding: int = field(default=ENCODING, compare=False)
     computes_rewards: bool = field(default=False, compare=False)  # It has `compute_reward`.
     # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.

@@ -1,5 +1,7 @@
 """MuZero with sampled actions, with chance, and with a map as its state."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -59,6 +61,29 @@ def test_samples_follow_the_density_that_the_loss_uses():
     assert actions.edges(outputs, None, None)[2]["continuous"].numpy()[0, 0, 0] == pytest.approx(
         0.5
     )
+
+
+def test_greedy_play_weighs_its_candidates_by_their_density_unless_the_policy_is_older():
+    outputs, settings = (
+        tf.constant([[np.arctanh(0.5), 1.0]], tf.float32),
+        MuZeroSettings(min_std=0.04),
+    )
+    logits, _, candidates = Samples(LINE, settings).edges(outputs, None, None)
+    expected = stats.norm(0.5, 0.2).logpdf(candidates["continuous"][..., 0])
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
+    older = Samples(dataclasses.replace(LINE, encoding=2), settings)
+    np.testing.assert_array_equal(older.edges(outputs, None, None)[0], 0)
+
+
+def test_a_policy_that_is_sure_still_samples_every_legal_choice():
+    description = EnvDescription(spaces.Discrete(1), spaces.MultiDiscrete([2, 3]))
+    actions = Samples(description, MuZeroSettings(sampled_actions=1000))
+    outputs = tf.constant([[50.0, 0, 50, 0, 0]] * 8)
+    mask = tf.constant([[True, True, True, True, False]] * 8)
+    drawn = actions.edges(outputs, mask, actions.draw_noise(KEY, (8,)))[2]["discrete"].numpy()
+    # An element is drawn at random one time in eight, and has two legal choices.
+    np.testing.assert_allclose((drawn == 1).mean(axis=(0, 1)), 1 / 16, atol=0.01)
+    assert drawn.max() == 1
 
 
 @pytest.mark.slow
