@@ -19,7 +19,7 @@ from rlapp.envs.vector.pool import ActorPool
 from rlapp.envs.vector.restarts import Restarts
 from rlapp.errors import RlappError
 from rlapp.spaces.random_actions import random_action
-from rlapp.spaces.roles import listed_roles, regrouped, role_descriptions
+from rlapp.spaces.roles import listed_roles, listed_sides, regrouped, role_descriptions
 from rlapp.spaces.sets import check_sets, suggested_set
 from rlapp.system.tf_import import import_tensorflow
 
@@ -33,12 +33,15 @@ def check_structure(config: Config, builder: EnvBuilder, instances: Instances) -
         description = found.description
         if team := description.team:
             description = replace(description, team=(team := regrouped(team, config.roles)))
-            kind = {True: " They are rivals.", False: " They are no rivals.", None: ""}
+            rivals = f" They are rivals{listed_sides(team)}."
+            kind = {True: rivals, False: " They are no rivals.", None: ""}
             duel = "Two players of a zero-sum game, who learn by self-play."
             yield Finding(
                 topic,
                 "ok",
-                duel if found.is_duel else f"{listed_roles(team)}.{kind[team.has_rivals]}",
+                duel
+                if found.is_duel and not config.roles
+                else f"{listed_roles(team)}.{kind[team.has_rivals]}",
             )
         topic = "sets"
         check_sets(roles := role_descriptions(description), config)

@@ -44,7 +44,7 @@ class Turn(NamedTuple):
 
     agent: str  # The one whose action is asked for.
     part: int  # Its spaces, among those of the team.
-    side: int  # See `Shim.sides`.
+    row: int  # Its place among the agents.
     is_new: bool  # Whether it has only just joined.
     steps: int  # That all have taken together.
     returns: dict[str, float]  # So far, by name.
@@ -58,7 +58,7 @@ class Shim(gym.Env):
     declared: EnvDescription | None = None  # If it must not be run before the devices are chosen.
     rows = 1  # Of a training batch, that one instance fills.
     agents: tuple[str, ...] = ()  # If it has several, which take turns here.
-    sides: tuple[int, ...] = ()  # Of each of them, from 0, should they be rivals.
+    sides: tuple[int, ...] = ()  # Of each of them, from 0, by their names alone.
 
     def turn(self) -> Turn | None:
         return None

@@ -21,6 +21,10 @@ from rlapp.spaces.roles import Part, roles_by_name
 from rlapp.spaces.sequences import with_padding
 
 UNSEEN = object()  # In place of an observation that the game does not give.
+_LATE_MASK = (
+    f"`info` has an `{MASK}`, and had none after `reset`. Give it one there too, even before the "
+    "agent's turn, or put the mask into its observation."
+)
 
 
 class Moved(NamedTuple):
@@ -59,6 +63,7 @@ class Team(Batch):
         self.said = np.full(self.rows, np.nan)  # Each one's last word on success in this episode.
         self.is_new = np.ones(self.rows, bool)  # Whether it has yet to move, since it joined.
         self._has_spoken = np.zeros(self.rows, bool)  # Of success, in any episode.
+        self._gives_masks = np.zeros(self.rows, bool)
         self._reports_failures = False
         self._time_limit = options.time_limit(None)
         self._row_of = {agent: row for row, agent in enumerate(self.agents)}
@@ -150,9 +155,7 @@ class Team(Batch):
 
     def _describe_team(self) -> None:
         """Only the first reset shows which agents have masks, and whether there is a state."""
-        masked = {
-            self.part_of[x] for x in np.flatnonzero(self._present).tolist() if self._has_mask(x)
-        }
+        masked = {part for row, part in enumerate(self.part_of) if self._has_mask(row)}
         unmasked = {self.part_of[x] for x in np.flatnonzero(self.active)} - masked
         self._own = [
             replace(own, masked=bool(masked and own.mask_size and part not in unmasked))
@@ -224,11 +227,14 @@ class Team(Batch):
                     raise ContractError("there is no observation.")
                 return
             own.write(row, observation)
+            mask = self._info_of(agent).get(MASK)
             if own.masks is not None:
-                mask = self._info_of(agent).get(MASK)
-                if mask is None and acts and not self._own[1:]:
+                if mask is None and acts and self._gives_masks[row] and not self._own[1:]:
                     raise ContractError(MISSING_MASK)
+                self._gives_masks[row] |= mask is not None
                 own.masks[row] = True if mask is None else read_mask(description, mask)
+            elif mask is not None and acts and description.mask_size and not description.has_masks:
+                raise ContractError(_LATE_MASK)
             elif into.masks is not None and description.has_masks:
                 seen = zip(description.observation_fields, own.arrays, strict=True)
                 into.masks[row, part.mask] = description.mask_in({k: x[row] for k, x in seen})

@@ -32,7 +32,7 @@ class TeamShim(BatchShim):
 
     def turn(self) -> Turn:
         batch, row = self.batch, self._waiting[0] if self._waiting else 0
-        who = (self.agents[row], batch.part_of[row], self.sides[row], bool(batch.is_new[row]))
+        who = (self.agents[row], batch.part_of[row], row, bool(batch.is_new[row]))
         return Turn(*who, batch.steps, self._returns, batch.said)
 
     def completed(self, description: EnvDescription) -> EnvDescription:

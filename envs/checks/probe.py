@@ -88,8 +88,8 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
                 compared = _steady_trace(adapter, start)
             _play_while_in_doubt(adapter, start)
             if description.team and len(description.team.agents) > 1:
-                has_rivals, is_duel = survey(adapter, start)
-                team = replace(description.team, has_rivals=has_rivals)
+                has_rivals, is_duel, sides = survey(adapter, start)
+                team = replace(description.team, has_rivals=has_rivals, sides=sides)
                 description = replace(description, team=team)
             if not (limit or exclusive) and statistics.median(seconds) * _SHORT_EPISODE < _SECONDS:
                 limit = _own_time_limit(adapter, start)

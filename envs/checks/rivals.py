@@ -6,19 +6,23 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from rlapp.envs.adapters.single import EnvAdapter
 from rlapp.envs.checks.random_play import random_play
 from rlapp.errors import EnvError
+from rlapp.spaces.description import NEUTRAL
 
 _FEWEST_GAMES, _MOST_GAMES, _MOST_MOVES, _MOST_SECONDS = 10, 60, 6000, 10.0
 _PAID_ALIKE = 30  # Steps after which the agents are taken for partners.
+_FEWEST_SHARED = 5  # Rewards, after which two who are always paid alike are on one side.
 _OPPOSED, _FEWEST_CLASHES = -0.3, 3
 
 
 class Verdict(NamedTuple):
     has_rivals: bool | None  # None if nothing that was paid shows it.
     is_duel: bool  # Two like players take turns, until a zero-sum game ends for both.
+    sides: tuple[int, ...] = ()  # See `TeamDescription.sides`.
 
 
 def survey(adapter: EnvAdapter, seed: int) -> Verdict:
@@ -43,10 +47,14 @@ def survey(adapter: EnvAdapter, seed: int) -> Verdict:
     rounding = 1e-5 * np.abs(rewards).max(initial=0)
     cancel = rounding and np.abs(rewards.sum(axis=1)).max() <= rounding
     is_zero_sum = bool(cancel or sum_is_constant(games))
-    if is_zero_sum or _pull_apart(rewards, games):
+    opposed = _pull_apart(rewards, games) | _win_alone(games)
+    if is_zero_sum or opposed.any():
         are_two = team.takes_turns and team.part_of == [0, 0] and not has_leavers
-        return Verdict(True, is_zero_sum and are_two)
-    return Verdict(False if alike or sum_is_constant(games) is False else None, False)
+        takes_choices = isinstance(team.description.action_space, spaces.Discrete)
+        roles = [[str(x) in role.agents for x in team.agents] for role in team.roles]
+        sides = _sides(np.array(roles), rewards, opposed)
+        return Verdict(True, is_zero_sum and are_two and takes_choices, sides)
+    return Verdict(False if alike else None, False)
 
 
 def sum_is_constant(returns: np.ndarray) -> bool | None:
@@ -59,13 +67,39 @@ def sum_is_constant(returns: np.ndarray) -> bool | None:
     return (len(returns) >= _FEWEST_GAMES and np.ptp(returns, axis=0).max() > rounding) or None
 
 
-def _pull_apart(rewards: np.ndarray, returns: np.ndarray) -> bool:
-    """Whether one agent's gain is another's loss, in single steps or over whole games."""
+def _sides(roles: np.ndarray, rewards: np.ndarray, opposed: np.ndarray) -> tuple[int, ...]:
+    """From `[roles, agents]` flags. A role plays together, unless it is divided or the only one."""
+    is_paid = (roles & rewards.any(axis=0)).any(axis=1)
+    playing = roles[is_paid] if roles[is_paid].sum() > 1 else roles
+    sides = np.full(roles.shape[1], NEUTRAL)
+    for role in playing:
+        members = np.flatnonzero(role)
+        is_divided = len(playing) == 1 or opposed[np.ix_(members, members)].any()
+        sides[members] = members if is_divided else members[0]
+    for a, b in itertools.combinations(np.flatnonzero(sides != NEUTRAL), 2):
+        often = np.count_nonzero(rewards[:, a]) >= _FEWEST_SHARED
+        if often and (rewards[:, a] == rewards[:, b]).all():
+            sides[sides == sides[b]] = sides[a]
+    numbered = sorted(set(sides) - {NEUTRAL})
+    return tuple(NEUTRAL if x == NEUTRAL else numbered.index(x) for x in sides) * (
+        len(numbered) > 1
+    )
+
+
+def _win_alone(returns: np.ndarray) -> np.ndarray:
+    """`[agents, agents]`: the pairs of winners, if many games had one and none had two."""
+    has_won = (returns > 0).any(axis=0)
+    is_so = (returns > 0).sum() >= _FEWEST_GAMES and (returns > 0).sum(axis=1).max() == 1
+    return is_so & np.outer(has_won, has_won) & (np.eye(returns.shape[1]) == 0)
+
+
+def _pull_apart(rewards: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """`[agents, agents]`: whether one's gain is the other's loss, in steps or over whole games."""
     clashes = (rewards > 0).T.astype(float) @ (rewards < 0)
     in_steps = (_cosines(rewards) < _OPPOSED) & (_correlations(rewards) < _OPPOSED)
     # Fisher's z, far enough out that chance does not get there among many pairs.
     z = np.arctanh(0.999 * _correlations(returns)) * np.sqrt(max(len(returns) - 3, 0))
-    return bool((in_steps & (clashes + clashes.T >= _FEWEST_CLASHES)).any() or (z < -4.5).any())
+    return (in_steps & (clashes + clashes.T >= _FEWEST_CLASHES)) | (z < -4.5)
 
 
 def _correlations(columns: np.ndarray) -> np.ndarray:

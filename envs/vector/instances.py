@@ -91,6 +91,8 @@ class Instances:
     def is_duel(self, config: Config, factory: Callable[..., Any] | None) -> bool:
         """Whether it is a PettingZoo game for self-play, though `config` names another agent."""
         self.follow(config)
+        if config.roles:
+            return False
         builder = EnvBuilder.from_config(config, factory)
         try:
             return self.check(builder).is_duel

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlapp.spaces.description import ENCODING, Leaf
 
+FAR_OUTSIDE = 0.2  # Of a range. Rounding and a little noise stay closer to their bound.
 _NO_BOUND = 1e18  # From here on lie the stand-ins for infinity: int64's and float32's maximum.
 _LIMITS_OF_32_BITS = (2.0**31, 2.0**32)
 _ORDINARY = 1e6  # Before encoding 3, all that was larger was taken for no bound.

@@ -18,6 +18,7 @@ MASK = "action_mask"  # The entry of an observation dict that holds the legal ch
 STATE = "state"  # In training, the entry that holds what a central critic sees of a team.
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 TO_PLAY = "to_play"  # The entry of a game's `info` that says whose turn it is.
+NEUTRAL = -1  # The side of an agent that has no stake in a game.
 ENCODING = 3  # The latest. See `EnvDescription.encoding`.
 _MOST_INTEGER_CHOICES = 64  # An integer Box with a wider range is treated as continuous.
 _HINTS = {
@@ -169,6 +170,7 @@ class TeamDescription:
     parts: tuple["EnvDescription", ...] = ()  # Each pair of spaces, if they are not all alike.
     state_size: int = 0  # Of `STATE`.
     has_rivals: bool | None = None  # None if random play did not show it.
+    sides: tuple[int, ...] = ()  # Of each rival, from 0, or `NEUTRAL`. Empty if that is not known.
 
 
 @dataclass(frozen=True)
@@ -196,6 +198,8 @@ class EnvDescription:
     # Whether a game gives `TO_PLAY`, so that a player may move twice. A policy keeps this too.
     names_turns: bool = field(default=False, compare=False)
     is_of_log: bool = field(default=False, compare=False)  # Its bounds are only what a log shows.
+    # Of a log made from a table: its `observation` and `action` columns, and their `choices`.
+    table: dict[str, Any] | None = field(default=None, compare=False)
     team: TeamDescription | None = field(default=None, compare=False)
     info_keys: tuple[str, ...] = field(default=(), compare=False)  # That each step is to record.
 
@@ -204,7 +208,9 @@ class EnvDescription:
 
     def encoded_as(self, other: "EnvDescription") -> "EnvDescription":
         """The same spaces, for a policy that was trained on `other`."""
-        return replace(self, encoding=other.encoding, names_turns=other.names_turns)
+        return replace(
+            self, encoding=other.encoding, names_turns=other.names_turns, table=other.table
+        )
 
     @property
     def roles(self) -> tuple[Role, ...]:

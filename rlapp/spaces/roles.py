@@ -59,6 +59,15 @@ def listed_roles(team: TeamDescription) -> str:
     return "; ".join(f"{role.name} ({', '.join(role.agents)})" for role in team.roles)
 
 
+def listed_sides(team: TeamDescription) -> str:
+    """To end a sentence."""
+    sides = (
+        ", ".join(x for x, own in zip(team.agents, team.sides, strict=True) if own == side)
+        for side in range(max(team.sides, default=-1) + 1)
+    )
+    return f": {' against '.join(sides)}" * bool(team.sides)
+
+
 def role_named(description: EnvDescription, name: Any, part: int | None = None) -> Role:
     """That of an agent, or of one like it with another number. It may be the role's own name."""
     roles = [x for x in description.roles if part in (None, x.part)]
@@ -79,7 +88,7 @@ def description_of(description: EnvDescription, role: Role) -> EnvDescription:
     """What the agents of one role see and do."""
     team = description.team
     assert team
-    own = replace(team, agents=role.agents, roles=(role._replace(part=0),), parts=())
+    own = replace(team, agents=role.agents, roles=(role._replace(part=0),), parts=(), sides=())
     spaces = team.parts[role.part] if team.parts else description
     return replace(spaces, encoding=description.encoding, team=own, computes_rewards=False)
 

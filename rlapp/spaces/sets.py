@@ -79,7 +79,8 @@ def suggested_set(description: EnvDescription, config: Config) -> tuple[str, str
     ]
     for leaf in tables:
         others = description.mask_size - leaf.shape[0]
-        if _may_be_picked(leaf, description) and 0 <= others <= _MOST_OTHER_ACTIONS:
+        fewest = _FEWEST_ROWS - leaf.shape[0] if isinstance(leaf.space, Padded) else 0
+        if _may_be_picked(leaf, description) and fewest <= others <= _MOST_OTHER_ACTIONS:
             return "network.picks", _key(leaf.name)
     boxes = (leaf for leaf in tables if not isinstance(leaf.space, Padded))
     return next((("network.items", _key(leaf.name)) for leaf in boxes), None)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlapp.spaces.bounds import FAR_OUTSIDE, Bounds
 from rlapp.spaces.description import EnvDescription, Role, TeamDescription
 from rlapp.spaces.sequences import MOST_ITEMS, Padded
 from rlapp.spaces.words import Words
@@ -25,6 +26,8 @@ def encode_description(description: EnvDescription) -> dict[str, Any]:
     }
     if description.is_of_log:
         stored["is_of_log"] = True
+    if description.table:
+        stored["table"] = description.table
     if team := description.team:
         stored["team"] = vars(team) | {"parts": list(map(encode_description, team.parts))}
     return stored
@@ -39,17 +42,31 @@ def decode_description(stored: dict[str, Any]) -> EnvDescription:
         int(stored.get("reading", 1)),  # Format 1 had no other.
         names_turns=bool(stored.get("names_turns")),
         is_of_log=bool(stored.get("is_of_log")),
+        table=stored.get("table"),
         team=_decode_team(stored["team"]) if "team" in stored else None,
     )
 
 
 def same_spaces(a: EnvDescription, b: EnvDescription) -> bool:
     """Stricter than Gymnasium's `==`, which ignores the order of a Dict's keys."""
+    if a.table and b.table and not same_table(a.table, b.table):
+        return False
     if a.is_of_log or b.is_of_log:
-        return _shapes(a) == _shapes(b)
+        return _shapes(a) == _shapes(b) and _acts_within(a, b) and _acts_within(b, a)
     if min(a.encoding, b.encoding) < 3:
         a, b = (replace(x, observation_space=_as_shown(x.observation_space)) for x in (a, b))
     return encode_description(a) == encode_description(replace(b.encoded_as(a), team=a.team))
+
+
+def same_table(a: dict[str, Any], b: dict[str, Any]) -> bool:
+    return describe_table(a).casefold() == describe_table(b).casefold()
+
+
+def describe_table(table: dict[str, Any]) -> str:
+    def names(part: str) -> str:
+        return ", ".join(f"{x} {table['choices'].get(x, '')}".strip() for x in table[part])
+
+    return f"the columns {names('observation')}, and as actions {names('action')}"
 
 
 def side_by_side(**descriptions: EnvDescription) -> str:
@@ -65,7 +82,20 @@ def describe(description: EnvDescription) -> str:
         text += ", an action mask"
     if description.players > 1:
         text += f", {description.players} players"
+    if description.table:
+        text += f", from {describe_table(description.table)}"
     return " ".join(text.split())
+
+
+def _acts_within(log: EnvDescription, env: EnvDescription) -> bool:
+    """Whether the actions that a log shows are near enough to an environment's, to be clipped."""
+    if env.is_of_log or not log.is_of_log:
+        return True
+    return all(
+        Bounds.of([own]).overshoot(np.reshape(shown.bounds, (2, -1))).max() <= FAR_OUTSIDE
+        for shown, own in zip(log.actions.leaves, env.actions.leaves, strict=True)
+        if np.isfinite(shown.bounds).all()
+    )
 
 
 def _shapes(description: EnvDescription) -> list[Any]:
@@ -84,6 +114,7 @@ def _decode_team(stored: dict[str, Any]) -> TeamDescription:
         tuple(map(decode_description, stored["parts"])),
         int(stored["state_size"]),
         stored["has_rivals"],
+        tuple(map(int, stored.get("sides", ()))),
     )
 
 

@@ -200,6 +200,29 @@ class Crew(Rules):
         return int(agent == "pilot")
 
 
+class Contest(Rules):
+    """`stakes` says by name how each is paid for the lead of the first agent over the second."""
+
+    def __init__(self, stakes):
+        self.stakes, self.shifts = stakes, dict.fromkeys(stakes, range(4))
+
+    def pay(self, actions):
+        first, second = (actions.get(agent) == self.lamp for agent in list(self.stakes)[:2])
+        return {agent: stake * (int(first) - int(second)) for agent, stake in self.stakes.items()}
+
+
+class Race(Rules):
+    """Whoever alone names the lamp is paid."""
+
+    shifts: ClassVar = {f"runner_{n}": range(1) for n in range(4)}
+
+    def pay(self, actions):
+        right = [agent for agent, action in actions.items() if action == self.lamp]
+        return {agent: float(right == [agent]) for agent in actions}
+
+
+ContestAtOnce, _ = playable(Contest)
+RaceAtOnce, _ = playable(Race)
 ShiftsAtOnce, ShiftsInTurns = playable(Shifts)
 QuizAtOnce, QuizInTurns = playable(Quiz)
 CrewAtOnce, CrewInTurns = playable(Crew)

@@ -133,7 +133,8 @@ class Match:
     def _note_turn(self, index: int, episode: Episode) -> None:
         episode.turn = turn = self._envs.call(index, "turn")
         if turn and len(self.players) == 2:
-            episode.opponent_to_move = turn.side != episode.seed % (self._sides.max() + 1)
+            own_side = episode.seed % (self._sides.max() + 1)
+            episode.opponent_to_move = self._sides[turn.row] != own_side
 
     def _finish(self) -> list[Result]:
         results = []
@@ -155,7 +156,8 @@ class Match:
             return result
         returns, successes = episode.turn.returns, episode.turn.successes
         if len(self.players) == 2:
-            totals = np.bincount(self._sides, [*returns.values()]) / np.bincount(self._sides)
+            paid = np.array([*returns.values()])
+            totals = np.array([paid[self._sides == x].mean() for x in range(self._sides.max() + 1)])
             is_own = self._sides == (side := episode.seed % len(totals))
             result = result._replace(total=fmean(totals[side] - totals))
             returns, successes = (

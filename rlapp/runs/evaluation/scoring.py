@@ -155,6 +155,8 @@ class _Stage:
         envs.num_envs = 1 if builder.changes else episodes.num_envs  # As in training.
         opened = self._open()
         self.rows, self.agents = opened.rows, opened.sides
+        if (team := policy.description.team) and len(team.sides) == len(opened.sides):
+            self.agents = team.sides
         if opened.drew and envs.instances_differ is None:
             envs.instances_differ = False
             if policy.config.exclusive:

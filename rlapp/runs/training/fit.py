@@ -195,6 +195,8 @@ def with_roles(
                     agent,
                 )
     team = replace(regrouped(team, wanted), state_size=team.state_size * sees_state)
+    if team.has_rivals is None and config.eval.opponents:
+        team = replace(team, has_rivals=True)
     return replace(found, team=team)
 
 

@@ -11,7 +11,7 @@ from rlapp.core.loop.training_loop import TrainingLoop
 from rlapp.runs.training.devices import describe_devices
 from rlapp.spaces.description import EnvDescription
 from rlapp.spaces.images import convolved_images
-from rlapp.spaces.roles import listed_roles
+from rlapp.spaces.roles import listed_roles, listed_sides
 from rlapp.spaces.sets import set_leaves
 from rlapp.system.memory_limits import format_bytes
 
@@ -52,7 +52,7 @@ def introduce(loop: TrainingLoop, run_dir: Path, steps: int, left_out: tuple[str
             )
             lines["Critic"] = f"each sees {sees}"
         if team.has_rivals:
-            lines["Score"] = "against opponents, as the agents are rivals"
+            lines["Score"] = f"against opponents, as the agents are rivals{listed_sides(team)}"
     if sets := [
         x.name for each in learner.replicas for x in set_leaves(each.agent.description, config)
     ]:

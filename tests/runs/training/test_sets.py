@@ -282,6 +282,7 @@ def test_a_key_that_does_not_fit_is_refused_with_those_that_would(
     [
         (FERRY, "network.picks=waiting"),
         (CROWD, "network.items=observation"),
+        (OFFERS, "network.picks=offers"),
         (MARKET, "network.picks=stalls"),
     ],
 )

@@ -9,13 +9,14 @@ import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 from PIL import Image
 
 import rlapp
 from examples.environments.lighthouse_team import DARK, Lighthouse
 from rlapp.configs.agent_lookup import self_play_agent
 from rlapp.envs.checks.probe import probe
-from rlapp.envs.make.builder import EnvBuilder
+from rlapp.envs.make.builder import FACTORY_ENV, EnvBuilder
 from rlapp.envs.vector.instances import Instances
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
@@ -24,7 +25,17 @@ from rlapp.spaces.roles import listed_roles, regrouped
 from tests.defaults import conftest
 from tests.envs.kinds import training_env
 from tests.learners import TD3, make_config, make_learner, small_settings
-from tests.toy_envs.teams import LAMPS, Crew, Quiz, Shifts, game_id
+from tests.toy_envs.teams import (
+    LAMPS,
+    Contest,
+    Crew,
+    CrewAtOnce,
+    Quiz,
+    QuizInTurns,
+    Race,
+    Shifts,
+    game_id,
+)
 
 cli = conftest.cli
 
@@ -186,6 +197,51 @@ def test_only_two_who_take_turns_in_a_zero_sum_game_get_self_play(rule, players,
     with Instances() as instances:
         config = resolve_for_training(game_id(Quiz, in_turns), given, None, instances)
     assert config.agent == (self_play_agent() if is_duel else "ppo")
+
+
+def test_a_duel_with_roles_or_with_amounts_is_left_to_ppo():
+    class Amounts(QuizInTurns):
+        def action_space(self, agent):
+            return spaces.Box(0, 3, ())
+
+        def step(self, action):
+            super().step(None if action is None else int(action))
+
+    given = {"env_kwargs": {"rule": "zero-sum"}}
+    with Instances() as instances:
+        assert resolve_for_training(FACTORY_ENV, given, Amounts, instances).agent == "ppo"
+        given["roles"] = {"first": ["ann"]}
+        assert resolve_for_training(game_id(Quiz, True), given, None, instances).agent == "ppo"
+
+
+@pytest.mark.parametrize(
+    ("stakes", "sides"),
+    [
+        ({"player_0": 1, "player_1": -1, "dealer": 0}, (0, 1, -1)),
+        ({"player_0": 1, "player_1": -1, "player_2": 1, "player_3": -1}, (0, 1, 0, 1)),
+        ({"north": 1, "east": -1, "south": 1, "west": -1}, (0, 1, 0, 1)),
+        ({"hare": 3, "hound_0": -1, "hound_1": -2}, (0, 1, 1)),
+    ],
+)
+def test_sides_follow_the_pay(stakes, sides):
+    arguments = {"env": game_id(Contest), "env_kwargs": {"stakes": stakes}}
+    builder = EnvBuilder.from_config(make_config("ppo", **arguments), None)
+    assert probe(builder).description.team.sides == sides
+    report = rlapp.evaluate(np.argmax, 20, opponent="random", **arguments)
+    assert report.losses == 0 and report.wins >= 18 and "dealer" not in report.agent_returns
+
+
+def test_agents_who_never_win_together_are_rivals():
+    assert rlapp.evaluate(np.argmax, 8, env=game_id(Race)).wins is not None
+
+
+def test_a_mask_that_comes_late_is_refused_and_not_ignored():
+    class Late(CrewAtOnce):
+        def reset(self, seed=None, options=None):
+            return super().reset(seed)[0], {}
+
+    with pytest.raises(rlapp.RlappError, match="had none after `reset`"):
+        rlapp.evaluate("random", 1, env=lambda: Late(masks=True))
 
 
 @pytest.mark.slow
