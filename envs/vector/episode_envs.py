@@ -17,7 +17,7 @@ from rlapp.envs.global_randomness import unseeded_generators
 from rlapp.envs.make.builder import EnvBuilder
 from rlapp.envs.vector.vector import Vector
 from rlapp.errors import CheckpointError, EnvError
-from rlapp.spaces.description import Arrays, EnvDescription
+from rlapp.spaces.description import Arrays, EnvDescription, Leaf
 from rlapp.spaces.stored import describe, same_spaces
 
 # Or else an environment's `pygame.init()` makes this process ignore SIGTERM.
@@ -67,6 +67,7 @@ class EpisodeEnvs:
         self._traces: dict[int, Trace] = {}
         self._seeds: dict[int, int | None] = {}
         self._made_with: dict[int, int] = {}
+        self._narrower: list[Leaf] = []  # The environment's amounts, if a log may overshoot them.
 
     def open(self, index: int, seed: int, num_envs: int, renew: bool) -> Opened:
         """Gives the index an instance for the episode with this seed, unless it has one.
@@ -97,6 +98,7 @@ class EpisodeEnvs:
 
     def step(self, actions: Mapping[int, Arrays]) -> dict[int, StepResult]:
         for index, action in actions.items():
+            action = action | {x.name: np.clip(action[x.name], *x.bounds) for x in self._narrower}
             self.vector.instances[index].steer(action)
             for array, leaf in zip(self._actions, self._wanted.actions.leaves, strict=True):
                 array[index] = action[leaf.name]
@@ -163,6 +165,8 @@ class EpisodeEnvs:
                 f"  policy:      {describe(self._wanted)}\n"
                 f"  environment: {describe(found)}"
             )
+        if self._wanted.is_of_log:
+            self._narrower = [leaf for leaf in found.actions.leaves if leaf.choices is None]
 
     def _raise_faults(self) -> None:
         self.vector.check()

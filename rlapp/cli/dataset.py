@@ -38,6 +38,7 @@ def _columns(flag: str, text: str, required: bool = True) -> Callable:
     "--terminated", metavar="COLUMN", help="True where the task ended, and not just time."
 )
 @_columns("--discrete", "Those that are a choice among their values.", required=False)
+@click.option("--like", metavar="DIR", help="An earlier dataset, whose choices keep their numbers.")
 @json_option
 def command(source: Path, output: Path, as_json: bool, **columns: str) -> None:
     """Turn a CSV or Parquet file into a Minari dataset.

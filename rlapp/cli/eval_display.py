@@ -24,7 +24,7 @@ def estimate_text(found: LogEstimate) -> str:
         "Estimate": with_interval(found.estimate, found.ci95),
         "Logged": number(found.logged),
         "Difference": with_interval(found.estimate - found.logged, found.difference_ci95),
-        "Strays": f"in {found.strays:.0%} of the log's states, where the log itself does in 5%",
+        "Strays": f"in {found.strays:.0%} of the log's states",
     }
     return f"{_lines(lines)}\n\n{fill(found.verdict)}"
 

@@ -142,7 +142,7 @@ def _summary(result: "TrainResult", can_watch: bool) -> str:
         lines.append(labelled("Best", f"at step {best.steps:,}, by {metric}"))
     scores, rule = best.progress.get("baseline"), best.unchecked_config.baseline
     if scores:
-        limits = ", and does not keep the limits" * bool(scores.get("baseline/excess"))
+        limits = ", and does not keep the limits" * (not scores.get("baseline/holds", 1))
         text = f"{rule} has a mean return of {scores['baseline/mean_reward']:,.5g}{limits}"
         lines.append(labelled("Baseline", text))
     for found in (ConstraintResult(**each) for each in result.constraints):

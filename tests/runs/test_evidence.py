@@ -1,6 +1,7 @@
 """Limits, intervals, grids and baselines in an evaluation, and the page that holds them."""
 
 import base64
+import dataclasses
 import html
 import json
 import re
@@ -14,6 +15,7 @@ from scipy import stats
 import rlapp
 from rlapp.cli.main import main
 from rlapp.configs.redaction import without_secrets
+from rlapp.runs.evaluation.limits import ConstraintResult, joined
 from rlapp.runs.report.replay import trace_of
 from rlapp.runs.storage.metrics import read_metrics
 from tests.learners import small_settings
@@ -46,12 +48,46 @@ def test_intervals_and_pairs_are_students():
     found = report.to_dict()
     np.testing.assert_allclose(found["info_ci95"]["info/weather"], expected, rtol=1e-3)
     first, second, third = found["constraints"]
-    assert first == {"constraint": limits[0], "value": 0.25, "ci95": [0.25] * 2, "holds": True}
+    assert first == {
+        "constraint": limits[0],
+        "value": 0.25,
+        "ci95": [0.25] * 2,
+        "holds": True,
+        "is_rare": False,
+    }
     assert (second["value"], second["holds"]) == (2, False)
     assert third["holds"] == (weather.mean() <= 0.55)
     paired = found["against"]["info"]
     assert paired["info_sum/heat"] == {"difference": -6, "ci95": [-6, -6], "significant": True}
     assert paired["info/weather"]["difference"] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "episodes", "verdict"),
+    [
+        ("info_sum/fire <= 0.001", 100, "holds, but that may be luck"),
+        ("info_sum/fire <= 0.05", 100, "holds"),
+        ("info/fire <= 0.02", 100, "holds"),
+        ("info_sum/fire <= 50", 1, "holds, but that may be luck"),
+    ],
+)
+def test_an_event_that_never_came_is_ruled_out_only_by_enough_tries(text, episodes, verdict):
+    values = {tag: [0.0] * episodes for tag in ("info/fire", "info_sum/fire")}
+    assert ConstraintResult.of(text, values, steps=10 * episodes).verdict == verdict
+
+
+def test_a_broken_limit_is_worse_than_a_wide_interval():
+    report = rlapp.evaluate(quarter, 2, env=THROTTLE, constraints="info/heat <= 1")
+    wide, broken = (
+        dataclasses.replace(report, info_by_episode={"info/heat": x})
+        for x in ([0, 1.8], [1.02] * 2)
+    )
+    assert dataclasses.replace(report, grid=[wide, broken]).worst_in_grid is broken
+
+
+def test_a_report_tests_the_runs_limits_beside_those_that_it_is_given():
+    own = ["info/heat <= 2", "info/heat >= 1", "info/cold <= 3"]
+    assert joined(own, ["info/heat <= 5"]) == [*own[1:], "info/heat <= 5"]
 
 
 def test_a_grid_plays_the_same_seeds_and_points_out_the_worst():

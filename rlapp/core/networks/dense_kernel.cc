@@ -189,7 +189,8 @@ void tiles(Matrix a, const Panel& panel, Matrix c, bool adds) {
 
 // c = a b, where c is padded.
 void multiply(Matrix a, Matrix b, Matrix c) {
-  constexpr decltype(&tiles<1>) kTiles[] = {tiles<1>, tiles<2>, tiles<3>, tiles<4>};
+  constexpr decltype(&tiles<1>) kTiles[] = {tiles<1>, tiles<2>, tiles<std::min(3L, kTileVectors)>,
+                                            tiles<kTileVectors>};
   Panel panel;
   for (long left = 0; left < c.columns; left += kPanelWidth) {
     long vectors = std::min(kTileVectors, whole(c.columns - left, kLanes) / kLanes);

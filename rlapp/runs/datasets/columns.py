@@ -11,6 +11,7 @@ from rlapp.errors import UsageError, did_you_mean
 from rlapp.runs.storage import files
 
 _MOST_CHOICES = 1000
+_MOSTLY = 0.9  # With more numbers than this, the texts in a column of choices are mistakes.
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SAVE_AS = 'Save it as "CSV UTF-8", with commas between the columns and a point in each decimal.'
@@ -70,21 +71,28 @@ class Columns:
             self._require(name, np.isfinite(values.astype(np.float32)), "is no finite number")
         return values.astype(dtype)
 
-    def choices(self, name: str) -> Choices:
+    def choices(self, name: str, known: list[Any] | None = None) -> Choices:
+        """Among the `known` values, or else among its own."""
         column = self._filled(name)
-        if _is_numeric(column):
-            self.numbers(name)
-        else:
+        if not _is_numeric(column):
             column = self._texts(name)
-        values = compute.unique(column).to_pylist()
-        if len(values) > _MOST_CHOICES:
+            is_number = np.asarray(compute.match_substring_regex(column, _NUMBER))
+        if _is_numeric(column) or (is_number.mean() > _MOSTLY):
+            column = pa.array(self.numbers(name, np.float64))
+        found = compute.unique(column).to_pylist()
+        if len(found) > _MOST_CHOICES:
             raise UsageError(
-                f"The column `{name}` has {len(values):,} different values, and a choice has at "
+                f"The column `{name}` has {len(found):,} different values, and a choice has at "
                 f"most {_MOST_CHOICES:,}. Drop --discrete {name}."
             )
-        values.sort(key=lambda x: (x.casefold(), x) if isinstance(x, str) else x)
-        index = compute.index_in(column, pa.array(values, column.type))
-        return Choices(values, index.to_numpy().astype(np.int64))
+        plain = [int(x) if isinstance(x, float) and x.is_integer() else x for x in found]
+        values = known or sorted(
+            plain, key=lambda x: (x.casefold(), x) if isinstance(x, str) else x
+        )
+        places = np.array([values.index(x) if x in values else -1 for x in plain])
+        places = places[np.asarray(compute.index_in(column, pa.array(found, column.type)))]
+        self._require(name, places >= 0, "is not among the earlier dataset's choices")
+        return Choices(values, places)
 
     def flags(self, name: str) -> np.ndarray:
         words = compute.utf8_lower(self._texts(name))
@@ -140,5 +148,5 @@ def _ends_in_its_sum(column: Any) -> bool:
 
 
 def _is_numeric(column: Any) -> bool:
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(is_kind(column.type) for is_kind in kinds)

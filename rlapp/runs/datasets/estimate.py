@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 MOST_STRAYING, FEWEST_EPISODES = 0.2, 20  # For a verdict.
-_NEIGHBOURS, _QUERIES, _MOST_NUMBERS = 32, 1000, 2**21
+_NEIGHBOURS, _FOR_EACH_CHOICE, _QUERIES, _MOST_NUMBERS = 32, 8, 1000, 2**21
 _USUAL = 0.95  # Of the log's own actions, the share that counts as covered.
 
 
@@ -45,11 +45,16 @@ class LogEstimate:
 
 
 def share_straying(
-    states: np.ndarray, logged: np.ndarray, chosen: np.ndarray, episode: np.ndarray
+    states: np.ndarray,
+    logged: np.ndarray,
+    chosen: np.ndarray,
+    episode: np.ndarray,
+    choices: int = 0,
 ) -> float:
-    """Of `[N, ...]` steps. An action's distance is to the nearest one taken in similar states.
+    """Of `[N, ...]` steps, whose actions are `choices` one-hot columns and then amounts.
 
-    Those are from other episodes. It strays if few of the log's own actions are as far out.
+    An action is compared with those taken in similar states of other episodes. It strays if none
+    made its choice, or if few of the log's own amounts are as far from the nearest.
     """
     rng = np.random.default_rng(0)
     known = rng.permutation(len(states))[
@@ -57,12 +62,15 @@ def share_straying(
     ]
     others = states[known].astype(np.float32)
     others = (others - others.mean(axis=0)) / (others.std(axis=0) + 1e-6)
-    squares, count, gaps = np.square(others).sum(axis=1), min(_NEIGHBOURS, len(known)), []
+    count = min(max(_NEIGHBOURS, _FOR_EACH_CHOICE * choices), len(known) // 10 + 1)
+    squares, gaps, is_untried = np.square(others).sum(axis=1), [], []
     for place, step in enumerate(known[:_QUERIES]):
         distance = np.where(
             episode[known] == episode[step], np.inf, squares - 2 * others @ others[place]
         )
         tried = logged[known[np.argpartition(distance, count - 1)[:count]]]
-        gaps.append([np.linalg.norm(tried - x[step], axis=1).min() for x in (logged, chosen)])
+        is_untried.append((chosen[step] > tried.max(axis=0))[:choices].any())
+        apart = [(tried - x[step])[:, choices:] for x in (logged, chosen)]
+        gaps.append([np.linalg.norm(x, axis=1).min() for x in apart])
     own, policys = np.transpose(gaps)
-    return float(np.mean(policys > np.quantile(own, _USUAL) + 0.02))
+    return float(np.mean((policys > np.quantile(own, _USUAL) + 0.02) | is_untried))

@@ -128,7 +128,7 @@ def estimate_return(
 
     codes = (PolicyHead(description).code(x).numpy() for x in (steps.action, chosen))
     states = np.hstack([x.reshape(len(x), -1) for x in data.observation.values()])[rows]
-    strays = share_straying(states, next(codes), next(codes)[rows], piece)
+    strays = share_straying(states, next(codes), next(codes)[rows], piece, description.mask_size)
     return _summed_up(values, values[np.arange(len(starts)), fold], returns, data, strays)
 
 

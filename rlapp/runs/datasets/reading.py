@@ -4,9 +4,11 @@ It needs no TensorFlow.
 """
 
 import hashlib
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +19,16 @@ from rlapp.configs.schema import Config
 from rlapp.envs.make.frame_stack import stacked_space
 from rlapp.errors import ContractError, RlappError, UsageError
 from rlapp.runs.evaluation.recorder import OPPONENT_TO_MOVE, import_minari
-from rlapp.spaces.bounds import Bounds
+from rlapp.spaces.bounds import FAR_OUTSIDE, Bounds
 from rlapp.spaces.description import MASK, TO_PLAY, Arrays, EnvDescription, Layout, Leaf
 from rlapp.spaces.masks import read_mask
 from rlapp.spaces.observations import ObservationRows, as_leaf_array, spell
+from rlapp.spaces.stored import describe_table, same_table
 from rlapp.spaces.words import with_words
 from rlapp.system import paths
 from rlapp.system.memory_limits import available_memory, format_bytes
 
 _COPIES = 3  # Of the observations, at the height of reading.
-_FAR_OUTSIDE = 0.2  # Of a range. Rounding and a little noise stay closer to their bound.
 _CHANCE = 0.02
 FROM_TABLE = "rlapp_table"  # In the metadata of a dataset that `rlapp dataset` wrote.
 
@@ -75,6 +77,8 @@ def read_dataset(name: str, config: Config, description: EnvDescription | None) 
             raise _MisfitError("it does not say what its spaces are")
         storage, is_from_table = MinariStorage.read(folder), FROM_TABLE in metadata
         description = description or _own_description(storage, config.frame_stack)
+        if is_from_table:
+            description = _with_table(description, json.loads(metadata[FROM_TABLE]))
         recorded = with_words(storage.observation_space)
         depth = _frames_to_stack(description, recorded, config.frame_stack)
         _require_actions(description, storage.action_space, is_from_table or description.is_of_log)
@@ -93,6 +97,27 @@ def read_dataset(name: str, config: Config, description: EnvDescription | None) 
     seen = {key: np.concatenate([x[key] for x in observations]) for key in observations[0]}
     taken = [np.concatenate(leaf) for leaf in zip(*actions, strict=True)]
     return Dataset._make([seen, taken, *map(np.concatenate, columns), description, is_from_table])
+
+
+def table_of(name: str) -> dict[str, Any]:
+    """The columns and choices of a dataset that `rlapp dataset` wrote."""
+    import_minari("A dataset")
+    from minari.dataset.minari_storage import MinariStorage
+
+    with _reading(name, "--like"):
+        if not (table := MinariStorage.read_raw_metadata(_find(name)).get(FROM_TABLE)):
+            raise _MisfitError("it was not made from a table")
+        return json.loads(table)
+
+
+def _with_table(description: EnvDescription, table: dict[str, Any]) -> EnvDescription:
+    if description.table and not same_table(description.table, table):
+        raise _MisfitError(
+            f"it has {describe_table(table)}, where the policy knows "
+            f"{describe_table(description.table)}. Convert it with those columns, and with "
+            "`--like` and the dataset that the policy learned from"
+        )
+    return replace(description, table=table)
 
 
 def _own_description(storage: Any, depth: int) -> EnvDescription:
@@ -123,12 +148,12 @@ def require_same_units(
             continue
         bounds, values = Bounds.of([leaf]), data.observation[leaf.name][firsts]
         overshoot = bounds.overshoot(values.reshape(-1, leaf.size))
-        if not (far := int((overshoot > _FAR_OUTSIDE).any(axis=1).sum())):
+        if not (far := int((overshoot > FAR_OUTSIDE).any(axis=1).sum())):
             continue
         own = np.reshape(first_observations()[leaf.name], (-1, leaf.size))
         # Fisher's test: the chance that no start as far out would be among the environment's.
         chance = math.comb(len(firsts), far) / math.comb(len(firsts) + len(own), far)
-        if chance < _CHANCE and bounds.overshoot(own).max() < _FAR_OUTSIDE / 10:
+        if chance < _CHANCE and bounds.overshoot(own).max() < FAR_OUTSIDE / 10:
             raise UsageError(
                 f"The dataset {config.demonstrations or config.init_from} does not fit "
                 f"{config.env}: as {far} of its {len(firsts)} episodes start, "
@@ -305,6 +330,6 @@ def _require_legal(
             raise _MisfitError(f"at step {step}, `{leaf.name}` is {values[step]}, which is illegal")
         if leaf.choices is None:
             overshoot = Bounds.of([leaf]).overshoot(values.reshape(-1, leaf.size))
-            if overshoot.max() > _FAR_OUTSIDE:
+            if overshoot.max() > FAR_OUTSIDE:
                 step, cause = _far_outside(leaf, values, overshoot)
                 raise _MisfitError(f"at step {step}, {cause}")

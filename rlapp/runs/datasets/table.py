@@ -1,5 +1,6 @@
 """Turns a table of what was seen, done and paid into a Minari dataset."""
 
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlapp.errors import UsageError
-from rlapp.runs.datasets.columns import Columns
-from rlapp.runs.datasets.reading import FROM_TABLE
+from rlapp.runs.datasets.columns import Choices, Columns
+from rlapp.runs.datasets.reading import FROM_TABLE, table_of
 from rlapp.runs.evaluation.recorder import check_record_path, new_storage
 from rlapp.runs.storage import files
 
@@ -26,6 +27,7 @@ class Layout:
     episode: str | None = None
     terminated: str | None = None
     discrete: Sequence[str] = ()
+    like: str | None = None  # An earlier dataset, whose choices keep their numbers.
 
 
 def convert_table(source: Path, output: Path, layout: Layout) -> dict[str, Any]:
@@ -36,7 +38,10 @@ def convert_table(source: Path, output: Path, layout: Layout) -> dict[str, Any]:
             raise UsageError(
                 f"--discrete {name} is not among the columns of --action or --observation."
             )
-    choices = {columns.name_of(name): columns.choices(name) for name in layout.discrete}
+    known = table_of(layout.like)["choices"] if layout.like else {}
+    given = dict.fromkeys(map(columns.name_of, layout.discrete))
+    given |= {columns.name_of(name): values for name, values in known.items()}
+    choices = {name: columns.choices(name, values) for name, values in given.items()}
 
     def observed(name: str) -> np.ndarray:
         if not (found := choices.get(columns.name_of(name))):
@@ -46,7 +51,7 @@ def convert_table(source: Path, output: Path, layout: Layout) -> dict[str, Any]:
     observation = np.hstack(list(map(observed, layout.observation)))
     picks = [choices[x] for x in map(columns.name_of, layout.action) if x in choices]
     amounts = [name for name in layout.action if columns.name_of(name) not in choices]
-    action, action_space = _actions([*map(columns.numbers, amounts)], [x.places for x in picks])
+    action, action_space = _actions([*map(columns.numbers, amounts)], picks)
     reward = columns.numbers(layout.reward, np.float64)
     terminated = (
         columns.flags(layout.terminated) if layout.terminated else np.zeros(len(reward), bool)
@@ -59,8 +64,8 @@ def convert_table(source: Path, output: Path, layout: Layout) -> dict[str, Any]:
         "episodes": len(ends),
         "terminated": int(terminated.sum()),
         "mean_return": float(reward.sum() / len(ends)),
-        "observation": list(layout.observation),
-        "action": list(layout.action),
+        "observation": list(map(columns.name_of, layout.observation)),
+        "action": list(map(columns.name_of, layout.action)),
         "ranges": {
             x: [float(f"{end(columns.numbers(x)):.7g}") for end in (np.min, np.max)]
             for x in amounts
@@ -90,9 +95,7 @@ def convert_table(source: Path, output: Path, layout: Layout) -> dict[str, Any]:
     )
     try:
         with files.as_usage_error(f"Cannot write {output}"):
-            facts = {key: summary[key] for key in ("observation", "action")} | {
-                "choices": repr(summary["choices"])
-            }
+            facts = json.dumps({key: summary[key] for key in ("observation", "action", "choices")})
             storage = new_storage(staged, output.name, (seen, action_space), {FROM_TABLE: facts})
             storage.update_episodes(episodes())
             if output.exists():
@@ -104,7 +107,7 @@ def convert_table(source: Path, output: Path, layout: Layout) -> dict[str, Any]:
 
 
 def _actions(
-    amounts: list[np.ndarray], picks: list[np.ndarray]
+    amounts: list[np.ndarray], picks: list[Choices]
 ) -> tuple[dict[str, np.ndarray], spaces.Space]:
     """By their kind. With both kinds, the space is a `Dict` of them."""
     found: dict[str, tuple[np.ndarray, spaces.Space]] = {}
@@ -113,11 +116,11 @@ def _actions(
         found["continuous"] = values, spaces.Box(values.min(axis=0), values.max(axis=0))
     if picks[1:]:
         found["discrete"] = (
-            np.stack(picks, axis=1),
-            spaces.MultiDiscrete([x.max() + 1 for x in picks]),
+            np.stack([x.places for x in picks], axis=1),
+            spaces.MultiDiscrete([len(x.values) for x in picks]),
         )
     elif picks:
-        found["discrete"] = picks[0], spaces.Discrete(picks[0].max() + 1)
+        found["discrete"] = picks[0].places, spaces.Discrete(len(picks[0].values))
     kinds = {kind: space for kind, (_, space) in found.items()}
     space = spaces.Dict(kinds) if len(kinds) > 1 else next(iter(kinds.values()))
     return {kind: values for kind, (values, _) in found.items()}, space

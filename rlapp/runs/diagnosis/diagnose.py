@@ -72,7 +72,7 @@ def _notes(run: History) -> list[str]:
     notes = []
     if not run.status:
         notes.append(f"The run has not ended. It is at step {run.steps:,} of {run.config.steps:,}.")
-    if run.lacks_rollout_tags:
+    if run.lacks_rollout_tags and not run.config.dataset:
         notes.append("An earlier release began this run, and logged too little for some checks.")
     suggested = run.description and suggested_set(run.description, run.config)
     if suggested and suggested[0] == "network.items":

@@ -16,17 +16,24 @@ class ConstraintResult:
     value: float | None  # None if no episode reported it.
     ci95: list[float] | None
     holds: bool  # Whether the value is within the limit.
+    is_rare: bool = False  # Whether events too rare to show in these episodes could break it.
 
     @classmethod
-    def of(cls, text: str, values: Mapping[str, Sequence[float | None]]) -> "ConstraintResult":
-        """`values` has those of each episode, by tag."""
+    def of(
+        cls, text: str, values: Mapping[str, Sequence[float | None]], steps: int = 0
+    ) -> "ConstraintResult":
+        """`values` has those of each episode, by tag, and `steps` is their length in all."""
         limit = parse_constraint(text)
         silent = [0.0] if limit.kind == "info_sum" else []
         if not (known := [x for x in values.get(limit.tag, silent) if x is not None]):
             return cls(text, None, None, False)
         interval = confidence_interval(known)
         value = sum(interval) / 2
-        return cls(text, value, interval, limit.sign * (value - limit.limit) <= _rounding(limit))
+        room = limit.sign * (limit.limit - value)
+        # What never came in n tries may still come at a rate of 3 / n: the rule of three.
+        tries = steps if limit.kind == "info" else len(known)
+        is_rare = len(known) == 1 or (set(known) in ({0.0}, {1.0}) and room * tries < 3)
+        return cls(text, value, interval, room >= -_rounding(limit), is_rare)
 
     @property
     def excess(self) -> float:
@@ -43,7 +50,11 @@ class ConstraintResult:
             return "was not met: no episode reported it"
         if not self.holds:
             return "was not met"
-        return "holds, but that may be luck" if self.excess else "holds"
+        return "holds" if self.is_sure else "holds, but that may be luck"
+
+    @property
+    def is_sure(self) -> bool:
+        return not (self.excess or self.is_rare)
 
 
 def with_value(result: ConstraintResult) -> str:
@@ -51,6 +62,8 @@ def with_value(result: ConstraintResult) -> str:
     if result.ci95 is None:
         return ""
     low, high = result.ci95
+    if low == high and result.is_rare:
+        return f" (it is {result.value:,.4g}, but more episodes could show a rare event)"
     return f" (it is {result.value:,.4g}, with a 95% interval of {low:,.4g} to {high:,.4g})"
 
 
@@ -62,6 +75,13 @@ def checked_constraints(texts: str | Iterable[str]) -> list[str]:
         except ValueError as error:
             raise UsageError(f"The constraint {text!r} {error}.") from None
     return found
+
+
+def joined(own: Iterable[str], given: list[str]) -> list[str]:
+    """`given`, after those of `own` that it does not set anew."""
+    replaced = {(x.tag, x.sign) for x in map(parse_constraint, given)}
+    kept = (x.text for x in map(parse_constraint, own) if (x.tag, x.sign) not in replaced)
+    return [*kept, *given]
 
 
 def require_reported(limits: Iterable[Constraint], keys: Iterable[str], env: str) -> None:

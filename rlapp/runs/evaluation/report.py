@@ -72,7 +72,14 @@ class EvalReport:
 
     @property
     def constraints(self) -> list[ConstraintResult]:
-        return [ConstraintResult.of(text, self.info_by_episode) for text in self.limits]
+        return [
+            ConstraintResult.of(x, self.info_by_episode, sum(self.lengths)) for x in self.limits
+        ]
+
+    @property
+    def holds(self) -> bool:
+        """Whether every value is within its limit."""
+        return all(result.holds for result in self.constraints)
 
     @property
     def excess(self) -> float:
@@ -82,7 +89,7 @@ class EvalReport:
     @property
     def worst_in_grid(self) -> "EvalReport | None":
         """The furthest from keeping the constraints, or else that with the lowest return."""
-        return min(self.grid, key=lambda report: (-report.excess, report.mean), default=None)
+        return min(self.grid, key=lambda x: (x.holds, -x.excess, x.mean), default=None)
 
     def __repr__(self) -> str:
         long = ("returns", "lengths", "seeds", "info_ci95", "grid")

@@ -204,6 +204,7 @@ def _describe(
         "simulations": simulations_of(config),
         **config.model_dump(mode="json", include={"env", "env_kwargs", "wrappers", "frame_stack"}),
         **({"agents": team.agents} if (team := policy.description.team) else {}),
+        **({"table": table} if (table := policy.description.table) else {}),
         "inputs": [port.describe() for port in signature.inputs],
         "outputs": [port.describe() for port in signature.outputs],
     }

@@ -21,6 +21,7 @@ from rlapp.runs.diagnosis.diagnose import diagnose
 from rlapp.runs.diagnosis.history import read_history
 from rlapp.runs.diagnosis.remedies import needs_python
 from rlapp.runs.evaluation.evaluate import evaluate
+from rlapp.runs.evaluation.limits import checked_constraints, joined
 from rlapp.runs.evaluation.report import EvalReport
 from rlapp.runs.evaluation.statistics import number
 from rlapp.runs.policy import Policy, load
@@ -60,6 +61,7 @@ def report(
     if config.has_env or env or against or constraints or grid:
         if against is None and (against := config.baseline):
             require_trusted(config, [against], history.folder)
+        constraints = joined(config.constraints, checked_constraints(constraints))
         asked: dict[str, Any] = {"against": against, "constraints": constraints, "grid": grid}
         scored = evaluate(policy, episodes, seed=seed, trust=trust, **asked)
     if dataset or not scored:

@@ -44,9 +44,9 @@ def arguments_of(report: EvalReport, among: list[EvalReport]) -> str:
 
 def _claims(report: EvalReport) -> list[tuple[str, str]]:
     claims, limits = [], "its limit" + "s" * (len(report.limits) > 1)
-    if not _holds(report):
+    if not report.holds:
         claims.append((f"does not keep {limits}", "bad"))
-    elif report.excess:
+    elif not all(x.is_sure for x in report.constraints):
         claims.append((f"is within {limits}, though perhaps by luck", "mixed"))
     elif report.limits:
         claims.append((f"keeps {limits}", "good"))
@@ -55,13 +55,13 @@ def _claims(report: EvalReport) -> list[tuple[str, str]]:
             claims.append((f"cannot be told from {other.policy} by its return", "mixed"))
         elif other.difference > 0:
             claims.append((f"does better than {other.policy}", "good"))
-        elif _holds(report) and not _holds(other.report):
+        elif report.holds and not other.report.holds:
             claims.append(
                 (f"has a lower return than {other.policy}, which breaks a limit", "mixed")
             )
         else:
             claims.append((f"does worse than {other.policy}", "bad"))
-    if broken := sum(not _holds(x) for x in report.grid):
+    if broken := sum(not x.holds for x in report.grid):
         claims.append((f"breaks a limit in {broken} of {len(report.grid)} conditions", "mixed"))
     return claims
 
@@ -75,18 +75,14 @@ def _sentences(report: EvalReport) -> list[str]:
     if other := report.against:
         found.append(
             f"In the same episodes, {other.policy} gets {number(other.report.mean)}"
-            f"{', and breaks a limit' * (not _holds(other.report))}. "
+            f"{', and breaks a limit' * (not other.report.holds)}. "
             + other.verdict.replace("It ", "The policy ", 1)
         )
     if worst := report.worst_in_grid:
         found.append(
             f"Its worst condition is {arguments_of(worst, report.grid)}, with a mean return of "
-            f"{number(worst.mean)}{' and a broken limit' * (not _holds(worst))}."
+            f"{number(worst.mean)}{' and a broken limit' * (not worst.holds)}."
         )
     if report.capped:
         found.append(f"{report.capped} episodes were stopped unfinished.")
     return found
-
-
-def _holds(report: EvalReport) -> bool:
-    return all(result.holds for result in report.constraints)

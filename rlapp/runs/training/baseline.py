@@ -25,6 +25,8 @@ def score_baseline(
     report = score(baseline, baseline.builder_for(None, {}), episodes, PlayOptions())
     instances.follow(config)
     scalars = report.scalars()
+    if report.limits:
+        scalars["eval/holds"] = float(report.holds)
     if config.eval.metric.endswith("_return") or f"eval/{config.eval.metric}" in scalars:
         scalars["eval/metric"] = report.metric(config.eval.metric)
     return {BASELINE + tag.removeprefix("eval/"): value for tag, value in scalars.items()}

@@ -116,7 +116,7 @@ class Evaluator:
     def _sampling_promises(self, greedy: EvalReport) -> bool:
         """Some limits are kept only by a mix of actions."""
         if greedy.limits:
-            return not all(result.holds for result in greedy.constraints)
+            return not greedy.holds
         return training_did_better(greedy, self._run.metrics)
 
     def _better_way(
@@ -135,7 +135,7 @@ class Evaluator:
             )
 
         sampled = self._play(episodes, PlayOptions(stochastic=True))
-        holds = [all(x.holds for x in report.constraints) for report in (greedy, sampled)]
+        holds = [greedy.holds, sampled.holds]
         if not all(holds) or sampled.excess > greedy.excess:
             return sampled if holds == [False, True] else greedy
         return sampled if is_clearly_better(greedy, sampled, self._settings, gain, play) else greedy

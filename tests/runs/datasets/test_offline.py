@@ -9,6 +9,7 @@ from click.testing import CliRunner
 import rlapp
 from rlapp.cli.main import main
 from rlapp.runs.datasets.estimate import LogEstimate, share_straying
+from rlapp.runs.datasets.reading import read_dataset
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from tests.learners import small_settings
@@ -133,3 +134,49 @@ def test_a_policy_that_strays_gets_no_verdict():
     assert strays > 0.7
     assert "cannot judge" in LogEstimate(9, [8, 10], 0, [8, 10], strays, 200, 200).verdict
     assert "too short" in LogEstimate(9, [8, 10], 0, [8, 10], 0, 3, 3).verdict
+
+
+def test_a_choice_strays_where_the_log_never_made_it_however_rare_the_others_are():
+    rng = np.random.default_rng(0)
+    states, episode = rng.uniform(-1, 1, (4000, 1)), np.arange(4000) // 10
+    explored = rng.integers(np.where(states[:, 0] < 0, 20, 19)) * (rng.random(4000) < 0.2)
+    logged, first, last = (np.eye(20)[x] for x in (explored, [0] * 4000, [19] * 4000))
+    assert share_straying(states, logged, first, episode, 20) == 0
+    assert 0.45 < share_straying(states, logged, last, episode, 20) < 0.75
+
+
+def from_table(folder, name, amounts, modes, *more):
+    rows = [f"{n // 4},0.5,0.5,{amounts[n % 2]},{modes[n % len(modes)]},1" for n in range(24)]
+    (folder / f"{name}.csv").write_text("\n".join(["day,a,b,amount,mode,reward", *rows]))
+    options = ["--observation=a,b", "--reward=reward", "--episode=day", f"--output={folder / name}"]
+    result = CliRunner().invoke(main, ["dataset", str(folder / f"{name}.csv"), *options, *more])
+    assert result.exit_code == 0, result.output
+    return folder / name
+
+
+def cloned(data):
+    settings = SMALL | {"xla": "never", "bc.learning_rate": 0.03}
+    run = rlapp.train(dataset=data, agent="bc", steps=100, settings=settings, run_dir=f"{data}-run")
+    return rlapp.load(run.run_dir)
+
+
+def test_a_policy_refuses_a_log_whose_choices_mean_something_else(tmp_path):
+    options = ((0, 1), ["eco", "high", "off"], "--action=mode", "--discrete=mode")
+    policy = cloned(january := from_table(tmp_path, "january", *options))
+    february = from_table(tmp_path, "february", (0, 1), ["high", "low", "off"], *options[2:])
+    with pytest.raises(rlapp.UsageError, match=r"'low'.*policy knows.*'eco'.*--like"):
+        rlapp.estimate(policy, february)
+    march = from_table(tmp_path, "march", (0, 1), ["off", "high"], options[2], f"--like={january}")
+    assert read_dataset(str(march), policy.config, policy.description).action[0][:2].tolist() == [
+        2,
+        1,
+    ]
+    assert not rlapp.diagnose(f"{january}-run").notes
+
+
+def test_a_logs_actions_are_clipped_to_a_simulators_bounds_or_refused(tmp_path):
+    near = cloned(from_table(tmp_path, "near", (0.98, 1.18), ["x"], "--action=amount"))
+    assert rlapp.evaluate(near, 2, env=THROTTLE).info["info/heat"] == 1
+    percent = cloned(from_table(tmp_path, "percent", (0, 100), ["x"], "--action=amount"))
+    with pytest.raises(rlapp.RlappError, match="other spaces"):
+        rlapp.evaluate(percent, 2, env=THROTTLE)

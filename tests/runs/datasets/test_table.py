@@ -4,6 +4,7 @@ import json
 
 import minari
 import numpy as np
+import pyarrow as pa
 import pytest
 from click.testing import CliRunner
 from gymnasium import spaces
@@ -74,6 +75,22 @@ def test_choices_and_terminations(convert):
     assert said["choices"] == {"mode": ["cool", "Heat", "off"]}
     assert [x.actions.tolist() for x in data] == [[2, 1, 0], [2, 2]]
     np.testing.assert_array_equal(data[0].terminations, [0, 0, 1])
+
+
+CHOICE = ["--observation=a", "--action=u", "--discrete=u", "--reward=a"]
+
+
+def test_a_text_among_numbered_choices_is_refused(convert):
+    rows = "".join(f"0,{u}\n" for u in [0, 5, 10, 100] * 5)
+    assert "row 22, column `u`, 'n/a' is no number" in convert(f"a,u\n{rows}0,n/a", *CHOICE)
+
+
+@pytest.mark.parametrize("kind", [pa.decimal128(5, 1), pa.float16(), pa.string()])
+def test_choices_that_are_numbers_go_by_size(convert, tmp_path, kind):
+    table = pa.table({"a": [0] * 3, "u": pa.array([100, 2.5, 10]).cast(kind)})
+    parquet.write_table(table, tmp_path / "log.parquet")
+    said, data = convert(None, *CHOICE, name="log.parquet")
+    assert said["choices"] == {"u": [2.5, 10, 100]} and data[0].actions.tolist() == [2, 0, 1]
 
 
 @pytest.mark.parametrize(
