@@ -88,7 +88,7 @@ class Model:
             return chain(encode_map, lambda x: tf.cast(x, tf.float32))
         raise UsageError(
             "muzero.state=map needs a board or an image in the observation, and "
-            "network.encoder=auto. Use muzero.state=vector."
+            "network.encoder=auto. Set that, or use muzero.state=vector."
         )
 
     def _transition_in(self, network: SubNetwork, has_features: bool = True) -> Transition:

@@ -132,6 +132,7 @@ def test_chance_learns_the_outcomes_and_their_odds(tmp_path):
 def test_a_map_keeps_the_board_and_resumes_exactly(tmp_path):
     settings = small_settings("muzero", muzero__state="map", network__channels=4, eval__episodes=0)
     settings |= {"optimizer.schedule": "constant", "muzero.temperatures": [1.0], "xla": "auto"}
+    settings["network.encoder"] = "auto"  # The preset's is dense.
     whole = rlapp.train("rlapp/Connect4-v0", steps=128, run_dir=tmp_path / "a", settings=settings)
     rlapp.train("rlapp/Connect4-v0", steps=64, run_dir=tmp_path / "b", settings=settings)
     assert rlapp.train(resume=tmp_path / "b", steps=128).weights_sha256 == whole.weights_sha256
