@@ -37,6 +37,8 @@ class Traits(NamedTuple):
     short_episodes: bool = False  # Whether a time limit ends them early, within 64 steps.
     several_roles: bool = False  # Whether unlike agents learn side by side.
     has_rivals: bool = False  # Whether some of those gain what others lose.
+    has_goals: bool = False  # Whether hindsight can replay its steps with other goals.
+    few_rounds: bool = False  # Whether all episodes terminate at the same step, within 64.
 
 
 class AgentSettings(Section):

@@ -1,10 +1,10 @@
 """DQN's settings."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from rlapp.parts import Fraction, OffPolicySettings, Positive, PositiveCount, Range
+from rlapp.parts import Fraction, OffPolicySettings, Positive, PositiveCount, Range, Traits
 
 
 class DQNSettings(OffPolicySettings):
@@ -51,3 +51,11 @@ class DQNSettings(OffPolicySettings):
         "exploration_fraction": Range(0.05, 0.5),
         "final_epsilon": Range(0.005, 0.1, log=True),
     }
+
+    @classmethod
+    def defaults_for(cls, traits: Traits) -> dict[str, Any]:
+        if traits.has_goals:  # Ever new goals leave nothing to learn by heart, and much to learn.
+            found = {"dqn.learning_rate": 1e-3, "dqn.updates_per_step": 0.5}
+            return found | {"optimizer.weight_decay": 0.0}
+        # Values have not far to travel, and later rewards would only add their luck.
+        return {"dqn.target_steps": 1} if traits.short_episodes or traits.few_rounds else {}

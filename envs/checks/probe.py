@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 _STEPS = 16
 _SECONDS = 0.5  # A slow environment is given fewer steps.
 _DISTURBING_STEPS = 4
-_SHORT_EPISODE = 64
+_SHORT_EPISODE, _ALIKE_EPISODES = 64, 5
 _STEPS_FOR_KEYS, _SECONDS_FOR_KEYS = 20_000, 20.0
 # Where a constructor draws random numbers. Two instances may draw alike by chance.
 _COMPARED_INSTANCES, _COMPARED_STEPS = 16, 32
@@ -62,6 +62,7 @@ class Probe:
     is_duel: bool = False  # Whether its two agents take turns, and could learn by self-play.
     instances_differ: bool = False  # Whether two give other episodes for one seed and actions.
     short_episodes: bool = False  # Whether a time limit ends them early.
+    few_rounds: bool = False  # Whether they all terminate at the same early step.
     unfit: str | None = None  # Why no new run may train on it, though a stored one goes on.
 
 
@@ -75,7 +76,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
     try:
         env, repeatable, seconds = adapter.env, True, [0.0]
         compared: Trace = []
-        description, is_duel = adapter.description, False
+        description, is_duel, few_rounds = adapter.description, False, False
         limit = time_limit_of(env)
         if not declared_description(env):
             start, first = adapter.reset_patiently(itertools.count(seed))
@@ -93,6 +94,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
                 description = replace(description, team=team)
             if not (limit or exclusive) and statistics.median(seconds) * _SHORT_EPISODE < _SECONDS:
                 limit = _own_time_limit(adapter, start)
+                few_rounds = not limit and _has_few_rounds(adapter, start)
         if fault := adapter.passed_over:
             logger.warning("The quick check tried another episode, as %s", briefly(fault))
         shim = shim_under(env)
@@ -111,6 +113,7 @@ def probe(builder: EnvBuilder, exclusive: bool = False, seed: int = 0) -> Probe:
             len(shim.agents) if shim else 0,
             is_duel,
             short_episodes=bool(limit and limit <= _SHORT_EPISODE),
+            few_rounds=few_rounds,
             unfit=why_unfit(env, builder.name),
         )
     finally:
@@ -264,6 +267,21 @@ def _own_time_limit(adapter: EnvAdapter, seed: int) -> int | None:
             if step.ended or length >= _SHORT_EPISODE:
                 return length if step.truncated and not step.terminated else None
     return None
+
+
+def _has_few_rounds(adapter: EnvAdapter, seed: int) -> bool:
+    """Whether several episodes of random play all end at the same early step."""
+    lengths, length = list[int](), 0
+    with contextlib.suppress(EnvError):  # Training will meet that fault, and save the run.
+        for step in random_play(adapter, seed):
+            length += 1
+            if step.ended:
+                lengths, length = [*lengths, length], 0
+            if len(set(lengths)) > 1 or length >= _SHORT_EPISODE:
+                break
+            if len(lengths) == _ALIKE_EPISODES:
+                return True
+    return False
 
 
 def _steady_trace(adapter: EnvAdapter, seed: int) -> Trace:

@@ -1,12 +1,15 @@
 """DQN's values, targets, loss and masks, against plain NumPy."""
 
 import itertools
+import tomllib
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from click.testing import CliRunner
 from gymnasium import spaces
 
+from rlapp.cli.main import main
 from rlapp.core.agent_factory import make_agent
 from rlapp.core.randomness import make_key
 from rlapp.parts import Batch
@@ -80,3 +83,17 @@ def test_random_actions_are_legal_and_even_and_come_with_the_chance_epsilon(
     assert (set(action[:, 0]), set(action[:, 1])) == ({0, 2}, {1})
     assert (action != greedy)[:, 0].mean() == pytest.approx(epsilon / 2, abs=0.015)
     np.testing.assert_array_equal(decision.extras["explored"], (action != greedy).any(1))
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("CartPole-v1", (3, 3e-4)),
+        ("tests.toy_envs:NoisyObservation-v0", (1, 3e-4)),  # It always terminates at step 8.
+        ("tests.toy_envs.goals:BitFlip", (3, 1e-3)),
+    ],
+)
+def test_defaults_follow_the_length_of_episodes_and_goals(target, expected):
+    command = ["train", target, "--agent=dqn", "--print-config"]
+    found = tomllib.loads(CliRunner().invoke(main, command).stdout)["dqn"]
+    assert (found["target_steps"], found["learning_rate"]) == expected

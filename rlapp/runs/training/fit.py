@@ -128,6 +128,8 @@ def find_traits(config: Config, factory: EnvFactory | None, instances: Instances
         found.short_episodes,
         len(description.roles) > 1,
         bool(description.team and description.team.has_rivals),
+        bool(description.goals and description.computes_rewards),
+        found.few_rounds,
     )
 
 

@@ -27,7 +27,8 @@ QUICK = {
     | {"network.recurrent": True, "network.memory_size": 8},
     "dqn": {"dqn.batch_size": 32, "dqn.learning_starts": 128, "dqn.priority_alpha": 0.5}
     | {"dqn.exploration_fraction": 0.01},
-    TD3: {"td3.batch_size": 32, "td3.learning_starts": 128, "td3.learning_rate": 3e-3},
+    TD3: {"td3.batch_size": 32, "td3.learning_starts": 128, "td3.learning_rate": 3e-3}
+    | {"td3.exploration_noise": 0.3},
 }
 
 

@@ -12,9 +12,11 @@ import rlapp
 from examples.environments.ferry_set import Ferry
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
-from rlapp.spaces.sets import differs_only_in_rows
+from rlapp.spaces.description import EnvDescription
+from rlapp.spaces.sequences import with_padding
+from rlapp.spaces.sets import differs_only_in_rows, suggested_set
 from tests.defaults import conftest
-from tests.learners import TD3, small_settings
+from tests.learners import TD3, make_config, small_settings
 from tests.runs.export.test_export import FORMATS, open_model, write_random_policy
 from tests.toy_envs import sets
 from tests.toy_envs.teams import game_id
@@ -282,13 +284,18 @@ def test_a_key_that_does_not_fit_is_refused_with_those_that_would(
     [
         (FERRY, "network.picks=waiting"),
         (CROWD, "network.items=observation"),
-        (OFFERS, "network.picks=offers"),
         (MARKET, "network.picks=stalls"),
     ],
 )
 def test_the_check_suggests_it_until_it_is_set(cli, target, setting):
     assert setting in cli("check-env", target).said
     assert "in no order" not in cli("check-env", target, f"--set={setting}").said
+
+
+def test_picks_are_suggested_for_a_sequence_that_has_fewer_actions_than_places():
+    env = sets.Offers()
+    description = EnvDescription(with_padding(env.observation_space, 64, None), env.action_space)
+    assert suggested_set(description, make_config("ppo")) == ("network.picks", "offers")
 
 
 @pytest.mark.slow
