@@ -16,8 +16,8 @@ from benchmarks.harness import ONE_CORE, evaluate, print_heading, print_row, tra
 from benchmarks.peer_envs import run_peer
 
 ENV = "Hopper-v5"
-EQUAL = {"agent": "iql", "preset": False, "network.hidden": [256, 256], "eval.episodes": 0}
-EQUAL |= {"iql.learning_rate": 3e-4, "iql.expectile": 0.7, "iql.tau": 0.005}
+EQUAL = {"agent": "iql", "network.hidden": [256, 256], "eval.episodes": 0}
+EQUAL |= {"iql.learning_rate": 3e-4, "iql.expectile": 0.7, "iql.beta": 3.0, "iql.tau": 0.005}
 
 
 def record(folder: Path) -> None:
