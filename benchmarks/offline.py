@@ -12,12 +12,13 @@ from pathlib import Path
 import minari
 import numpy as np
 
-from benchmarks.harness import ONE_CORE, evaluate, print_heading, print_row, train
+from benchmarks.harness import ONE_CORE, Run, evaluate, print_heading, print_row, train
 from benchmarks.peer_envs import run_peer
 
 ENV = "Hopper-v5"
-EQUAL = {"agent": "iql", "network.hidden": [256, 256], "eval.episodes": 0}
-EQUAL |= {"iql.learning_rate": 3e-4, "iql.expectile": 0.7, "iql.beta": 3.0, "iql.tau": 0.005}
+EQUAL = {"agent": "iql", "network.hidden": [256, 256]}
+EQUAL |= {"iql.learning_rate": 3e-4, "iql.expectile": 0.7, "iql.tau": 0.005}
+EQUAL |= {"iql.beta": 1.1}  # Per deviation. d3rlpy's is 3, on advantages that deviate by 0.36.
 
 
 def record(folder: Path) -> None:
@@ -36,14 +37,18 @@ def record(folder: Path) -> None:
 
 
 def compare(folder: Path, steps: int, seed: int) -> None:
-    settings = EQUAL | {"dataset": str(folder / "log"), "steps": steps, "seed": seed}
-    run_dir = Path(tempfile.mkdtemp(dir=folder))
-    run = train(ENV, run_dir, settings)
-    ours = evaluate(run_dir, "--episodes", 50, "--seed", 1)
+    def learn(settings: dict) -> tuple[Run, dict]:
+        shared = {"dataset": str(folder / "log"), "steps": steps, "seed": seed, "eval.episodes": 0}
+        run_dir = Path(tempfile.mkdtemp(dir=folder))
+        run = train(ENV, run_dir, settings | shared)
+        return run, evaluate(run_dir, "--episodes", 50, "--seed", 1)
+
+    defaults = [learn({"agent": agent})[1]["mean"] for agent in ("iql", "bc")]
+    run, ours = learn(EQUAL)
     job = {"env": ENV, "arrays": str(folder / "log.npz"), "steps": steps, "seed": seed}
     job |= {"threads": os.cpu_count(), "episodes": ours["seeds"]}
     theirs = run_peer("d3rlpy", "d3rlpy_iql.py", json.dumps(job))
-    figures = (ours["mean"], theirs["score"], run.speed(), theirs["rate"])
+    figures = (*defaults, ours["mean"], theirs["score"], run.speed(), theirs["rate"])
     print_row(seed, *map(round, figures), f"{run.speed() / theirs['rate']:.2f}")
 
 
@@ -61,6 +66,7 @@ if __name__ == "__main__":
         print(
             f"The log has {len(rewards):,} steps, and a mean return of {rewards.sum() / 200:,.0f}."
         )
-        print_heading("seed", "rlapp's score", "d3rlpy's", "rlapp's updates/s", "d3rlpy's", "ratio")
+        scores = ("default IQL", "default bc", "equal IQL", "d3rlpy's")
+        print_heading("seed", *scores, "equal IQL's updates/s", "d3rlpy's", "ratio")
         for seed in range(args.seeds):
             compare(folder, args.steps, seed)

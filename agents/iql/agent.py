@@ -63,8 +63,16 @@ class IQL(Agent):
         """Each sample is told the advantages' deviation, so that one beta serves all units."""
         some = tf.nest.map_structure(lambda x: x[: 4 * self.settings.batch_size], steps)
         spread = tf.math.reduce_std(self.advantage(some.observation, some.action)) + 1e-6
-        reward = self.reward_normalizer(steps.reward)
-        samples = steps._replace(reward=reward, extras=spread + tf.zeros_like(reward))
+        # No step starts from an episode's last state, so its value would be extrapolated, and
+        # could grow without bound. A cut-off episode goes on from an average state instead.
+        rest = self.settings.gamma * tf.reduce_mean(self.value(some.observation))
+        is_cut = steps.truncated & ~steps.terminated
+        reward = self.reward_normalizer(steps.reward) + tf.where(is_cut, rest, 0.0)
+        samples = steps._replace(
+            reward=reward,
+            terminated=steps.terminated | is_cut,
+            extras=spread + tf.zeros_like(reward),
+        )
         return Targets(samples, {"train/advantage_std": spread})
 
     def stages(self) -> list[Stage]:

@@ -8,11 +8,11 @@ from rlapp.parts import Fraction, NonNegative, OfflineSettings, Range
 
 
 class IQLSettings(OfflineSettings):
-    expectile: Annotated[Fraction, Field(ge=0.5, lt=1)] = 0.95
+    expectile: Annotated[Fraction, Field(ge=0.5, lt=1)] = 0.9
     """How far the value leans toward the best logged actions; 0.5 is their mean."""
-    beta: NonNegative = 2.0
+    beta: NonNegative = 1.0
     """How much a better action is preferred, for each deviation of the advantages; 0 clones."""
-    tau: Annotated[Fraction, Field(gt=0)] = 0.01
+    tau: Annotated[Fraction, Field(gt=0)] = 0.1
     """How far the target critics move toward the critics at each step."""
 
     title = "IQL"

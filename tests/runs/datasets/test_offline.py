@@ -1,5 +1,6 @@
 """Learning from a log, and judging by it, where the true returns are known."""
 
+import itertools
 import json
 
 import numpy as np
@@ -13,7 +14,7 @@ from rlapp.runs.datasets.reading import read_dataset
 from rlapp.runs.storage.lookup import find_checkpoint
 from rlapp.runs.storage.metrics import read_metrics
 from tests.learners import small_settings
-from tests.runs.throttle import STEPS, THROTTLE
+from tests.runs.throttle import STEPS, THROTTLE, quarter
 
 SMALL = {"network.hidden": [32], "eval.episodes": 0}
 
@@ -52,6 +53,22 @@ def test_iql_beats_the_log_and_the_estimate_knows_it(log, learned, tmp_path):
     assert estimate["estimate"] == pytest.approx(truth, abs=0.3)
     assert estimate["ci95"][0] < estimate["estimate"] < estimate["ci95"][1]
     assert "from a log alone" in found["verdict"][0]
+
+
+def test_a_cut_off_episode_goes_on_from_an_average_logged_state(tmp_path):
+    """The clock's last reading starts no step, so the log says nothing of its value."""
+    rlapp.evaluate(quarter, 100, env=THROTTLE, record=tmp_path / "log")
+    settings = SMALL | {"normalize.rewards": False, "iql.expectile": 0.5, "iql.gamma": 0.9}
+    run = rlapp.train(
+        dataset=tmp_path / "log", steps=4000, settings=settings, run_dir=tmp_path / "run"
+    )
+    policy = rlapp.load(run.run_dir)
+    for step, weather in itertools.product((0, STEPS - 1), (0.1, 0.9)):
+        average = (0.5 + 0.1 * 0.5) / (1 - 0.9)
+        own_share = 1 - 0.9 ** (STEPS - step)
+        expected = average + own_share * 0.1 * (weather - 0.5) / (1 - 0.9)
+        value = policy.explain([step / STEPS, weather]).value
+        assert value == pytest.approx(expected, abs=0.1)
 
 
 @pytest.mark.slow_except("bc")
