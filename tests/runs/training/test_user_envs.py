@@ -28,7 +28,7 @@ CASES = [
     ("dqn", toys.NoisyObservation, 20_000),
     *[("reinforce", toy, 12_000) for toy in (toys.MaskedByMethod, toys.GridObservation)],
     ("muzero", toys.Masked, 1500),
-    ("dqn", toys.MaskedGrid, 4000),
+    ("dqn", toys.MaskedGrid, 2000),
     ("dqn", toys.LargeRewards, 2000),
     ("sac", toys.HalfBoundedAction, 3000),
 ]
