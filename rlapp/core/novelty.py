@@ -48,7 +48,7 @@ class Novelty:
         """Counts a rollout, and returns its bonuses `[T, B]`, from 0 to 1."""
         code = self._hash(merge_axes(steps.next_observation))
         self._counts.scatter_add(tf.IndexedSlices(tf.ones(code.shape), code % _COUNTS))
-        rarity = tf.math.rsqrt(self._counts.sparse_read(code % _COUNTS))
+        rarity = self._counts.sparse_read(code % _COUNTS) ** -0.5  # `rsqrt` may be inexact.
         bonus = tf.where(self._is_first_visit(code, steps.ended), rarity, 0.0)
         self._fade.assign(1.0 - progress)
         return tf.reshape(bonus, steps.reward.shape)
