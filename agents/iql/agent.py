@@ -33,6 +33,9 @@ class IQL(Agent):
     def __init__(self, description: EnvDescription, config: Config) -> None:
         super().__init__(description, config)
         self.model = ActorCritic(self, with_critic=False)
+        # Any weight moves a mean, but a choice changes only once it outweighs the log's usual one.
+        suited = 3.0 if len(description.choices) else 1.0
+        self._beta = suited if self.settings.beta == "auto" else self.settings.beta
         critic, value = self.add_network("critic"), self.add_network("value")
         self.critics = self._make_critics(critic)
         self.target_critics = self._make_critics(self.add_target(critic))
@@ -93,7 +96,7 @@ class IQL(Agent):
 
         features, _ = self.model.features(batch.observation)
         policy = self.model.policy(features, batch.observation.get(MASK))
-        weight = tf.minimum(tf.exp(settings.beta * advantage / batch.extras), _LARGEST_WEIGHT)
+        weight = tf.minimum(tf.exp(self._beta * advantage / batch.extras), _LARGEST_WEIGHT)
         policy_loss = -tf.stop_gradient(weight) * policy.log_prob(batch.action)
         terms = {"value_loss": value_loss, "critic_loss": critic_loss, "policy_loss": policy_loss}
         return Loss(sum(terms.values()), terms | {"value": values[:, 0], "value_target": target})

@@ -1,16 +1,16 @@
 """IQL's settings."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from rlapp.parts import Fraction, NonNegative, OfflineSettings, Range
+from rlapp.parts import AnyCase, Fraction, NonNegative, OfflineSettings, Range
 
 
 class IQLSettings(OfflineSettings):
     expectile: Annotated[Fraction, Field(ge=0.5, lt=1)] = 0.9
     """How far the value leans toward the best logged actions; 0.5 is their mean."""
-    beta: NonNegative = 1.0
+    beta: NonNegative | Annotated[Literal["auto"], AnyCase] = "auto"
     """How much a better action is preferred, for each deviation of the advantages; 0 clones."""
     tau: Annotated[Fraction, Field(gt=0)] = 0.1
     """How far the target critics move toward the critics at each step."""

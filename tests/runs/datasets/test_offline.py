@@ -87,6 +87,12 @@ def test_choices_in_a_run_that_is_scored_in_its_environment(agent, action, tmp_p
     assert run.eval_return == pytest.approx(STEPS * ((action / 2) ** 0.5 + 0.05), abs=0.3)
 
 
+def test_a_better_choice_outweighs_the_logs_usual_one(tmp_path):
+    record(tmp_path / "log", 3)
+    run = rlapp.train(dataset=tmp_path / "log", steps=1500, settings=SMALL, run_dir=tmp_path / "a")
+    assert rlapp.load(run.run_dir).act([0.5, 0.5]) == 2
+
+
 def test_a_resume_is_exact(log, learned, tmp_path):
     class Stop(rlapp.Callback):
         def on_update(self, run):
