@@ -71,11 +71,8 @@ class IQL(Agent):
         rest = self.settings.gamma * tf.reduce_mean(self.value(some.observation))
         is_cut = steps.truncated & ~steps.terminated
         reward = self.reward_normalizer(steps.reward) + tf.where(is_cut, rest, 0.0)
-        samples = steps._replace(
-            reward=reward,
-            terminated=steps.terminated | is_cut,
-            extras=spread + tf.zeros_like(reward),
-        )
+        extras = spread + tf.zeros_like(reward)
+        samples = steps._replace(reward=reward, terminated=steps.ended, extras=extras)
         return Targets(samples, {"train/advantage_std": spread})
 
     def stages(self) -> list[Stage]:
